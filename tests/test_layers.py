@@ -29,6 +29,7 @@ ROWS = [
     ("codegen",),
     ("compiler", "choices", "sources", "cache", "forks", "clients"),
     ("lang", "conformance"),
+    ("kernels",),
     ("cli", "__main__"),
 ]
 # The interpreter judges the back ends, so they must share nothing with it but the IR.

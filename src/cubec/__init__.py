@@ -22,6 +22,7 @@ _HOMES = {
     "func": "cubec.lang.kernels",
     "ir": "cubec.ir",
     "kernel": "cubec.lang.kernels",
+    "kernels": "cubec.kernels",
     "lang": "cubec.lang",
     "load": "cubec.ir.parser",
     "parse": "cubec.ir.parser",
@@ -32,6 +33,7 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from cubec import ir as ir
+    from cubec import kernels as kernels
     from cubec import lang as lang
     from cubec import runtime as runtime
     from cubec.artifact import Artifact as Artifact

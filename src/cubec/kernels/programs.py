@@ -1,0 +1,186 @@
+"""A plan with its kernels loaded and their arguments checked, so that a call only fills in addresses."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from cubec.diagnostics import DeviceError
+from cubec.kernels.planning import Launch, Plan, Scalar
+from cubec.kernels.views import KNOWN_ALIGNMENT, View
+from cubec.runtime.arrays import Array
+from cubec.runtime.backend import Node
+from cubec.runtime.dlpack import Layout
+from cubec.runtime.memory import Memory
+from cubec.runtime.ordering import Uses
+from cubec.runtime.scalars import Refusal
+
+if TYPE_CHECKING:
+    from cubec.clients import Client
+    from cubec.runtime.backend import Device
+    from cubec.runtime.streams import Stream
+
+_KEPT_SCRATCH_BYTES = 1 << 18
+_PLAIN_ROLES = ("scalar", "pointer", "length", "shape", "stride")
+
+_spare_scratch: WeakKeyDictionary[Device, list[Memory]] = WeakKeyDictionary()
+"""Small blocks for temporaries on the default stream, since allocating costs more than a launch."""
+
+
+class Step:
+    """One launch."""
+
+    def __init__(self, plan: Plan, launch: Launch, client: Client, addresses: Sequence[int]) -> None:
+        variant, self._args = launch.kernel._variant(launch.args, launch.keywords, client)
+        self.kernel, self.unchanged = variant.kernel, variant.unchanged
+        self.count = self.kernel._counts.check(launch.cube_count)
+        self._error = plan.error
+        self._values = self._checked(tuple(addresses))
+        check = self.kernel._arguments
+        self._pointers, self._scalars = [], []
+        for argument, rule, given in zip(check._arguments, check.rules, self._args, strict=True):
+            for place, (name, role, _) in enumerate(check.fields):
+                if name == argument["name"] and isinstance(given, Scalar):
+                    self._scalars.append((place, given, rule))
+                elif name == argument["name"] and role == "pointer" and given.size:
+                    self._pointers.append((place, given.slot, given.offset))
+        # A value of any other role may be computed from an address.
+        is_plain = all(role in _PLAIN_ROLES for _, role, _ in check.fields)
+        self._by_addresses = None if is_plain else lru_cache(maxsize=32)(self._checked)
+
+    def _checked(self, addresses: tuple[int, ...]) -> list[Any]:
+        device = self.kernel._device
+        nobodys = Memory(0, device.default_stream)
+
+        def stand_in(given: Any) -> Any:
+            if not isinstance(given, View):
+                return 0 if isinstance(given, Scalar) else given
+            strides = tuple(stride * given.dtype.itemsize for stride in given.strides)
+            address = addresses[given.slot] + given.offset if given.size else 0
+            return Array(device, nobodys, Layout(address, given.dtype, given.shape, strides, True))
+
+        return self.kernel._arguments.check([stand_in(given) for given in self._args])
+
+    def values(self, addresses: Sequence[int], scalars: Sequence[Any]) -> list[Any]:
+        values = (self._by_addresses(tuple(addresses)) if self._by_addresses else self._values).copy()
+        for place, slot, offset in self._pointers:
+            values[place] = addresses[slot] + offset
+        for place, scalar, check in self._scalars:
+            try:
+                (values[place],) = check(scalars[scalar.place])
+            except Refusal as refusal:
+                raise self._error(f"'{scalar.name}' {refusal}") from None
+        return values
+
+
+class Program:
+    """All that one kind of call does."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        client: Client,
+        views: Sequence[View | None],
+        given: Sequence[object],
+        current_streams: Sequence[Callable[[], int] | None],
+    ) -> None:
+        """The last three have an entry for each operand, and then one for `out`."""
+        assert plan.made is not None
+        self._device, self._error = client._device, plan.error
+        self._shape, self._dtype = plan.made.shape, plan.made.dtype
+        self._scratch_bytes = plan.scratch_bytes
+        self._spare = _spare_scratch.setdefault(self._device, [])
+        # Far apart, and no better aligned than a later call's may be.
+        skews = [*(KNOWN_ALIGNMENT + (view.skew if view else 0) for view in views), 0]
+        addresses = [((slot + 1) << 48) + skew for slot, skew in enumerate(skews)]
+        self._steps = [Step(plan, launch, client, addresses) for launch in plan.launches]
+        self.watches = [step.unchanged for step in self._steps] if plan.runs_user_code else []
+        operands = [array for array in given[:-1] if array is not None]
+        self._gives_numpy = bool(operands) and all(isinstance(array, np.ndarray) for array in operands)
+        self._ours = [slot for slot, array in enumerate(given) if isinstance(array, Array)]
+        self._framed = {type(given[slot]): slot for slot, found in enumerate(current_streams) if found}
+        self._current_streams = [current_streams[slot] for slot in self._framed.values()]
+        self.reaches = _reaches(views)
+        """For each operand, the open range of distances from it at which `out` shares its bytes."""
+
+    def run(self, given: Sequence[Any], addresses: list[int], scalars: Sequence[Any], stream: object) -> Any:
+        device, out = self._device, given[-1]
+        if out is None:
+            if self._gives_numpy:
+                out = np.empty(self._shape, self._dtype)
+                addresses[-1] = out.__array_interface__["data"][0]
+            else:
+                out = Array._new(device, self._shape, self._dtype)
+                addresses[-1] = out.address
+        usual = stream is None and not device.captures and self._scratch_bytes <= _KEPT_SCRATCH_BYTES
+        for current in self._current_streams:
+            usual = usual and not current()  # type: ignore[misc]
+        for slot in self._ours:
+            usual = usual and given[slot]._memory.home == 0
+        if not usual:
+            self._run_in_order(given, out, addresses, scalars, stream)
+        elif not self._scratch_bytes:
+            self._launch(addresses, scalars, device.default_stream)
+        else:
+            try:
+                scratch = self._spare.pop()
+            except IndexError:
+                scratch = device.allocate(_KEPT_SCRATCH_BYTES)
+            self._launch([*addresses, scratch.address], scalars, device.default_stream)
+            self._spare.append(scratch)
+        return out
+
+    def _launch(self, addresses: Sequence[int], scalars: Sequence[Any], queue: Stream) -> None:
+        if scalars and len(self._steps) > 1:  # A wrong one must be refused before anything runs.
+            for step in self._steps:
+                step.values(addresses, scalars)
+        for step in self._steps:
+            step.kernel._run(step.count, step.values(addresses, scalars), queue)
+
+    def _run_in_order(
+        self, given: Sequence[Any], out: Any, addresses: list[int], scalars: Sequence[Any], stream: object
+    ) -> None:
+        device = self._device
+        device.check_usable()
+        try:
+            device.as_stream(stream)
+        except DeviceError as error:
+            raise self._error(str(error)) from None
+        uses = Uses(
+            frameworks={kind: given[slot] for kind, slot in self._framed.items()}, others=[given, out]
+        )
+        for slot in self._ours:
+            uses.add(given[slot]._memory, writes=False)
+        if isinstance(out, Array):
+            uses.add(out._memory, writes=True)
+        if self._scratch_bytes:
+            scratch = device.allocate(self._scratch_bytes)
+            uses.add(scratch, writes=True)
+            addresses = [*addresses, scratch.address]
+        graph = device.captures.get(threading.get_ident())
+        if graph is None:
+            return uses.run(device, stream, partial(self._launch, addresses, scalars))
+        for step, values in [(step, step.values(addresses, scalars)) for step in self._steps]:
+            kernel = step.kernel
+            if kernel._manifest["sites"]:
+                graph._record(partial(kernel._run, step.count, values), uses)
+            else:
+                graph._record(Node(kernel._code, step.count, kernel._params(values)), uses)
+        return None
+
+
+def _reaches(views: Sequence[View | None]) -> list[tuple[int, int, int]]:
+    def ends(view: View) -> tuple[int, int]:
+        low = view.flat().offset
+        return low, low + view.span * view.dtype.itemsize
+
+    *operands, out = views
+    if out is None or not out.size:
+        return []
+    low, high = ends(out)
+    return [(view.slot, ends(view)[0] - high, ends(view)[1] - low) for view in operands if view and view.size]

@@ -1,0 +1,19 @@
+import pytest
+
+import cubec
+from tests.kernels.devices import Device
+from tests.standin import standin_client
+
+
+def _client(name):
+    if name == "standin":
+        return standin_client()
+    if name == "cuda" and not any(device.client_name == "cuda:0" for device in cubec.devices()):
+        pytest.skip("this machine has no CUDA device")
+    return cubec.client(name)
+
+
+@pytest.fixture(params=["cpu", "interp", "standin", "interp:sm_90", "cuda"])
+def device(request):
+    """Each device. `@on("cpu", "cuda")` of tests/kernels/devices.py picks fewer."""
+    return Device(_client(request.param))
