@@ -7,10 +7,32 @@ from typing import TYPE_CHECKING
 
 from cubec._lazy import lazy_exports
 
-_HOMES: dict[str, str] = {}
+_HOMES: dict[str, str] = {
+    "argmax": "cubec.kernels.reductions",
+    "argmin": "cubec.kernels.reductions",
+    "layer_norm": "cubec.kernels.norms",
+    "max": "cubec.kernels.reductions",
+    "mean": "cubec.kernels.reductions",
+    "min": "cubec.kernels.reductions",
+    "prod": "cubec.kernels.reductions",
+    "rms_norm": "cubec.kernels.norms",
+    "softmax": "cubec.kernels.norms",
+    "sum": "cubec.kernels.reductions",
+    "transpose": "cubec.kernels.copying",
+}
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    pass
+    from cubec.kernels.copying import transpose as transpose
+    from cubec.kernels.norms import layer_norm as layer_norm
+    from cubec.kernels.norms import rms_norm as rms_norm
+    from cubec.kernels.norms import softmax as softmax
+    from cubec.kernels.reductions import argmax as argmax
+    from cubec.kernels.reductions import argmin as argmin
+    from cubec.kernels.reductions import max as max
+    from cubec.kernels.reductions import mean as mean
+    from cubec.kernels.reductions import min as min
+    from cubec.kernels.reductions import prod as prod
+    from cubec.kernels.reductions import sum as sum
 else:
     __getattr__ = lazy_exports(__name__, _HOMES)

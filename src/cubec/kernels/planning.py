@@ -130,9 +130,9 @@ class Plan:
 
     def copy(self, source: View, destination: View) -> None:
         """Between any two layouts of one shape and dtype that do not overlap."""
-        from cubec.kernels.gathering import plan_gather
+        from cubec.kernels.copying import plan_copy
 
-        plan_gather(self, source, destination)
+        plan_copy(self, source, destination)
 
     def packed(self, view: View) -> View:
         """A contiguous, aligned copy."""

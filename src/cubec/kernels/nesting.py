@@ -1,0 +1,146 @@
+"""Launches a func whose arguments are nested tuples, so that one func serves any rank and any operands.
+
+A kernel's parameters are flat and fixed. So each shape of arguments gets a one-line kernel written for it.
+"""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cubec.kernels.planning import INDEX_LIMIT, Plan
+from cubec.kernels.views import View
+from cubec.lang import Buffer, MutBuffer, index, mul_hi
+from cubec.lang.annotations import ValueType
+from cubec.lang.kernels import _ELEMENT_OF, PythonKernel, kernel
+
+
+@dataclass(frozen=True)
+class Passed:
+    """A leaf that is known only at run time. Any other leaf is known at compile time, and is hashable."""
+
+    annotation: Any
+    value: Any = None
+
+
+class Divisor(NamedTuple):
+    """A length to divide by with a multiplication. Dividends must leave an index's top bit clear."""
+
+    length: Any
+    multiplier: Any
+    shift: Any
+
+
+def type_of(dtype: Any) -> Any:
+    return ValueType(_ELEMENT_OF[np.dtype(dtype).name])
+
+
+def buffer(view: View, writable: bool = False) -> Passed:
+    return Passed((MutBuffer if writable else Buffer)[type_of(view.dtype)], view)
+
+
+class Indexing(NamedTuple):
+    """The width of one launch's index, and its arguments of that type."""
+
+    bits: int
+
+    @classmethod
+    def of(cls, *views: View) -> Indexing:
+        # Rounding a shape up to whole tiles must not reach the limit either.
+        most = max(max(view.size, view.span) for view in views)
+        return cls(64 if most >= INDEX_LIMIT // 2 else 32)
+
+    def number(self, value: int) -> Passed:
+        """A negative one wraps, as the sums that it goes into do."""
+        return Passed(index, value % (1 << self.bits))
+
+    def numbers(self, values: Sequence[int]) -> tuple[Passed, ...]:
+        return tuple(map(self.number, values))
+
+    def divisor(self, length: int) -> Divisor:
+        shift = (length - 1).bit_length()
+        multiplier = ((1 << shift) - length << self.bits) // length + 1
+        return Divisor(*self.numbers((length, multiplier, shift)))
+
+    def divisors(self, shape: Sequence[int]) -> tuple[Divisor, ...]:
+        """What `unravel` needs of a shape."""
+        return tuple(map(self.divisor, shape[1:]))
+
+
+def divide(number: Any, divisor: Divisor) -> tuple[Any, Any]:
+    """The quotient and the remainder."""
+    quotient = (mul_hi(number, divisor.multiplier) + number) >> divisor.shift
+    return quotient, index(number - quotient * divisor.length)
+
+
+def unravel(number: Any, divisors: Sequence[Divisor]) -> tuple[Any, ...]:
+    """A subscript for each axis. The first is out of bounds if the number is."""
+    subscripts = []
+    for divisor in reversed(divisors):
+        number, along = divide(number, divisor)
+        subscripts.append(along)
+    return number, *reversed(subscripts)
+
+
+def offset_of(first: Any, subscripts: Sequence[Any], strides: Sequence[Any]) -> Any:
+    for along, stride in zip(subscripts, strides, strict=True):
+        first = first + along * stride
+    return first
+
+
+def launch_nested(
+    plan: Plan,
+    body: Callable[..., None],
+    cubes: int,
+    args: tuple[Any, ...],
+    *,
+    units: int,
+    indexing: Indexing,
+    fast_math: tuple[str, ...] = (),
+) -> None:
+    values: list[Any] = []
+
+    def outline(leaf: Passed) -> Passed:
+        values.append(leaf.value)
+        return Passed(leaf.annotation)
+
+    plan.launch(flat_kernel(body, _replaced(args, outline), units, indexing.bits, fast_math), cubes, *values)
+
+
+@lru_cache(maxsize=512)
+def flat_kernel(
+    body: Callable[..., None], outline: tuple[Any, ...], units: int, bits: int, fast_math: tuple[str, ...]
+) -> PythonKernel:
+    types = [leaf.annotation for leaf in _leaves(outline)]
+    names = [f"p{place}" for place in range(len(types))]
+    parameters = ", ".join(f"{name}: types[{place}]" for place, name in enumerate(names))
+    text = f"def {body.__name__}({parameters}):\n    body(*nest(outline, [{', '.join(names)}]))\n"
+    file = f"<{body.__name__} of {len(names)}>"
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    scope: dict[str, Any] = {"__name__": __name__, "types": types, "body": body}
+    scope |= {"nest": _nest, "outline": outline}
+    exec(compile(text, file, "exec", dont_inherit=True), scope)
+    return kernel(cube_dim=units, index=bits, fast_math=fast_math, mode="unchecked")(scope[body.__name__])
+
+
+def _replaced(tree: Any, change: Callable[[Passed], Any]) -> Any:
+    if not isinstance(tree, tuple):
+        return change(tree) if isinstance(tree, Passed) else tree
+    return getattr(tree, "_make", tuple)([_replaced(part, change) for part in tree])
+
+
+def _leaves(tree: Any) -> Iterator[Passed]:
+    if isinstance(tree, Passed):
+        yield tree
+    for part in tree if isinstance(tree, tuple) else ():
+        yield from _leaves(part)
+
+
+def _nest(outline: tuple[Any, ...], values: Sequence[Any]) -> Any:
+    left = iter(values)
+    return _replaced(outline, lambda leaf: next(left))
