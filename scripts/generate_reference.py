@@ -14,6 +14,7 @@ from cubec.target.arches import ARCHES
 from cubec.target.device import (
     FEATURE_FLAGS,
     FEATURE_SETS,
+    MMA_FEATURES,
     SEMANTIC_TYPES,
     STORAGE_TYPES,
     DeviceProperties,
@@ -35,6 +36,11 @@ _FAMILIES = {
     "atomic": "Atomics",
     "sync": "Barriers",
     "plane": "Planes",
+    "matrix": "Cooperative matrices",
+    "mma": "Products on registers",
+    "warpgroup": "Warpgroups",
+    "barrier": "Barrier objects",
+    "asynchronous": "Asynchronous copies",
     "control": "Control",
     "debug": "Debugging",
     "inline": "Inline code",
@@ -84,6 +90,8 @@ def _signature(op: type[Op]) -> str:
     if issubclass(op, Generic):
         takes, gives = ([_SLOTS.get(slot, slot.value) for slot in slots] for slots in (op.takes, [op.gives]))
         return f"`{', '.join(takes)} -> {gives[0]}` on {op.accepts.description}"
+    if issubclass(op, ops.Formed):
+        return f"`{op.form}`" * bool(op.form)
     if issubclass(op, ops.AtomicAccess):
         return f"`atomic<T>[…]{', T' * op.inputs}{' -> T' * op.reads}` on {op.accepts.description}"
     return "`-> index`" if issubclass(op, ops.Topology) else ""
@@ -110,7 +118,8 @@ def support_page() -> str:
     usages = [usage for usage in TypeUsage if not str(usage.name).startswith("Atomic")]
     atomics = [ty for ty in STORAGE_TYPES if isinstance(ty, t.Atomic)]
     features = [f"{group}.{name}" for group in FEATURE_SETS for name in FEATURE_SETS[group]] + [
-        *FEATURE_FLAGS
+        *FEATURE_FLAGS,
+        *MMA_FEATURES,
     ]
     needs = [
         [f"`{need}`", _names(op.opcode for op in OPS.values() if f"`{need}`" in _needs(op).split(", "))]
@@ -133,6 +142,9 @@ def support_page() -> str:
             {name: _has_feature(name) for name in features}
             | {str(ty): _has_type(ty) for ty in SEMANTIC_TYPES}
         ),
+        "## Matrix products",
+        "Each is `a * b + c`, with its m, n and k. [Tensor cores](tensor-cores.md) explains them.",
+        _table(["Feature", "Products", "Profiles"], _product_rows()),
         "## What ops need",
         _table(["Usage or feature", "Ops"], (row for row in needs if row[1])),
     ]
@@ -148,6 +160,20 @@ def _has_feature(name: str) -> _Test:
 
 def _has_type(ty: t.Type) -> _Test:
     return lambda profile: profile.supports_type(ty)
+
+
+def _product_rows() -> Iterable[list[str]]:
+    for name in MMA_FEATURES:
+        alike: dict[str, list[str]] = defaultdict(list)
+        for product in sorted(
+            {str(each) for profile in _PROFILES.values() for each in getattr(profile.features, name)}
+        ):
+            alike[_where(_has_product(name, product))].append(product)
+        yield from ([f"`{name}`", _names(products), where] for where, products in alike.items())
+
+
+def _has_product(name: str, product: str) -> _Test:
+    return lambda profile: product in map(str, getattr(profile.features, name))
 
 
 def _has_usage(ty: t.Type, usage: TypeUsage) -> _Test:

@@ -53,6 +53,17 @@ _FORMS: dict[type[Op], list[tuple[str, str]]] = {
 def _forms(op: type[Op]) -> list[tuple[str, str]]:
     if op in _FORMS:
         return _FORMS[op]
+    if issubclass(op, ops.MatrixAccess):
+        listed = "matrix: Value; place: Subscripted; /; *steps: Value | int"
+        return [(f"{listed}; padded: bool = False; inbounds: bool = False", "None")]
+    if issubclass(op, ops.Formed):
+        kinds = [
+            "int" if part.is_count else "Subscripted" if part.is_place else "Operand" for part in op.parts
+        ]
+        params = [f"{part.name}: {kind}" for part, kind in zip(op.parts, kinds, strict=True)] + ["/"] * bool(
+            kinds
+        )
+        return [("; ".join(params + ["*", _RESULT] * op.gives_value), "Value" if op.gives_value else "None")]
     if issubclass(op, Generic):
         operands = [
             f"{name}: {_SLOTS.get(slot, 'Operand')}" for name, slot in zip("abc", op.takes, strict=False)

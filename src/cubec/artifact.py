@@ -9,7 +9,7 @@ from typing import Literal, NotRequired, TypedDict
 
 MANIFEST_VERSION = 1
 
-Role = Literal["pointer", "length", "shape", "stride", "scalar", "fault_buffer"]
+Role = Literal["pointer", "length", "shape", "stride", "scalar", "tensor_map", "fault_buffer"]
 
 
 class Argument(TypedDict):
@@ -17,7 +17,7 @@ class Argument(TypedDict):
 
     name: str
     type: str
-    kind: Literal["scalar", "buffer", "tensor"]
+    kind: Literal["scalar", "buffer", "tensor", "tensor_map"]
     element: str
     """The element type, or `packed<e2m1, 2>`; `index` is given as `u32` or `u64`."""
     lanes: NotRequired[int]
@@ -29,6 +29,10 @@ class Argument(TypedDict):
     """Bytes that must divide the address."""
     max_length: NotRequired[int]
     """The most items that a buffer may hold, or that a tensor may span or have on one axis."""
+    tile: NotRequired[list[int]]
+    """A tensor map's, from the outermost axis in."""
+    swizzle: NotRequired[int]
+    """The bytes of a tensor map's swizzled row, or 0."""
 
 
 class Param(TypedDict):
@@ -38,7 +42,10 @@ class Param(TypedDict):
     """The argument that it comes from."""
     role: Role
     type: str
-    """`ptr` for an address, else an element type; `index` is given as `u32` or `u64`."""
+    """`ptr` for an address, `tensor_map` for the 128 bytes of one, else an element type.
+
+    `index` is given as `u32` or `u64`.
+    """
     axis: NotRequired[int]
     offset: NotRequired[int]
     """Where it lies in the block of `params_bytes` bytes. Metal's pointers have a `binding` instead."""
@@ -60,6 +67,8 @@ class KernelManifest(TypedDict):
     name: str
     symbol: str
     cube_dim: list[int]
+    cluster_dim: NotRequired[list[int]]
+    """Each axis of the cube count must be a multiple of it."""
     plane_dim: int
     index_bits: int
     shared_bytes: int

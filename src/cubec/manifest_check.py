@@ -8,6 +8,7 @@ from cubec.ir.types import parse_type
 
 _MOST_PARAMS_BYTES = 1 << 24
 _MOST_AXES = 1 << 8
+_FIRST_ROLES = ("pointer", "scalar", "tensor_map")
 _NOUNS = {
     bool: "true or false",
     int: "a whole number from 0 to 2**64 - 1",
@@ -56,6 +57,8 @@ def _check_kernel(kernel: KernelManifest) -> None:
     _require(kernel["symbol"].isascii() and kernel["symbol"].isprintable(), "the symbol is not ASCII")
     sizes = kernel["cube_dim"]
     _require(len(sizes) == 3 and all(0 < size < 1 << 32 for size in sizes), "cube_dim is not three sizes")
+    cluster = kernel.get("cluster_dim", [1, 1, 1])
+    _require(len(cluster) == 3 and all(cluster), "cluster_dim is not three sizes")
     _require(kernel["index_bits"] in (32, 64), "index_bits is neither 32 nor 64")
     places = [kernel["params_bytes"]]
     places += [param.get("offset", param.get("binding", 0)) for param in kernel["params"]]
@@ -66,7 +69,10 @@ def _check_kernel(kernel: KernelManifest) -> None:
         parse_type(argument["element"])
         _require(0 not in (argument.get("lanes"), argument.get("alignment")), f"{name!r} has a size of 0")
         _require(argument.get("rank", 0) < _MOST_AXES, f"{name!r} has too many axes")
-        _require(bool(given & {(name, "pointer"), (name, "scalar")}), f"{name!r} has no param")
+        _require(bool(given & {(name, role) for role in _FIRST_ROLES}), f"{name!r} has no param")
+        _require(
+            len(argument.get("tile", ())) in (0, argument.get("rank")), f"{name!r} has a tile of another rank"
+        )
     has_buffer = any(role == "fault_buffer" for _, role in given)
     _require(has_buffer == bool(kernel["sites"]), "sites and a fault buffer do not come together")
     for site in kernel["sites"]:

@@ -20,7 +20,7 @@ class Interface:
 
     def manifest(self, kernel: Kernel, symbol: str, bound: bool) -> KernelManifest:
         slots, params_bytes = slots_of(kernel, bound)
-        return {
+        manifest: KernelManifest = {
             "name": kernel.symbol,
             "symbol": symbol,
             "cube_dim": list(kernel.cube_dim),
@@ -33,6 +33,9 @@ class Interface:
             "params_bytes": params_bytes,
             "sites": [_site(op) for op in site_numbers(kernel)],
         }
+        if kernel.settings.cluster_dim:
+            manifest["cluster_dim"] = list(kernel.cluster_dim)
+        return manifest
 
 
 def slots_of(kernel: Kernel, bound: bool = False) -> tuple[list[Slot], int]:
@@ -53,7 +56,8 @@ def _site(op: Op) -> Site:
 
 def _param(slot: Slot) -> Param:
     name = (slot.param.name or "") if slot.param else "faults"
-    param: Param = {"name": name, "role": slot.role, "type": str(slot.element or "ptr")}
+    ty = slot.element or (t.TENSOR_MAP if slot.role == "tensor_map" else "ptr")
+    param: Param = {"name": name, "role": slot.role, "type": str(ty)}
     if slot.axis is not None:
         param["axis"] = slot.axis
     if slot.offset is not None:
@@ -73,7 +77,12 @@ def _argument(param: Parameter, kernel: Kernel, device: DeviceProperties) -> Arg
         "kind": "scalar",
         "element": str(t.UNSIGNED[bits] if lane is t.INDEX else lane),
     }
-    if isinstance(ty, t.Buffer | t.Tensor):
+    if isinstance(ty, t.TensorMap):
+        argument |= {"kind": "tensor_map", "rank": ty.rank, "mutable": ty.mutable, "alignment": 16}
+        argument |= {"tile": list(map(int, ty.tile)), "swizzle": int(ty.row_bytes) * ty.swizzled}
+    elif ty == t.TENSOR_MAP:
+        argument["kind"] = "tensor_map"
+    elif isinstance(ty, t.Buffer | t.Tensor):
         items = _items_seen_through(param)
         aligned = [t.lane_of(item) for item in items] if device.features.unaligned_io else items
         finest = t.size_of(ty.item, bits) // min(t.size_of(item, bits) for item in items)

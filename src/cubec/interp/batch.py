@@ -22,6 +22,8 @@ class Batch:
     cube_count: Extents
     first_cube: int
     cubes: int
+    cluster_dim: Extents = (1, 1, 1)
+    """Cubes are numbered cluster after cluster, and within each by `cube_pos_cluster`."""
 
     @cached_property
     def units_per_cube(self) -> int:
@@ -42,9 +44,25 @@ class Batch:
     def place_of(self, unit: int) -> tuple[Extents, int]:
         """The position of a unit's cube, and its `unit_pos`."""
         cube, unit_pos = divmod(unit, self.units_per_cube)
-        rest, x = divmod(self.first_cube + cube, self.cube_count[0])
-        z, y = divmod(rest, self.cube_count[1])
+        x, y, z = (int(_along(axis, self._flat_positions[cube], self.cube_count)) for axis in range(3))
         return (x, y, z), unit_pos
+
+    @cached_property
+    def _flat_positions(self) -> Values:
+        """The `cube_pos` of each cube."""
+        numbers = np.arange(self.cubes, dtype=f"u{self.index_bits // 8}") + self.first_cube
+        if self.cluster_dim == (1, 1, 1):
+            return numbers
+        cluster, within = np.divmod(numbers, math.prod(self.cluster_dim))
+        wide, high, deep = (
+            count // side for count, side in zip(self.cube_count, self.cluster_dim, strict=True)
+        )
+        x, y, z = (
+            _along(axis, cluster, (wide, high, deep)) * side + _along(axis, within, self.cluster_dim)
+            for axis, side in enumerate(self.cluster_dim)
+        )
+        flat: Values = x + self.cube_count[0] * (y + self.cube_count[1] * z)
+        return flat
 
     def topology(self, op: ops.Topology) -> Values:
         return self._position(op.flat, op.axis)[None, :]
@@ -56,7 +74,10 @@ class Batch:
         if kind in (ops.CubeDim, ops.CubeCount):
             extents = self.cube_dim if kind is ops.CubeDim else self.cube_count
             return np.array([math.prod(extents) if axis is None else extents[axis]], index)
-        cubes = np.arange(self.cubes, dtype=index) + self.first_cube
+        if kind is ops.CubePosCluster:
+            numbers = np.arange(self.cubes, dtype=index) + self.first_cube
+            return self.for_each_unit(numbers % math.prod(self.cluster_dim))
+        cubes = self._flat_positions
         if kind is ops.CubePos:
             return self.for_each_unit(_along(axis, cubes, self.cube_count))
         units = np.arange(self.units_per_cube, dtype=index)

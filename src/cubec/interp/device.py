@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
 
-from cubec.artifact import Artifact, KernelManifest
+from cubec.artifact import Argument, Artifact, KernelManifest
 from cubec.interp.batch import Batch
+from cubec.interp.cluster import NEED_STRANDS, Cluster, PlaneMachine
 from cubec.interp.machine import Machine
 from cubec.interp.memory import Window, host_window
 from cubec.interp.reports import Reports
+from cubec.interp.strands import Stopped
+from cubec.interp.tiles import encode_map, map_window
 from cubec.interp.values import Values, dtype_of
 from cubec.ir import ops
 from cubec.ir import types as t
@@ -46,13 +51,21 @@ class InterpDevice(HostDevice):
         function = artifact.module.functions[kernel["name"]]
         assert isinstance(function, Kernel)
         mode = artifact.manifest["options"]["mode"]
-        return Code(partial(self._launch, function, kernel, mode, cubes_in_a_batch(function)), kernel)
+        in_step = not any(isinstance(op, NEED_STRANDS) for op in _reachable(function.body, set()))
+        cubes = cubes_in_a_batch(function) if in_step else math.prod(function.cluster_dim)
+        return Code(partial(self._launch, function, kernel, mode, in_step, cubes), kernel)
+
+    def encode_tensor_map(
+        self, argument: Argument, address: int, shape: Sequence[int], strides: Sequence[int]
+    ) -> bytes:
+        return encode_map(address, shape, strides)
 
     def _launch(
         self,
         kernel: Kernel,
         manifest: KernelManifest,
         mode: str,
+        in_step: bool,
         most_cubes: int,
         x: int,
         y: int,
@@ -64,12 +77,16 @@ class InterpDevice(HostDevice):
         arguments = [_argument(param, words, kernel.index_bits) for param in kernel.params]
         fault_buffer = int.from_bytes(words.get(("faults", "fault_buffer"), [b""])[0], "little")
         reports = Reports(kernel.symbol)
-        with np.errstate(all="ignore"):
+        setting = mode, reports, manifest["sites"], fault_buffer
+        with np.errstate(all="ignore"), suppress(Stopped):
             for first in range(0, x * y * z, most_cubes):
                 cubes = min(most_cubes, x * y * z - first)
-                batch = Batch(kernel.cube_dim, kernel.plane_dim, kernel.index_bits, (x, y, z), first, cubes)
-                machine = Machine(batch, mode, reports, manifest["sites"], fault_buffer)
-                machine.call(kernel, arguments, batch.everyone)
+                shape = kernel.cube_dim, kernel.plane_dim, kernel.index_bits
+                batch = Batch(*shape, (x, y, z), first, cubes, kernel.cluster_dim)
+                if in_step:
+                    Machine(batch, *setting).call(kernel, arguments, batch.everyone)
+                else:
+                    Cluster(batch, partial(PlaneMachine, batch, *setting)).run(kernel, arguments)
         self.faults.add(reports.lines, reports.dropped, reports.fault)
 
 
@@ -77,7 +94,8 @@ def _words(manifest: KernelManifest, params: bytes) -> dict[tuple[str, str], lis
     """The bytes of each param, by the name of its argument and its role, axis after axis."""
     words: dict[tuple[str, str], list[bytes]] = {}
     for param in manifest["params"]:
-        size = 8 if param["type"] == "ptr" else t.size_of(t.parse_type(param["type"]), manifest["index_bits"])
+        opaque = {"ptr": 8, "tensor_map": 128}.get(param["type"])
+        size = opaque or t.size_of(t.parse_type(param["type"]), manifest["index_bits"])
         words.setdefault((param["name"], param["role"]), []).append(params[param["offset"] :][:size])
     return words
 
@@ -86,6 +104,8 @@ def _argument(
     param: Parameter, words: dict[tuple[str, str], list[bytes]], index_bits: int
 ) -> Values | Window:
     name = param.name or ""
+    if isinstance(param.ty, t.TensorMap):
+        return map_window(param, words[name, "tensor_map"][0], index_bits)
     if not isinstance(param.ty, t.Container):
         return np.frombuffer(words[name, "scalar"][0], dtype_of(param.ty, index_bits))[None, :]
     pointer, length, shape, strides = (

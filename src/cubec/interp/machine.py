@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from cubec.artifact import FaultWord, Site
-from cubec.interp import atomics
+from cubec.interp import atomics, matrices
 from cubec.interp.arithmetic import apply
 from cubec.interp.batch import Batch
 from cubec.interp.control import Walker, restrict
@@ -16,6 +16,7 @@ from cubec.interp.memory import Variable, Window, allocate, host_window
 from cubec.interp.planes import plane_op
 from cubec.interp.reports import Reports
 from cubec.interp.routines import routine
+from cubec.interp.strands import Stopped
 from cubec.interp.values import Mask, Values, dtype_of, spread
 from cubec.interp.vectors import VECTOR_OPS, vector_op
 from cubec.ir import ops
@@ -27,6 +28,8 @@ _ROUTINE_UNITS = 1 << 13
 
 
 class Machine(Walker):
+    array_alignment = 16
+
     def __init__(
         self, batch: Batch, mode: str, reports: Reports, sites: Sequence[Site] = (), fault_buffer: int = 0
     ) -> None:
@@ -41,6 +44,32 @@ class Machine(Walker):
 
     def execute(self, op: Op, mask: Mask, operands: list[Any]) -> Any:
         return _rule_for(type(op))(self, op, mask, *operands)
+
+    def stop(self, op: Op, unit: int, text: str) -> NoReturn:
+        """Reports a fault after which the kernel has no meaning."""
+        self.reports.fail(op, self.batch, unit, text)
+        raise Stopped
+
+    def check_spans(self, op: ops.Formed, mask: Mask) -> None:
+        for span in op.spans():
+            window, start = self.values[span.memory], self.values[span.start]
+            name, index = f"%{window.origin.name or 'memory'}", spread(start[0], len(mask))
+            if (
+                outside := mask
+                & ((index > window.shape[0]) | (index + np.int64(span.items) > window.shape[0]))
+            ).any():
+                unit = int(np.argmax(outside))
+                length = spread(window.shape[0], len(mask))[unit]
+                text = f"{span.items} items from index {index[unit]}, but {name} has length {length}"
+                self.stop(op, unit, f"{op.opcode} is out of bounds: {text}")
+            if (askew := window.addresses([start], mask) % span.alignment).any():
+                unit = int(np.flatnonzero(mask)[np.argmax(askew != 0)])
+                text = f"starts at {name}[{index[unit]}], which is no multiple of {span.alignment} bytes in"
+                self.stop(op, unit, f"{op.opcode} {text}")
+
+    def _blocks(self, op: ops.BlockAccess, mask: Mask, *operands: Any) -> Values | None:
+        self.check_spans(op, mask)
+        return matrices.block_access(self, op, mask, *operands)
 
     def _lanewise(self, op: Lanewise, mask: Mask, *operands: Values) -> Values:
         return apply(type(op), t.element_of(op.subject), *operands)
@@ -65,21 +94,23 @@ class Machine(Walker):
         results = cast(np.concatenate(parts, axis=1), wide, element, bits)
         return _scatter(results.reshape(len(operands[0]), -1), mask)
 
-    def _alloc(self, op: ops.Alloc, mask: Mask, *initial: Values) -> Variable | Window:
+    def _alloc(self, op: ops.Alloc, mask: Mask, *initial: Values) -> Variable | Window | matrices.Fragment:
+        if isinstance(op.container, t.Matrix):
+            return matrices.new_fragment(op.container, self)
         if isinstance(op.container, t.Var):
             return Variable(initial[0], mask)
         if op.container.space is t.Space.LOCAL:
-            return allocate(op, self.batch)
+            return allocate(op, self.batch, 1)
         site = (*self.calls, op)
         if site not in self._arrays:
-            self._arrays[site] = allocate(op, self.batch)
+            self._arrays[site] = allocate(op, self.batch, self.array_alignment)
         return self._arrays[site]
 
     def _access(self, op: ops.Access, mask: Mask, memory: Variable | Window, *operands: Values) -> Any:
         if isinstance(memory, Variable):
             return memory.store(operands[0], mask) if op.writes else memory.values
         subscripts = list(operands[: len(memory.shape)])
-        inside = self._in_bounds(op, mask, memory, subscripts)
+        inside = self.in_bounds(op, mask, memory, subscripts)
         if inside is None:
             return np.zeros((t.lanes_of(op.item), 1), dtype_of(op.item, self.batch.index_bits))
         addresses = memory.addresses(subscripts, inside)
@@ -90,8 +121,13 @@ class Machine(Walker):
             return _scatter(atomics.update(op, memory, addresses, values), inside)
         return memory.write(addresses, values[0])
 
-    def _in_bounds(self, op: ops.Access, mask: Mask, window: Window, subscripts: list[Values]) -> Mask | None:
-        """The active units whose access takes place. The others fault, if the guard or the mode says so."""
+    def in_bounds(
+        self, op: Op, mask: Mask, window: Window, subscripts: list[Values], owners: Values | None = None
+    ) -> Mask | None:
+        """The active units whose access takes place. The others fault, if the guard or the mode says so.
+
+        With `owners`, the mask has an entry for each access, and that gives its unit.
+        """
         silent = op.detail is ops.Guard.PADDED or (op.detail is ops.Guard.MODE and self.mode == "checked")
         for axis, (subscript, length) in enumerate(zip(subscripts, window.shape, strict=True)):
             fits = subscript[0] < length
@@ -99,13 +135,14 @@ class Machine(Walker):
             if inside is not mask and not silent:
                 unit = int(np.argmax(mask & ~fits))
                 index, limit = (int(spread(x, len(mask))[unit]) for x in (subscript[0], length))
+                unit = unit if owners is None else int(owners[unit])
                 self.reports.fail(op, self.batch, unit, self._outside(op, window, axis, index, limit))
             if inside is None:
                 return None
             mask = inside
         return mask
 
-    def _outside(self, op: ops.Access, window: Window, axis: int, index: int, length: int) -> str:
+    def _outside(self, op: Op, window: Window, axis: int, index: int, length: int) -> str:
         name = f"%{window.origin.name}" if window.origin.name else "memory"
         where = f"axis {axis} of {name}" if isinstance(window.origin.ty, t.Tensor) else name
         text = f"{op.opcode} is out of bounds: index {index}, but {where} has length {length}"
@@ -158,6 +195,9 @@ _RULES: dict[type[Op], Callable[..., Any]] = {
     **dict.fromkeys(VECTOR_OPS, lambda self, op, mask, *operands: vector_op(op, *operands)),
     ops.Topology: lambda self, op, mask: self.batch.topology(op),
     ops.PlaneOp: lambda self, op, mask, *operands: plane_op(op, self.batch, mask, *operands),
+    ops.MatrixOp: matrices.matrix_op,
+    ops.Mma: matrices.mma,
+    ops.BlockAccess: Machine._blocks,
     ops.Alloc: Machine._alloc,
     ops.Access: Machine._access,
     ops.Len: Machine._extent,

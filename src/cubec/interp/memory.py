@@ -62,6 +62,11 @@ class Window:
         seen = replace(self, origin=origin)
         return replace(seen, shape=(self.shape[0] * self.item_bytes // seen.item_bytes,))
 
+    def of_units(self, units: Values) -> Window:
+        """With an entry for each of these units, in place of one for each of the batch."""
+        start, *shape = (each[units] if len(each) > 1 else each for each in (self.start, *self.shape))
+        return replace(self, start=start, shape=tuple(shape))
+
     def addresses(self, subscripts: list[Values], mask: Mask) -> Values:
         """Where the item of each active unit starts. Their subscripts must be in bounds."""
         address = self.start
@@ -107,7 +112,7 @@ def host_window(origin: Value, address: int, shape: list[int], strides: list[int
     return Window(origin, memory, index_bits, _ZERO, extents, tuple(strides))
 
 
-def allocate(op: ops.Alloc, batch: Batch) -> Window:
+def allocate(op: ops.Alloc, batch: Batch, alignment: int) -> Window:
     """An array for the whole batch: one copy if it is constant, else one for each cube or each unit."""
     array = op.container
     assert isinstance(array, t.Array)
@@ -117,6 +122,7 @@ def allocate(op: ops.Alloc, batch: Batch) -> Window:
         start = _ZERO
     else:
         shared = array.space is t.Space.SHARED
+        size += -size % alignment * shared
         start = np.arange(batch.cubes if shared else batch.units) * size
         memory = np.full(len(start) * size, FRESH_BYTE, np.uint8)
         start = batch.for_each_unit(start) if shared else start

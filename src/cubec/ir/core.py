@@ -198,6 +198,8 @@ class Op(xdsl.Operation, metaclass=_Concrete):
     usage: ClassVar[TypeUsage | None] = None
     """What the device must allow for the type that the op works on."""
     feature: ClassVar[str | None] = None
+    whole_plane: ClassVar[bool] = False
+    """Whether every unit of a plane must run it together."""
     traits = xdsl.OpTraits(lambda: (NoTerminator(),))
 
     loc: Location | None

@@ -8,7 +8,7 @@ from cubec.ir.core import TypeFault
 from cubec.ir.limits import MAX_RANK
 from cubec.ir.module import FAST_MATH_FLAGS, KernelAttributes
 
-TypeArgument = t.Type | t.Space | int
+TypeArgument = t.Type | t.Space | t.Word | int
 
 _FORMS = {
     "vec": "vec<f32, 4>",
@@ -21,7 +21,18 @@ _FORMS = {
     "shared": "shared<f32, 256>",
     "constant": "constant<f32, 3>",
     "slice": "slice<f32, global>",
+    "matrix": "matrix<f16, 16, 16, a>, with a, b or acc",
+    "tensor_map": "tensor_map<f16, 128, 64> or tensor_map<f16, 128, 64, swizzled>",
+    "tile": "tile<f16, 64> or tile<f16, 64, transposed>",
 }
+_QUALIFIERS = {
+    "buffer": ("mut", "noalias"),
+    "tensor": ("mut", "noalias"),
+    "slice": ("mut",),
+    "tensor_map": ("mut",),
+}
+_MAX_MAP_RANK = 5
+_MAX_TILE_SIDE = 256
 _ATTRIBUTES = ("cube_dim", "index", "plane_dim", "cluster_dim", "fast_math")
 _FOREIGN_NAMES = {
     "float": "f32",
@@ -40,16 +51,15 @@ def check_name(name: object) -> None:
 
 def make_type(name: str, arguments: Sequence[TypeArgument], qualifiers: Sequence[str] = ()) -> t.Type:
     """The type that the text form writes as `qualifiers name<arguments>`."""
-    allowed = {"buffer": ("mut", "noalias"), "tensor": ("mut", "noalias"), "slice": ("mut",)}.get(name, ())
     if name not in _FORMS and name not in t.NAMED_TYPES:
         hint = suggestion(_FOREIGN_NAMES.get(name, name), [*t.NAMED_TYPES, *_FORMS])
         raise TypeFault(f"unknown type '{name}'", hint or "types look like f32, u8, index or vec<f32, 4>")
     for qualifier in qualifiers:
-        if qualifier not in allowed:
+        if qualifier not in _QUALIFIERS.get(name, ()):
             raise TypeFault(f"{name} cannot be {qualifier}", f"leave {qualifier} out")
     mutable, noalias = "mut" in qualifiers, "noalias" in qualifiers
     match name, *arguments:
-        case (_,) if name in t.NAMED_TYPES:
+        case (_,) if name in t.NAMED_TYPES and not mutable:
             return t.NAMED_TYPES[name]
         case "vec", t.Element() | t.Packed() as lane, int(lanes):
             if lanes not in t.VECTOR_LANES:
@@ -75,11 +85,46 @@ def make_type(name: str, arguments: Sequence[TypeArgument], qualifiers: Sequence
             if mutable and space is t.Space.CONSTANT:
                 raise TypeFault("constant memory cannot be mut", "leave mut out")
             return t.Slice(_item(item, space), space, mutable)
+        case "matrix", t.Element() as item, int(rows), int(columns), t.Word.A | t.Word.B | t.Word.ACC as use:
+            if rows not in t.MATRIX_SIDES or columns not in t.MATRIX_SIDES:
+                raise TypeFault(f"a matrix cannot be {rows} by {columns}", "each side is 8, 16, 32 or 64")
+            return t.Matrix(_sized_number(item, name), rows, columns, t.Word(use))
+        case "tensor_map", t.Element() as item, *rest:
+            swizzled = rest[-1:] == [t.Word.SWIZZLED]
+            tile = tuple(side for side in rest if isinstance(side, int))
+            if tile and len(tile) + swizzled == len(rest):
+                return _tensor_map(t.TensorMap(_sized_number(item, name), tile, swizzled, mutable))
+        case "tile", t.Element() as item, int(row), *rest if rest in ([], [t.Word.TRANSPOSED]):
+            return _tile(t.Tile(_sized_number(item, name), row, bool(rest)))
     raise TypeFault(f"this is not a valid {name} type", f"write it like {_FORMS.get(name, name)}")
 
 
+def _sized_number(element: t.Element, holder: str) -> t.Element:
+    if element in (t.BOOL, t.INDEX):
+        raise TypeFault(f"a {holder} cannot hold {element}", "use a number of a fixed width, such as u32")
+    return element
+
+
+def _tensor_map(ty: t.TensorMap) -> t.TensorMap:
+    if ty.rank > _MAX_MAP_RANK or not all(1 <= side <= _MAX_TILE_SIDE for side in ty.tile):
+        limit = f"a tile has up to {_MAX_MAP_RANK} sides, each from 1 to {_MAX_TILE_SIDE}"
+        raise TypeFault(f"{ty} has no such tile", limit)
+    if ty.row_bytes % 16 or (ty.swizzled and ty.row_bytes not in t.SWIZZLE_BYTES):
+        allowed = "32, 64 or 128 bytes if it is swizzled" if ty.swizzled else "a multiple of 16 bytes"
+        raise TypeFault(f"a row of {ty} takes {ty.row_bytes} bytes", f"the tile's last side takes {allowed}")
+    return ty
+
+
+def _tile(ty: t.Tile) -> t.Tile:
+    if ty.row_bytes not in t.SWIZZLE_BYTES:
+        raise TypeFault(f"a row of {ty} takes {ty.row_bytes} bytes", "a swizzled row takes 32, 64 or 128")
+    if ty.transposed and ty.element.bits != 16:
+        raise TypeFault(f"a tile of {ty.element} cannot be transposed", "only f16 and bf16 can")
+    return ty
+
+
 def _item(item: t.Type, space: t.Space) -> t.Type:
-    if isinstance(item, t.Container | t.Semantic):
+    if isinstance(item, t.Container | t.Semantic | t.Tile):
         raise TypeFault(f"memory cannot hold {item}", "items are elements, vectors, packed or atomic types")
     if isinstance(item, t.Atomic) and space not in (t.Space.GLOBAL, t.Space.SHARED):
         raise TypeFault(f"{space} memory cannot be atomic", f"use {item.element}")
@@ -96,8 +141,10 @@ def check_position(line: int, column: int, length: int) -> None:
 
 
 def check_parameter(ty: t.Type, of_kernel: bool) -> None:
-    if of_kernel and not (isinstance(ty, t.Element | t.Buffer | t.Tensor) or ty == t.TENSOR_MAP):
-        raise TypeFault(f"a kernel cannot take {ty}", "it takes scalars, buffers and tensors")
+    if of_kernel and not (
+        isinstance(ty, t.Element | t.Buffer | t.Tensor | t.TensorMap) or ty == t.TENSOR_MAP
+    ):
+        raise TypeFault(f"a kernel cannot take {ty}", "it takes scalars, buffers, tensors and tensor maps")
     if isinstance(ty, t.Atomic | t.Opaque):
         raise TypeFault(f"{ty} exists only in memory", "pass the container that holds it")
 

@@ -90,6 +90,11 @@ class Kernel(Function, family=True):
         return x, y, z
 
     @property
+    def cluster_dim(self) -> tuple[int, int, int]:
+        x, y, z = (*map(int, self.settings.cluster_dim or ()), 1, 1, 1)[:3]
+        return x, y, z
+
+    @property
     def units(self) -> int:
         return math.prod(self.cube_dim)
 

@@ -104,6 +104,38 @@ class OpMethods:
         self, a: Operand, b: Operand, /, *, type: Type | str | None = None, name: str | None = None
     ) -> Value:
         """The magnitude of the first operand with the sign of the second."""
+    def barrier_init(self, barrier: Subscripted, arrivals: Operand, /) -> None:
+        """Starts phase 0, and sets how many arrivals end a phase. One unit does it, and a sync follows."""
+    def barrier_arrive(
+        self, barrier: Subscripted, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """Arrives, and gives the `barrier_token` of the phase."""
+    def barrier_arrive_expect(
+        self,
+        barrier: Subscripted,
+        bytes: Operand,
+        /,
+        *,
+        type: Type | str | None = None,
+        name: str | None = None,
+    ) -> Value:
+        """`barrier_arrive`, after which the phase also waits until `tma_load`s have brought that many
+        bytes.
+        """
+    def barrier_arrive_at(self, barrier: Subscripted, cube: Operand, /) -> None:
+        """Arrives at the same barrier of the cube with that `cube_pos_cluster`, which must not have
+        ended.
+
+        It tells that cube that the unit has finished reading. It does not order the unit's writes to
+        buffers.
+        """
+    def barrier_wait(self, barrier: Subscripted, token: Operand, /) -> None:
+        """Waits until the token's phase, which is the current one or the one before, has ended."""
+    def barrier_wait_parity(self, barrier: Subscripted, phase: Operand, /) -> None:
+        """Waits while the number of the current phase has the same lowest bit as `%phase`.
+
+        So it waits for the end of that phase, if the barrier is at most one phase ahead or none behind.
+        """
     def alloc(
         self,
         initial: Operand | Sequence[Operand] = ...,
@@ -115,8 +147,9 @@ class OpMethods:
         """New memory: `var<T>` from its first value, `constant<T, n>` from a list, or `local` or
         `shared`.
 
-        A `var` or `local` is fresh each time. A `shared` is one for each cube and call site. A constant's
-        list has one literal for each item, or one for each lane of each item.
+        A `var` or `local` is fresh each time, as is a `matrix`, which starts as zeros. A `shared` is one
+        for each cube and call site. A constant's list has one literal for each item, or one for each lane
+        of each.
         """
     def load(
         self,
@@ -158,6 +191,41 @@ class OpMethods:
         """`%w: slice<u32, global> = view %b` sees the same bytes as other items, as many as fit whole.
 
         An atomic item can only be seen as, or in place of, an item of its own size.
+        """
+    def pipeline_new(self, *, type: Type | str | None = None, name: str | None = None) -> Value:
+        """A `pipeline`: a queue of the unit's own, in which `copy_async`s wait in groups."""
+    def copy_async(self, pipeline: Operand, target: Subscripted, source: Subscripted, /) -> None:
+        """Starts to copy an item of 4, 8 or 16 bytes from a buffer to shared memory; 0 if that has none."""
+    def pipeline_commit(self, pipeline: Operand, /) -> None:
+        """Makes a group, which may be empty, of the copies started since the last one."""
+    def pipeline_wait(self, pipeline: Operand, n: int, /) -> None:
+        """Waits until all but the last n groups are done. Other units see the items after a sync."""
+    def pipeline_arrive(self, pipeline: Operand, barrier: Subscripted, /) -> None:
+        """Arrives at the barrier once every copy that the unit has started is done, but does not wait."""
+    def tma_load(self, tile: Subscripted, map: Subscripted, barrier: Subscripted, /) -> None:
+        """Starts to copy the map's tile that begins at these `i32` coordinates, with 0 for what is
+        outside.
+
+        One unit does it. When it is done, the whole tile's bytes count towards the barrier's phase.
+        """
+    def tma_multicast(
+        self, tile: Subscripted, map: Subscripted, barrier: Subscripted, cubes: Operand, /
+    ) -> None:
+        """`tma_load` into the same tile and barrier of each cube of the cluster whose bit is set in
+        `%cubes`.
+        """
+    def tma_store(self, map: Subscripted, tile: Subscripted, /) -> None:
+        """Starts to copy a tile to the map, and drops what falls outside. No coordinate may be negative."""
+    def tma_commit(self) -> None:
+        """Makes a group of the `tma_store`s that the unit has started since the last one."""
+    def tma_wait(self, n: int, /) -> None:
+        """Waits until all but the last n groups have read their tiles. The unit does it before it ends.
+
+        The stores themselves are seen by the next launch.
+        """
+    def fence_async(self) -> None:
+        """Shows the unit's stores in shared memory to the `tma_store`s and `wgmma`s that follow a later
+        sync.
         """
     def atomic_load(
         self,
@@ -486,6 +554,81 @@ class OpMethods:
         self, a: Operand, /, *, type: Type | str | None = None, name: str | None = None
     ) -> Value:
         """The position of the lowest set bit, counted from 1; 0 for 0."""
+    def matrix_fill(self, matrix: Operand, value: Operand, /) -> None:
+        """Sets every element."""
+    def matrix_load(
+        self,
+        matrix: Value,
+        place: Subscripted,
+        /,
+        *steps: Value | int,
+        padded: bool = False,
+        inbounds: bool = False,
+    ) -> None:
+        """Loads element (r, c) from `%memory[%i + r * %row_step + c * %column_step]`, as `load` would.
+
+        `matrix_load %matrix, %tensor[…, %row, %column]` takes no steps, and runs along the last two axes.
+        """
+    def matrix_store(
+        self,
+        matrix: Value,
+        place: Subscripted,
+        /,
+        *steps: Value | int,
+        padded: bool = False,
+        inbounds: bool = False,
+    ) -> None:
+        """Stores an `acc` matrix where `matrix_load` would find it. Other units see it after a sync."""
+    def matrix_mma(self, d: Operand, a: Operand, b: Operand, c: Operand, /) -> None:
+        """`%d = %a * %b + %c`, where `%d` may be `%c`. The order and rounding of sums are the target's."""
+    def matrix_cast(self, target: Operand, source: Operand, /) -> None:
+        """Converts each element of an `acc` matrix, into another one or into an `a` matrix of 16-bit
+        elements.
+        """
+    def mma(
+        self,
+        a: Operand,
+        b: Operand,
+        c: Operand,
+        /,
+        *,
+        type: Type | str | None = None,
+        name: str | None = None,
+    ) -> Value:
+        """Gives `%a * %b + %c`, for a 16 by k times a k by 8 matrix. Each operand is the unit's share."""
+    def mma_scaled(
+        self,
+        a: Operand,
+        b: Operand,
+        c: Operand,
+        a_scales: Operand,
+        b_scales: Operand,
+        /,
+        *,
+        type: Type | str | None = None,
+        name: str | None = None,
+    ) -> Value:
+        """`mma`, with each row of a and column of b cut into as many blocks as there are scales, and
+        scaled.
+
+        Lane 4r gives the scales of row r, and lane 4r + 1 those of row r + 8. Lane 4c gives those of
+        column c.
+        """
+    def ldmatrix(
+        self, rows: Subscripted, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """Loads 1, 2 or 4 blocks of 8 rows of 16 bytes. Lane 8b + r gives the start of row r of block b.
+
+        Lane 4r + c gets the cth four bytes of row r of each block, which is the layout that `mma` takes.
+        """
+    def ldmatrix_transposed(
+        self, rows: Subscripted, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """`ldmatrix` of 16-bit elements, with each block transposed."""
+    def stmatrix(self, rows: Subscripted, value: Operand, /) -> None:
+        """The inverse of `ldmatrix`."""
+    def stmatrix_transposed(self, rows: Subscripted, value: Operand, /) -> None:
+        """The inverse of `ldmatrix_transposed`."""
     def plane_sum(self, a: Operand, /, *, type: Type | str | None = None, name: str | None = None) -> Value:
         """The sum, neighbours first: lane xor 1, then 2, 4 and so on, skipping absent lanes."""
     def plane_prod(self, a: Operand, /, *, type: Type | str | None = None, name: str | None = None) -> Value:
@@ -500,6 +643,10 @@ class OpMethods:
         """Whether it holds in some active unit."""
     def plane_elect(self, *, type: Type | str | None = None, name: str | None = None) -> Value:
         """True in the lowest active unit alone."""
+    def plane_uniform(
+        self, a: Operand, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """Its operand, which the author promises is the same in every active unit of the plane."""
     def plane_ballot(
         self, a: Operand, /, *, type: Type | str | None = None, name: str | None = None
     ) -> Value:
@@ -548,6 +695,8 @@ class OpMethods:
 
         It is an error under control that is not uniform.
         """
+    def sync_cluster(self) -> None:
+        """`sync_cube` for all the cubes of a cluster. Each of them must reach it."""
     def sync_plane(self) -> None:
         """Waits for the active units of the plane, and orders memory between them."""
     def assume_uniform(
@@ -570,6 +719,8 @@ class OpMethods:
         """The cube's position in the launch."""
     def cube_pos_z(self, *, type: Type | str | None = None, name: str | None = None) -> Value:
         """The cube's position in the launch."""
+    def cube_pos_cluster(self, *, type: Type | str | None = None, name: str | None = None) -> Value:
+        """The cube's position in its cluster, x fastest; 0 in a kernel with no `cluster_dim`."""
     def cube_dim(self, *, type: Type | str | None = None, name: str | None = None) -> Value:
         """The number of units in a cube."""
     def cube_dim_x(self, *, type: Type | str | None = None, name: str | None = None) -> Value:
@@ -633,3 +784,38 @@ class OpMethods:
         """`sqrt(dot(v, v))`."""
     def normalize(self, a: Operand, /, *, type: Type | str | None = None, name: str | None = None) -> Value:
         """Each lane divided by `magnitude v`."""
+    def wgmma_tile(
+        self,
+        memory: Subscripted,
+        panel: Operand,
+        /,
+        *,
+        type: Type | str | None = None,
+        name: str | None = None,
+    ) -> Value:
+        """A `tile<T, row>` that starts here, in rows of `row` items, swizzled as a tensor map leaves
+        them.
+
+        Element (j, k), with j a row of a or a column of b, is item `%i + j * row + k`. In a `transposed`
+        tile it is item `%i + j / row * %panel + k * row + j % row`. The start is in a row that 8 divides.
+        """
+    def wgmma(self, acc: Operand, a: Operand, b: Operand, add: Operand, /) -> None:
+        """Starts `%acc = %a * %b`, plus `%acc` if `%add`, for a 64 by k times a k by n matrix; k is 32
+        bytes.
+
+        `%acc` is a `local` array of n / 2 items. `%b` is a tile, and `%a` a tile or a vector of 16 bytes.
+        Plane p holds rows 16p to 16p + 15 as `mma` does. Only `wgmma` may touch `%acc` until a wait has
+        shown it done.
+        """
+    def wgmma_fence(self) -> None:
+        """Comes before the first `wgmma`, and between any other op on an `%acc` or an `%a` and the next
+        one.
+        """
+    def wgmma_commit(self) -> None:
+        """Makes a group of the `wgmma`s started since the last one."""
+    def wgmma_wait(self, n: int, /) -> None:
+        """Waits until all but the last n groups are done with their tiles and their `%acc`."""
+    def registers_lower(self, n: int, /) -> None:
+        """Leaves each unit of the warpgroup n registers, and gives the rest back to the cube."""
+    def registers_raise(self, n: int, /) -> None:
+        """Waits until each unit of the warpgroup can have n registers, of those that others gave back."""

@@ -366,6 +366,8 @@ class _Reader:
                 arguments.append(self._size(child))
             elif len(child.children) == 1 and child.children[0] in list(t.Space):
                 arguments.append(t.Space(child.children[0]))
+            elif len(child.children) == 1 and child.children[0] in list(t.Word) and arguments:
+                arguments.append(t.Word(child.children[0]))
             else:
                 arguments.append(self.type(child, depth + 1))
         try:

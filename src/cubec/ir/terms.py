@@ -114,6 +114,7 @@ class Term:
     __sub__, __rsub__ = _operator(ops.Sub), _reflected(ops.Sub)
     __mul__, __rmul__ = _operator(ops.Mul), _reflected(ops.Mul)
     __truediv__, __rtruediv__ = _operator(ops.Div), _reflected(ops.Div)
+    __floordiv__, __mod__ = _operator(ops.FloorDiv), _operator(ops.Mod)
     __lshift__, __rlshift__ = _operator(ops.Shl), _reflected(ops.Shl)
     __rshift__, __rrshift__ = _operator(ops.Shr), _reflected(ops.Shr)
     __and__, __or__, __xor__ = _operator(ops.And), _operator(ops.Or), _operator(ops.Xor)

@@ -5,6 +5,7 @@ Storage types have bytes, semantic types have none, and containers hold storage 
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -241,6 +242,79 @@ class Slice(Container):
 
     def spell(self, size: SizeSpelling) -> str:
         return f"{self._qualifiers()}slice<{self.item.spell(size)}, {self.space}>"
+
+
+class Word(StrEnum):
+    """What may stand among a type's arguments, besides types, sizes and spaces."""
+
+    A = "a"
+    B = "b"
+    ACC = "acc"
+    SWIZZLED = "swizzled"
+    TRANSPOSED = "transposed"
+
+
+MATRIX_SIDES = (8, 16, 32, 64)
+SWIZZLE_BYTES = (32, 64, 128)
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class Matrix(Container):
+    """A small matrix that the units of a plane hold between them, in a layout of the target's own."""
+
+    item: Element
+    rows: int
+    columns: int
+    use: Word
+    """Its place in `acc += a * b`."""
+
+    def __init__(self, item: Element, rows: int, columns: int, use: Word) -> None:
+        super().__init__(item, Space.LOCAL, 0, True)
+        vars(self).update(rows=rows, columns=columns, use=use)
+
+    def spell(self, size: SizeSpelling) -> str:
+        return f"matrix<{self.item}, {size(self.rows)}, {size(self.columns)}, {self.use}>"
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class TensorMap(Container):
+    """A tensor that the launch passes in, and that is copied to and from shared memory a tile at a time."""
+
+    item: Element
+    tile: tuple[int, ...]
+    swizzled: bool
+
+    def __init__(self, item: Element, tile: tuple[int, ...], swizzled: bool, mutable: bool = False) -> None:
+        super().__init__(item, Space.GLOBAL, len(tile), mutable)
+        vars(self).update(tile=tile, swizzled=swizzled)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.tile[-1] * self.item.bits // 8
+
+    @property
+    def tile_items(self) -> int:
+        return math.prod(self.tile)
+
+    def spell(self, size: SizeSpelling) -> str:
+        parts = [str(self.item), *map(size, self.tile), *[Word.SWIZZLED] * self.swizzled]
+        return f"{self._qualifiers()}tensor_map<{', '.join(parts)}>"
+
+
+@dataclass(frozen=True, repr=False)
+class Tile(Type):
+    """A handle on an operand of `wgmma`, which lies in shared memory in swizzled rows of `row` items."""
+
+    element: Element
+    row: int
+    transposed: bool
+
+    @property
+    def row_bytes(self) -> int:
+        return self.row * self.element.bits // 8
+
+    def spell(self, size: SizeSpelling) -> str:
+        return f"tile<{self.element}, {size(self.row)}{', transposed' * self.transposed}>"
 
 
 def is_value(ty: Type) -> bool:

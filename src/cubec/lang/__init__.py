@@ -7,14 +7,18 @@ from cubec.lang.annotations import (
     Comptime,
     MutBuffer,
     MutTensor,
+    MutTensorMap,
     NoAlias,
+    Swizzled,
     Tensor,
+    TensorMap,
     Vec,
 )
 from cubec.lang.annotations import ValueType as _ValueType
 from cubec.lang.intrinsics import OPS as _OPS
 from cubec.lang.intrinsics import bitcast, device, inline_ptx, rint, unroll
-from cubec.lang.memory import constant, local, shared
+from cubec.lang.matrices import ldmatrix, matrix, mma_position, stmatrix, wgmma_tile
+from cubec.lang.memory import barriers, constant, local, shared
 from cubec.lang.values import select
 
 _TYPES = {name: _ValueType(element) for name, element in _types.ELEMENTS.items() if name != "bool"}
@@ -27,17 +31,26 @@ __all__ = [
     "Comptime",
     "MutBuffer",
     "MutTensor",
+    "MutTensorMap",
     "NoAlias",
+    "Swizzled",
     "Tensor",
+    "TensorMap",
     "Vec",
+    "barriers",
     "bitcast",
     "constant",
     "device",
     "inline_ptx",
+    "ldmatrix",
     "local",
+    "matrix",
+    "mma_position",
     "rint",
     "select",
     "shared",
+    "stmatrix",
     "unroll",
+    "wgmma_tile",
 ]
 __all__ += [*_TYPES, *_OPS]

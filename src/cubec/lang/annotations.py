@@ -63,13 +63,19 @@ class Form:
     parts: tuple[Any, ...] = ()
     mutable: bool = False
     noalias: bool = False
+    swizzled: bool = False
 
     @without_our_frames
     def __getitem__(self, parts: Any) -> Any:
         parts = parts if isinstance(parts, tuple) else (parts,)
+        if self.name == "Swizzled" and len(parts) == 1 and getattr(parts[0], "name", "") == "TensorMap":
+            return replace(parts[0], swizzled=True)
         if self.name == "NoAlias" and len(parts) == 1 and isinstance(parts[0], Form) and parts[0].is_array:
             return replace(parts[0], noalias=True)
-        if self.parts or len(parts) != _FORMS[self.name].count(",") + 1 or self.name == "NoAlias":
+        wanted = (
+            len(parts) > 1 if self.name == "TensorMap" else len(parts) == _FORMS[self.name].count(",") + 1
+        )
+        if self.parts or not wanted or self.name in ("NoAlias", "Swizzled"):
             raise Misuse(f"this is not a valid {self.name} type", f"write it like {_FORMS[self.name]}")
         return replace(self, parts=parts)
 
@@ -92,6 +98,8 @@ _FORMS = {
     "Buffer": "Buffer[f32]",
     "Tensor": "Tensor[f32, 2]",
     "NoAlias": "NoAlias[Buffer[f32]]",
+    "TensorMap": "TensorMap[f16, 128, 64]",
+    "Swizzled": "Swizzled[TensorMap[f16, 128, 64]]",
 }
 _T = TypeVar("_T")
 COMPTIME = "known at compile time"
@@ -99,8 +107,10 @@ Comptime = Annotated[_T, COMPTIME]
 
 if TYPE_CHECKING:
     Vec = Atomic = Buffer = MutBuffer = Tensor = MutTensor = NoAlias = Any
+    TensorMap = MutTensorMap = Swizzled = Any
 else:
-    Vec, Atomic, Buffer, Tensor, NoAlias = map(Form, _FORMS)
+    Vec, Atomic, Buffer, Tensor, NoAlias, TensorMap, Swizzled = map(Form, _FORMS)
+    MutTensorMap = Form("TensorMap", mutable=True)
     MutBuffer, MutTensor = Form("Buffer", mutable=True), Form("Tensor", mutable=True)
 
 
@@ -140,6 +150,10 @@ def resolve(given: object, bound: dict[object, Any]) -> t.Type:
         return t.Buffer(inner, given.mutable, given.noalias)
     if given.name == "Tensor" and not isinstance(inner, t.Container):
         return t.Tensor(inner, size(given.parts[1], bound), given.mutable, given.noalias)
+    if given.name == "TensorMap" and isinstance(inner, t.Element):
+        return t.TensorMap(
+            inner, tuple(size(side, bound) for side in given.parts[1:]), given.swizzled, given.mutable
+        )
     if given.name == "Atomic" and isinstance(inner, t.Element):
         return t.Atomic(inner)
     if given.name == "Vec" and isinstance(inner, t.Element | t.Packed):

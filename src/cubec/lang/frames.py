@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from cubec.diagnostics import CompileError, suggestion
 from cubec.lang.annotations import ValueType
+from cubec.lang.matrices import Handle
 from cubec.lang.memory import Memory
 from cubec.lang.session import CURRENT, Misuse, session, without_our_frames
 from cubec.lang.source import Definition, Liveness, Source, names_assigned
@@ -158,7 +159,7 @@ class Frame:
         else:
             self.variables[name] = value
             self.depths[name] = session().builder.depth
-        if isinstance(value, Expr | Memory) and value.value.name is None:
+        if isinstance(value, Expr | Memory | Handle) and value.value.name is None:
             value.value.name = name
 
 

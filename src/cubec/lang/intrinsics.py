@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from cubec.ir import types as t
 from cubec.lang.annotations import value_type
+from cubec.lang.matrices import PLAIN_FORMS, formed
 from cubec.lang.memory import atomic
 from cubec.lang.session import session, without_our_frames
 from cubec.lang.values import Expr, apply, common_type, convert, counted, emit, floating, subscript, truth
@@ -44,7 +45,8 @@ def _powi(opcode: str, x: object, n: object) -> Any:
 
 OPS = {
     **_family(_with_axes("unit_pos cube_pos cube_dim cube_count absolute_pos"), emit),
-    **_family("plane_dim plane_pos unit_pos_plane plane_elect sync_cube sync_plane fence", emit),
+    **_family("plane_dim plane_pos unit_pos_plane cube_pos_cluster plane_elect", emit),
+    **_family("sync_cube sync_plane sync_cluster fence", emit),
     **_family(
         "div rem minimum maximum clamp fma mul_hi add_sat sub_sat "
         "reverse_bits count_ones leading_zeros trailing_zeros find_first_set "
@@ -59,7 +61,7 @@ OPS = {
         lambda opcode, *operands: apply(opcode, *operands, adjust=floating),
     ),
     **_family("powi", _powi),
-    **_family("assume_uniform", lambda opcode, x: emit(opcode, _typed(x))),
+    **_family("assume_uniform plane_uniform", lambda opcode, x: emit(opcode, _typed(x))),
     **_family("plane_all plane_any plane_ballot", lambda opcode, x: emit(opcode, truth(x))),
     **_family(
         "plane_broadcast plane_shuffle plane_shuffle_xor plane_shuffle_up plane_shuffle_down",
@@ -70,6 +72,7 @@ OPS = {
         "atomic_and atomic_or atomic_xor",
         atomic,
     ),
+    **_family(" ".join(PLAIN_FORMS), formed),
 }
 
 

@@ -19,24 +19,39 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Place:
-    """`x[i]` in atomic memory, which only the `atomic_` functions take."""
+    """`x.at[i]`; also `x[i]` in a tensor map, an array of barriers or atomic memory, which give no value."""
 
     memory: Memory
     subscripts: tuple[Expr, ...]
 
+    @property
+    def subscripted(self) -> Any:
+        return self.memory.value[tuple(each.value for each in self.subscripts)]
+
     def access(self, opcode: str, *values: object) -> Any:
         item = self.memory.ty.item
         ty = item.element if isinstance(item, t.Atomic) else item
-        where = self.memory.value[tuple(each.value for each in self.subscripts)]
-        return emit(opcode, where, *(assign(value, ty) for value in values), padded=self.memory.is_padded)
+        return emit(
+            opcode, self.subscripted, *(assign(value, ty) for value in values), padded=self.memory.is_padded
+        )
 
     def _refuse(self, *others: object) -> NoReturn:
+        if not isinstance(self.memory.ty.item, t.Atomic):
+            raise Misuse(f"a place in {self.memory.ty} is not a value", "pass it to an op that takes a place")
         raise Misuse(
             "atomic memory takes only the atomic_ functions", "write atomic_add(x[i], v) or atomic_load(x[i])"
         )
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __and__ = __or__ = __xor__ = _refuse
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __str__ = _refuse
+
+
+@dataclass(frozen=True)
+class _Places:
+    memory: Memory
+
+    def __getitem__(self, key: Any) -> Place:
+        return self.memory._place(key)
 
 
 class Memory:
@@ -47,6 +62,11 @@ class Memory:
         self.value = value
         self.ty = value.ty
         self.is_padded = is_padded
+
+    @property
+    def at(self) -> _Places:
+        """`x.at[i]` names a place without reading it, for the matrix and asynchronous ops."""
+        return _Places(self)
 
     @property
     def padded(self) -> Memory:
@@ -82,7 +102,8 @@ class Memory:
             start, stop = (self._end_of_slice(end) for end in ends)
             return Memory(emit("slice", self.value, start, stop).value, self.is_padded)
         place = self._place(key)
-        return place if isinstance(self.ty.item, t.Atomic) else place.access("load")
+        has_values = t.is_value(self.ty.item) and not isinstance(self.ty, t.TensorMap)
+        return place.access("load") if has_values else place
 
     def __setitem__(self, key: Any, value: object) -> None:
         if isinstance(key, slice):
@@ -109,6 +130,8 @@ class Memory:
             raise Misuse(
                 f"{self.ty} takes {self.ty.rank} subscripts, not {len(parts)}", "give one for each axis"
             )
+        if isinstance(self.ty, t.TensorMap):
+            return Place(self, tuple(assign(part, t.I32) for part in parts))
         counted = [
             self.shape[axis] + int(part) if _is_negative(part) else part for axis, part in enumerate(parts)
         ]
@@ -145,6 +168,11 @@ def _allocate(space: t.Space, item: object, length: object, *contents: list[Any]
 def shared(item: Any, length: int) -> Any:
     """An array that the units of a cube share. Each place that calls this has its own."""
     return _allocate(t.Space.SHARED, item, length)
+
+
+def barriers(count: int) -> Any:
+    """An array of barrier objects in shared memory. Each needs a `barrier_init`."""
+    return _allocate(t.Space.SHARED, t.BARRIER, count)
 
 
 def local(item: Any, length: int) -> Any:

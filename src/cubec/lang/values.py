@@ -22,7 +22,7 @@ _NUMPY_ELEMENTS = {
 }
 
 
-def emit(opcode: str, *operands: Any, type: t.Type | None = None, **options: Any) -> Any:
+def emit(opcode: str, *operands: Any, type: t.Type | str | None = None, **options: Any) -> Any:
     """One op of the IR, on operands that have the right types already."""
     raw = [operand.value if isinstance(operand, Expr) else operand for operand in operands]
     result = session().builder.op(opcode, *raw, type=type, **options)

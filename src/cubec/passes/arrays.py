@@ -38,11 +38,23 @@ def contents(constant: ops.Alloc) -> Hashable:
     return constant.container, tuple(constant.constant_lanes())
 
 
+def alignment_of(memory: Value) -> int:
+    """What the ops on an array, or on a part of it, ask of its address."""
+    asked = [ARRAY_ALIGNMENT]
+    for user in memory.users():
+        if isinstance(user, ops.Slice | ops.View):
+            asked.append(alignment_of(user.result))
+        elif isinstance(user, ops.Formed):
+            asked += [span.array_alignment for span in user.spans() if span.memory is memory]
+    return max(asked)
+
+
 def lay_out(arrays: Iterable[ops.Alloc], index_bits: int) -> tuple[dict[Value, int], int]:
-    """The offset of each array when they lie one after another, and the bytes of them all."""
+    """The offset of each array when they lie in a row, the most aligned first, and the bytes of them all."""
     offsets: dict[Value, int] = {}
     end = 0
-    for alloc in arrays:
-        offsets[alloc.result] = end
+    alignments = {alloc: alignment_of(alloc.result) for alloc in arrays}
+    for alloc in sorted(alignments, key=lambda alloc: -alignments[alloc]):
+        offsets[alloc.result] = end = end + -end % alignments[alloc]
         end += -(-t.size_of(alloc.container, index_bits) // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT
     return offsets, end

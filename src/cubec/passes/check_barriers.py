@@ -1,10 +1,11 @@
-"""Refuses a `sync_cube` that only some units of a cube might reach, and shows why."""
+"""Refuses an op that a whole cube or plane must run but only some units might reach, and shows why."""
 
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from cubec.diagnostics import CompileError, Diagnostic, Note, diagnostic
 from cubec.ir import limits, ops
-from cubec.ir.core import Value
+from cubec.ir.core import Op, Value
 from cubec.ir.module import Kernel
 from cubec.passes.context import Context
 from cubec.passes.uniformity import Split, Uniformity
@@ -14,22 +15,55 @@ _REMEDY = (
     "move the barrier out of that control, or let the other units return; "
     "if the value is in fact the same in every unit, pass it through assume_uniform"
 )
+_PLANE_REMEDY = (
+    "branch on plane_pos, and not on unit_pos; "
+    "if the value is in fact the same in every unit of a plane, pass it through plane_uniform"
+)
 
 
 def check_barriers(kernel: Kernel, context: Context) -> None:
-    barriers = [op for op in kernel.body.all_ops() if isinstance(op, ops.SyncCube)]
-    if not barriers:
-        return
-    uniformity = Uniformity.of_cube(kernel)
-    faults: list[Diagnostic] = []
-    for barrier in barriers:
-        if (split := uniformity.splits.get(barrier)) and len(faults) < limits.MAX_FAULTS:
-            steps = list(_explain(split, uniformity))
-            shown = steps if len(steps) <= _MAX_STEPS else [*steps[: _MAX_STEPS - 1], steps[-1]]
-            message = "sync_cube is under control that is not uniform, so some units might never reach it"
-            faults.append(diagnostic(barrier.loc, message, *shown, _REMEDY))
-    if faults:
+    all_ops = kernel.body.all_ops()
+    found = chain(_barrier_faults(kernel, all_ops), _plane_faults(kernel, all_ops))
+    if faults := list(islice(found, limits.MAX_FAULTS)):
         raise CompileError(faults)
+
+
+def _barrier_faults(kernel: Kernel, all_ops: list[Op]) -> Iterator[Diagnostic]:
+    if barriers := [op for op in all_ops if isinstance(op, ops.SyncCube)]:
+        uniformity = Uniformity.of_cube(kernel)
+        for op in barriers:
+            if split := uniformity.splits.get(op):
+                message = (
+                    f"{op.opcode} is under control that is not uniform, so some units might never reach it"
+                )
+                yield diagnostic(op.loc, message, *_reasons(split, uniformity), _REMEDY)
+
+
+def _plane_faults(kernel: Kernel, all_ops: list[Op]) -> Iterator[Diagnostic]:
+    if not any(op.whole_plane for op in all_ops):
+        return
+    uniformity = Uniformity.of_gang(kernel, kernel.plane_dim)
+    returns = [op for op in all_ops if isinstance(op, ops.Return) and op in uniformity.divergent_jumps]
+    # A return inside a loop also comes before all that the loop holds.
+    earliest: dict[Op, Op] = {
+        next((each for each in reversed(list(op.ancestors())) if isinstance(each, ops.Repetition)), op): op
+        for op in returns
+    }
+    returned = None
+    for op in all_ops:
+        returned = returned or earliest.get(op)
+        message = f"{op.opcode} needs every unit of the plane, but some might not reach it"
+        if op.whole_plane and (split := uniformity.splits.get(op)):
+            yield diagnostic(op.loc, message, *_reasons(split, uniformity), _PLANE_REMEDY)
+        elif op.whole_plane and returned:
+            yield diagnostic(
+                op.loc, message, Note("only some units take this return", returned.loc), _PLANE_REMEDY
+            )
+
+
+def _reasons(split: Split, uniformity: Uniformity) -> list[Note]:
+    steps = list(_explain(split, uniformity))
+    return steps if len(steps) <= _MAX_STEPS else [*steps[: _MAX_STEPS - 1], steps[-1]]
 
 
 def _explain(split: Split | None, uniformity: Uniformity) -> Iterator[Note]:

@@ -12,6 +12,7 @@ from cubec.ir import types as t
 from cubec.ir.core import Op
 from cubec.ir.module import Kernel
 from cubec.passes.arrays import allocations, contents, lay_out
+from cubec.passes.check_matrices import matrix_faults
 from cubec.passes.context import Context
 from cubec.passes.parameters import lay_out_parameters
 from cubec.passes.uniformity import Uniformity
@@ -37,6 +38,7 @@ def check_support(kernel: Kernel, context: Context) -> None:
         faults = [*_setting_faults(kernel, device), *_memory_faults(kernel, device)]
         faults += _type_faults(kernel, device)
         faults += _feature_faults(kernel, device)
+        faults += matrix_faults(kernel, device)
         if faults:
             raise CompileError(faults[: limits.MAX_FAULTS])
 
@@ -46,8 +48,8 @@ def features_needed(kernel: Kernel) -> dict[str, Op]:
     needed: dict[str, Op] = {"cube_cluster": kernel} if kernel.settings.cluster_dim else {}
     all_ops = kernel.body.all_ops()
     for op in all_ops:
-        if op.feature is not None:
-            needed.setdefault(op.feature, op)
+        if feature := "cmma" if ops.is_matrix_alloc(op) else op.feature:
+            needed.setdefault(feature, op)
     if plane_ops := [op for op in all_ops if isinstance(op, ops.PlaneOp)]:
         splits = Uniformity.of_gang(kernel, kernel.plane_dim).splits
         if divergent := next((op for op in plane_ops if op in splits), None):
@@ -96,8 +98,10 @@ def _as_stored(ty: t.Type, kernel: Kernel) -> t.Type:
 
 
 def _need_of(ty: t.Type) -> tuple[t.Type, TypeUsage]:
+    if isinstance(ty, t.TensorMap):
+        return t.TENSOR_MAP, _ANY_USAGE
     if not isinstance(ty, t.Container):
-        return ty, _ANY_USAGE
+        return ty.element if isinstance(ty, t.Tile) else ty, _ANY_USAGE
     in_buffer = ty.space is t.Space.GLOBAL and not isinstance(ty.item, t.Atomic)
     return ty.item, TypeUsage.Buffer if in_buffer else _ANY_USAGE
 
@@ -176,7 +180,8 @@ def _memory_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnos
             arrays = list({contents(alloc): alloc for alloc in reversed(arrays)}.values())[::-1]
         offsets, total = lay_out(arrays, kernel.index_bits)
         if total > limit:
-            last_to_start = [alloc for alloc in arrays if offsets[alloc.result] <= limit][-1]
+            starts = {offsets[alloc.result]: alloc for alloc in arrays}
+            last_to_start = starts[max(start for start in starts if start <= limit)]
             yield diagnostic(
                 last_to_start.loc,
                 f"{kernel} needs {total} bytes of {space} memory, but {device.arch} has {limit}",

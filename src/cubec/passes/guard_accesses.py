@@ -3,6 +3,7 @@
 from cubec.ir import ops
 from cubec.ir import types as t
 from cubec.ir.module import Kernel
+from cubec.ir.terms import Term
 from cubec.ir.writer import Writer
 from cubec.passes.context import Context, Mode
 from cubec.passes.reports import write_fault
@@ -14,6 +15,19 @@ def guard_accesses(kernel: Kernel, context: Context) -> None:
             if context.mode is Mode.VALIDATE:
                 _report_if_outside(op, Writer.ahead_of(op, kernel.index_bits))
             op.set_detail(ops.Guard.INBOUNDS if context.mode is Mode.UNCHECKED else ops.Guard.PADDED)
+        elif isinstance(op, ops.Formed) and context.mode is Mode.VALIDATE:
+            for span in op.spans():
+                _report_if_broken(op, span, Writer.ahead_of(op, kernel.index_bits))
+
+
+def _report_if_broken(op: ops.Formed, span: ops.Span, writer: Writer) -> None:
+    start, length = Term(writer, span.start), Term(writer, writer.op(ops.Len, span.memory))
+    name = f"%{span.memory.name}" if span.memory.name else "memory"
+    with writer.if_((length.apply(ops.SubSat, start) < span.items).value):
+        message = (
+            f"{op.opcode} is out of bounds: {span.items} items from index {{}}, but {name} has length {{}}"
+        )
+        write_fault(writer, "bounds", message, (span.start, length.value))
 
 
 def _report_if_outside(access: ops.Access, writer: Writer) -> None:

@@ -46,6 +46,8 @@ class _Lowering:
                 op.replace_with(self.windows[op.args[0]].length)
             elif isinstance(op, ops.Access) and op.memory in self.windows:
                 self._access(op, Writer.ahead_of(op, self.index_bits))
+            elif isinstance(op, ops.Formed) and any(arg in self.windows for arg in op.args):
+                self._rebase(op, Writer.ahead_of(op, self.index_bits))
         for op in reversed(derived):
             op.remove()
 
@@ -81,6 +83,20 @@ class _Lowering:
             for var, value in zip(results, self._unguarded(access, window, writer), strict=True):
                 writer.store(var, value)
         access.replace_with(*map(writer.load, results))
+
+    def _rebase(self, op: ops.Formed, writer: Writer) -> None:
+        """These ops are promised whole items. Only a buffer's may be out of bounds, and must stay so."""
+        args = list(op.args)
+        for place, memory in enumerate(op.args):
+            if window := self.windows.get(memory):
+                index, container = Term(writer, args[place + 1]), ops.container_type(memory)
+                moved = index + Term(
+                    writer, _rescale(Term(writer, window.offset), window.grain, self._size(memory))
+                )
+                if container.space is t.Space.GLOBAL:
+                    moved = (index < Term(writer, window.length)).select(moved, (1 << self.index_bits) - 1)
+                args[place : place + 2] = _viewed(window.root, container.item, writer), moved.value
+        op.args = tuple(args)
 
     def _unguarded(self, access: ops.Access, window: _Window, writer: Writer) -> tuple[Value, ...]:
         pieces = self._size(access.memory) // window.grain

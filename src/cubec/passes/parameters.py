@@ -8,6 +8,8 @@ from cubec.ir.core import Parameter
 from cubec.ir.module import Kernel
 
 _POINTER_BYTES = 8
+TENSOR_MAP_BYTES = 128
+TENSOR_MAP_ALIGNMENT = 64
 
 
 class Slot(NamedTuple):
@@ -15,7 +17,7 @@ class Slot(NamedTuple):
     """None for the fault buffer."""
     role: Role
     element: t.Element | None
-    """None for a pointer."""
+    """None for a pointer or a tensor map."""
     axis: int | None = None
     offset: int | None = None
     binding: int | None = None
@@ -32,7 +34,11 @@ def lay_out_parameters(kernel: Kernel, *, bound: bool, fault_buffer: bool) -> tu
     placed = []
     end = bindings = 0
     for slot in slots:
-        if slot.element is None and bound:
+        if slot.role == "tensor_map":
+            end += -end % TENSOR_MAP_ALIGNMENT
+            placed.append(slot._replace(offset=end))
+            end += TENSOR_MAP_BYTES
+        elif slot.element is None and bound:
             placed.append(slot._replace(binding=bindings))
             bindings += 1
         else:
@@ -54,4 +60,4 @@ def _slots_of(param: Parameter, index: t.Element) -> list[Slot]:
             roles: tuple[Role, ...] = ("shape", "stride")
             extents = [Slot(param, role, index, axis) for role in roles for axis in range(rank)]
             return [Slot(param, "pointer", None), *extents]
-    return []
+    return [Slot(param, "tensor_map", None)]

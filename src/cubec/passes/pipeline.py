@@ -20,6 +20,7 @@ from cubec.passes.guard_accesses import guard_accesses
 from cubec.passes.inline import inline
 from cubec.passes.legalize import legalize
 from cubec.passes.lower_slices import lower_slices
+from cubec.passes.matrices import lower_matrices
 from cubec.passes.prove_bounds import prove_bounds
 from cubec.passes.reports import lower_reports
 from cubec.passes.unroll import unroll
@@ -45,6 +46,7 @@ _MIDDLE = (
     Pass("check-views", check_views, checks=True),
     Pass("hoist-arrays", hoist_arrays, checks=True),
     Pass("unroll", unroll),
+    Pass("lower-matrices", lower_matrices),
     Pass("guard-accesses", guard_accesses),
     Pass("lower-reports", lower_reports),
     Pass("lower-slices", lower_slices),
@@ -69,6 +71,7 @@ ORDERING = (
     ("check-support", "fold", "the verdict must not depend on the optimisation level"),
     ("check-barriers", "forward-vars", "nor must this one"),
     ("hoist-arrays", "unroll", "a shared array in an unrolled loop is still one array"),
+    ("lower-matrices", "guard-accesses", "a matrix's loads and stores follow the mode, as others do"),
     ("guard-accesses", "lower-slices", "validate mode reports the slice's own index and length"),
     ("lower-slices", "prove-bounds", "the analysis knows only whole containers"),
     ("prove-bounds", "legalize", "positions have tighter ranges than their expansions"),

@@ -37,7 +37,7 @@ class Uniformity:
     def __init__(self, kernel: Kernel, varies_by_nature: Callable[[Op], bool], plane_wide: bool) -> None:
         self.causes: dict[Value, Cause] = {}
         self.splits: dict[Op, Split] = {}
-        """The innermost split around each barrier and plane op that is under one."""
+        """The innermost split around each barrier, plane op and op of a whole plane that is under one."""
         self.divergent_loops: dict[Op, Split] = {}
         """The loops that units may leave in different trips."""
         self.divergent_jumps: set[Op] = set()
@@ -116,7 +116,7 @@ class Uniformity:
 
     def _simple(self, op: Op, split: Split | None) -> None:
         source = next((arg for arg in op.args if arg in self.causes), None)
-        if split is not None and isinstance(op, ops.SyncCube | ops.PlaneOp):
+        if split is not None and (isinstance(op, ops.SyncCube | ops.PlaneOp) or op.whole_plane):
             self.splits[op] = split
         if isinstance(op, ops.Alloc):
             self._declared_under[op.result] = split
@@ -134,7 +134,7 @@ class Uniformity:
                 self.causes[op.result] = Cause(op, source)
 
     def _uniform_by_nature(self, op: Op) -> bool:
-        if self._plane_wide and isinstance(op, ops.PlaneReduction | ops.PlaneBallot):
+        if self._plane_wide and isinstance(op, ops.PlaneReduction | ops.PlaneBallot | ops.PlaneUniform):
             return True
         return isinstance(op, ops.AssumeUniform)
 
@@ -144,4 +144,4 @@ def _varies_in_cube(op: Op) -> bool:
         return not op.uniform
     if isinstance(op, ops.Load):
         return op.container.space is t.Space.LOCAL and not isinstance(op.container, t.Var)
-    return isinstance(op, ops.PlaneOp | ops.AtomicAccess | ops.InlinePtx)
+    return isinstance(op, ops.PlaneOp | ops.AtomicAccess | ops.InlinePtx | ops.BarrierOp) or op.whole_plane

@@ -37,7 +37,9 @@ class CubeCountCheck:
         self._limits = tuple(limits)
         self._units = math.prod(kernel["cube_dim"])
         self._most_cubes = (2 ** kernel["index_bits"] - 1) // self._units
-        self.most_in_a_row = min(self._most_cubes, limits[0])
+        self._cluster = tuple(kernel.get("cluster_dim", (1, 1, 1)))
+        self.most_in_a_row = min(self._most_cubes, limits[0]) if self._cluster == (1, 1, 1) else 0
+        """Up to this, a count that is one integer needs no other check."""
 
     def check(self, count: Any) -> tuple[int, int, int]:
         """The cubes along x, y and z."""
@@ -55,6 +57,8 @@ class CubeCountCheck:
         most_x, most_y, most_z = self._limits
         if cubes and (x > most_x or y > most_y or z > most_z):
             raise self._error(f"{x, y, z} is over the device's limit of {self._limits}")
+        if cubes and (x % self._cluster[0] or y % self._cluster[1] or z % self._cluster[2]):
+            raise self._error(f"{x, y, z} is not a multiple of the kernel's cluster_dim, {self._cluster}")
         if cubes > self._most_cubes:
             bits = self._kernel["index_bits"]
             remedy = f"; {_WIDER_INDEX}" if bits < 64 else ""
@@ -81,7 +85,7 @@ class ArgumentCheck:
         self._arguments = arguments
         self.elements = [parse_type(argument["element"]) for argument in arguments]
         self.rules: list[Check] = [
-            scalar_check(element) if argument["kind"] == "scalar" else ArrayRules(argument, device)
+            scalar_check(element) if argument["kind"] == "scalar" else _array_rules(argument, device)
             for argument, element in zip(arguments, self.elements, strict=True)
         ]
         self.fields = [field for argument in arguments for field in _fields_of(argument)]
@@ -141,6 +145,8 @@ def _fields_of(argument: Argument) -> list[Field]:
     name = argument["name"]
     if argument["kind"] == "scalar":
         return [(name, "scalar", None)]
+    if argument["kind"] == "tensor_map":
+        return [(name, "tensor_map", None)]
     if argument["kind"] == "buffer":
         return [(name, "pointer", None), (name, "length", None)]
     axes = range(argument["rank"])
@@ -154,7 +160,7 @@ class ArrayRules:
 
     def __init__(self, argument: Argument, device: Device) -> None:
         self.device = device
-        self.is_tensor = argument["kind"] == "tensor"
+        self.is_tensor = argument["kind"] != "buffer"
         self.takes_numpy = device.reads_host_memory
         self.dtype = dtype_of(argument["element"])
         self.lanes = argument.get("lanes", 1)
@@ -166,7 +172,7 @@ class ArrayRules:
         # Judging a layout takes longer than the rest of a launch, and a program has few of them.
         self.known_layout = lru_cache(maxsize=256)(self._layout)
 
-    def __call__(self, array: Any) -> tuple[int, ...]:
+    def __call__(self, array: Any) -> tuple[Any, ...]:
         address = self._address(array)
         if self.is_tensor:
             return (address, *self.known_layout(array.shape, array.strides))
@@ -250,6 +256,45 @@ class ArrayRules:
     def _too_long(self, size: str) -> Refusal:
         remedy = f"; {_WIDER_INDEX}" if self.max_length < 2**32 else ""
         return Refusal(f"takes at most {self.max_length} items, but the array {size}{remedy}")
+
+
+class TensorMapRules(ArrayRules):
+    """What a `tensor_map` parameter asks besides. Its one value is the device's description of the array."""
+
+    def __init__(self, argument: Argument, device: Device) -> None:
+        super().__init__(argument, device)
+        self._argument = argument
+        self.encoded = lru_cache(maxsize=256)(self._encode)
+
+    def __call__(self, array: Any) -> tuple[Any, ...]:
+        return (self.encoded(*super().__call__(array)),)
+
+    def _encode(self, address: int, *layout: int) -> bytes:
+        shape, strides = layout[: self.rank], [stride * self.item_bytes for stride in layout[self.rank :]]
+        if not all(0 < length < 1 << 31 for length in shape):
+            raise Refusal(f"takes from 1 to 2**31 - 1 items on each axis, not the shape {shape}")
+        if shape[-1] > 1 and strides[-1] != self.item_bytes:
+            raise Refusal(f"needs a contiguous last axis, but its stride is {strides[-1]} bytes")
+        for axis, length in enumerate(shape[:-1]):
+            if length == 1:
+                strides[axis] = 16
+            elif strides[axis] % 16:
+                raise Refusal(
+                    f"needs strides that are multiples of 16 bytes, but axis {axis} has {strides[axis]}; "
+                    "pass part of an array with longer rows"
+                )
+        return self.device.encode_tensor_map(self._argument, address, shape, [*strides[:-1], self.item_bytes])
+
+
+def _array_rules(argument: Argument, device: Device) -> ArrayRules:
+    if argument["kind"] != "tensor_map":
+        return ArrayRules(argument, device)
+    if "tile" not in argument:
+        raise LaunchError(
+            f"no array fits the parameter '{argument['name']}'; give it an element and a tile, "
+            "as in tensor_map<f16, 128, 64>"
+        )
+    return TensorMapRules(argument, device)
 
 
 def _overlap(*arrays: Any) -> bool:

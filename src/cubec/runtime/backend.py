@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from cubec.artifact import Artifact, KernelManifest
+from cubec.artifact import Argument, Artifact, KernelManifest
 from cubec.diagnostics import DeviceError
 from cubec.runtime.faults import FaultLog
 from cubec.runtime.memory import Memory, MemoryUsage
@@ -194,6 +194,12 @@ class Device(ABC):
 
     @abstractmethod
     def load(self, artifact: Artifact, kernel: KernelManifest) -> Code: ...
+
+    def encode_tensor_map(
+        self, argument: Argument, address: int, shape: Sequence[int], strides: Sequence[int]
+    ) -> bytes:
+        """The 128 bytes that stand for an array which suits a tensor map. Strides count bytes."""
+        raise DeviceError(f"{self.name} has no tensor maps")
 
     def new_stream(self) -> Stream:
         return Stream(self)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from cubec.runtime.streams import Stream
 
 _MAX_SHORTCUTS = 16
+_OPAQUE_CODES = {"ptr": "Q", "tensor_map": "128s"}
 
 
 class Kernel:
@@ -203,7 +204,7 @@ def _packer(kernel: KernelManifest, fields: Sequence[Field]) -> tuple[Callable[.
 
     layout, end, places = "=", 0, []
     for param in sorted(kernel["params"], key=offset_of):
-        code = "Q" if param["type"] == "ptr" else struct_code(parse_type(param["type"]))
+        code = _OPAQUE_CODES.get(param["type"]) or struct_code(parse_type(param["type"]))
         layout += f"{offset_of(param) - end}x{code}"
         end = struct.calcsize(layout)
         field = param["name"], param["role"], param.get("axis")

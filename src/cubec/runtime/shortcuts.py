@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cubec.runtime.addresses import DATA_FIELD, word_at
-from cubec.runtime.arguments import ArgumentCheck, ArrayRules, CubeCountCheck
+from cubec.runtime.arguments import ArgumentCheck, ArrayRules, CubeCountCheck, TensorMapRules
 from cubec.runtime.arrays import Array, plain_form
 from cubec.runtime.foreign import framework_of
 from cubec.runtime.scalars import Refusal, exact_range
@@ -130,7 +130,7 @@ def write_shortcut(
         " or ".join(["if captures", *(f"type(a{n}) is not class{n}" for n in range(len(sample)))])
         + ": return False",
         f"if type(count) is int and 0 < count <= {counts.most_in_a_row}: x, y, z = count, 1, 1",
-        "elif type(count) is tuple:",
+        "elif type(count) is tuple or type(count) is int:",
         "  x, y, z = check_count(count)",
         "  if not (x and y and z): return False",
         "else: return False",
@@ -187,6 +187,9 @@ def _array(
             f"if address# % {rules.alignment}: return False",
             f"{', '.join(extents)} = {spelling.layout}",
         ]
+        if isinstance(rules, TensorMapRules):
+            names[f"encoded{place}"] = rules.encoded
+            return [*lines, f"map# = encoded#(address#, {', '.join(extents)})"], ["map#"]
         return lines, ["address#", *extents]
     lines.append(f"length# = {spelling.size}")
     if rules.lanes > 1:

@@ -19,6 +19,7 @@ from cubec.ir.types import (
     Type,
 )
 from cubec.target.device import FEATURE_SETS, Features, TypeUsage
+from cubec.target.mma import MmaConfig
 
 ADDRESS_SPACE = 1 << 47
 """The `max_page_size` of a named profile: an architecture does not say how much memory a device has."""
@@ -41,6 +42,7 @@ def baseline_features(*, computed: Iterable[Element] = (), atomics: Iterable[Ele
         plane=set(FEATURE_SETS["plane"]),
         memory_reinterpret=True,
         fence=True,
+        cmma={MmaConfig(a, a, cd, 8, 8, 8) for a, cd in ((F16, F16), (F16, F32), (BF16, F32), (F32, F32))},
         address_types={U32, U64},
         storage_types=types,
     )

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import cache
 
 from cubec.diagnostics import CompileError
-from cubec.ir.types import BF16, F16, F32, F64, INTEGERS, VECTOR_LANES
+from cubec.ir.types import BF16, F16, F32, F64, I8, I32, INTEGERS, TF32, U8, VECTOR_LANES
 from cubec.target.arches import ARCHES, platform_of
 from cubec.target.baseline import ADDRESS_SPACE, baseline_features
 from cubec.target.cgroups import core_limit, memory_limit
 from cubec.target.device import DeviceProperties, HardwareProperties, MemoryProperties, TimingMethod
+from cubec.target.mma import MmaConfig
 
 # The levels of the x86-64 psABI, under the names that LLVM reports for a host.
 _X86_V1 = ("cmov", "cx8", "fxsr", "mmx", "sse", "sse2")
@@ -90,6 +91,8 @@ def usable_memory() -> int:
 
 def cpu_properties(arch: str) -> DeviceProperties:
     features = baseline_features(computed=[F64], atomics=[*INTEGERS, F16, BF16, F32, F64])
+    products = [(F64, F64, F64), (TF32, TF32, F32), *((a, b, I32) for a in (I8, U8) for b in (I8, U8))]
+    features.cmma |= {MmaConfig(*types, 8, 8, 8) for types in products}
     features.unaligned_io = True
     features.forward_progress = True
     return DeviceProperties(

@@ -1,20 +1,32 @@
 """The profiles of NVIDIA GPUs."""
 
+from itertools import product
+
 from cubec.diagnostics import DeviceError
 from cubec.ir.types import (
     BARRIER,
     BARRIER_TOKEN,
     BF16,
+    E2M1,
+    E2M1X2,
+    E2M3,
+    E3M2,
+    E4M3,
+    E5M2,
     F16,
     F32,
     F64,
+    I8,
     I32,
     I64,
     INDEX,
     PIPELINE,
     TENSOR_MAP,
+    TF32,
+    U8,
     U32,
     U64,
+    UE8M0,
     VECTOR_LANES,
 )
 from cubec.target.baseline import ADDRESS_SPACE, baseline_features
@@ -26,6 +38,7 @@ from cubec.target.device import (
     TimingMethod,
     TypeUsage,
 )
+from cubec.target.mma import MmaConfig
 
 # What one cube may opt in to. From sm_80 on that is 1 KiB less than the multiprocessor has.
 _SHARED_KIB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
@@ -64,18 +77,47 @@ def _features(sm: int) -> Features:
     features = baseline_features(computed=[F64], atomics=[I32, I64, U32, U64, INDEX, F16, BF16, F32, F64])
     features.alignment = True
     features.forward_progress = True
-    features.inline_ptx = True
+    features.inline_ptx = features.ldmatrix = True
+    _add_products(features, sm)
     if sm >= 80:
         features.copy_async = True
         features.storage_types[BARRIER] = TypeUsage.Buffer
         features.semantic_types |= {BARRIER_TOKEN, PIPELINE}
     if sm >= 90:
-        features.cube_cluster = True
+        features.cube_cluster = features.stmatrix = features.register_reallocation = True
         features.tma.add("base")
         features.semantic_types.add(TENSOR_MAP)
     if sm >= 100:
         features.tma |= {"im2col_wide", "swizzle_atomicity"}
     return features
+
+
+def _add_products(features: Features, sm: int) -> None:
+    halves = [(F16, F16, F16), (F16, F16, F32), *[(BF16, BF16, F32)] * (sm >= 80)]
+    bytes_ = [(a, b, I32) for a, b in product((I8, U8), repeat=2)]
+    fp8 = [(a, b, F32) for a, b in product((E4M3, E5M2), repeat=2)]
+    features.cmma = {MmaConfig(*types, 16, 8, 8) for types in halves}
+    features.mma = set(features.cmma)
+    if sm >= 80:
+        features.cmma = {MmaConfig(*types, 16, 8, 16) for types in halves}
+        features.cmma.add(MmaConfig(TF32, TF32, F32, 16, 8, 8))
+        features.cmma |= {MmaConfig(*types, 16, 8, 32) for types in bytes_ + fp8 * (sm >= 89)}
+        features.mma |= features.cmma
+    if sm == 90:
+        features.wgmma = {MmaConfig(*types, 64, 8, 16) for types in halves if types[2] is F32}
+        features.wgmma |= {MmaConfig(*types, 64, 8, 32) for types in fp8}
+        features.wgmma |= {MmaConfig(byte, byte, I32, 64, 16, 32) for byte in (I8, U8)}
+        features.wgmma.add(MmaConfig(TF32, TF32, F32, 64, 8, 8))
+    if sm == 120:
+        pairs = product((E4M3, E5M2, E3M2, E2M3, E2M1), repeat=2)
+        features.scaled_mma = {MmaConfig(a, b, F32, 16, 8, 32, UE8M0, 1) for a, b in pairs}
+        for scales, factor in ((UE8M0, 2), (E4M3, 4)):
+            features.scaled_mma.add(MmaConfig(E2M1X2, E2M1X2, F32, 16, 8, 64, scales, factor))
+
+
+def drop_arch_specific(features: Features) -> None:
+    """For a GPU that is later than its profile: PTX for `sm_90a` and its like runs on that chip alone."""
+    features.wgmma, features.scaled_mma, features.register_reallocation = set(), set(), False
 
 
 def cuda_arch_for(major: int, minor: int) -> str:

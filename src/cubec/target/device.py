@@ -22,6 +22,7 @@ from cubec.ir.types import (
     lane_of,
     parse_type,
 )
+from cubec.target.mma import MmaConfig
 
 FEATURE_SETS = {
     "plane": ("ops", "sync", "non_uniform_control_flow"),
@@ -36,7 +37,11 @@ FEATURE_FLAGS = (
     "fence",
     "forward_progress",
     "inline_ptx",
+    "ldmatrix",
+    "stmatrix",
+    "register_reallocation",
 )
+MMA_FEATURES = ("cmma", "mma", "scaled_mma", "wgmma")
 STORAGE_TYPES: tuple[StorageType, ...] = (
     *ELEMENTS.values(),
     E2M1X2,
@@ -82,18 +87,28 @@ class Features:
     fence: bool = False
     forward_progress: bool = False
     inline_ptx: bool = False
+    ldmatrix: bool = False
+    stmatrix: bool = False
+    register_reallocation: bool = False
+    cmma: set[MmaConfig] = field(default_factory=set)
+    """For cooperative matrices, whose sides may be any multiples of these."""
+    mma: set[MmaConfig] = field(default_factory=set)
+    scaled_mma: set[MmaConfig] = field(default_factory=set)
+    wgmma: set[MmaConfig] = field(default_factory=set)
+    """Here n may be any multiple up to 256."""
     address_types: set[Element] = field(default_factory=set)
     semantic_types: set[Semantic] = field(default_factory=set)
     storage_types: dict[Type, TypeUsage] = field(default_factory=dict)
 
     def has(self, name: str) -> bool:
         """Whether the device has a feature such as "fence" or "plane.ops". An unknown name is an error."""
-        if name in FEATURE_FLAGS:
+        if name in FEATURE_FLAGS or name in MMA_FEATURES:
             return bool(getattr(self, name))
         group, _, member = name.partition(".")
         if member in FEATURE_SETS.get(group, ()):
             return member in getattr(self, group)
-        names = [*(f"{key}.{part}" for key, parts in FEATURE_SETS.items() for part in parts), *FEATURE_FLAGS]
+        names = [f"{key}.{part}" for key, parts in FEATURE_SETS.items() for part in parts]
+        names += [*FEATURE_FLAGS, *MMA_FEATURES]
         raise CompileError.at(
             None, f"unknown feature {name!r}", suggestion(name, names), f"the features are {', '.join(names)}"
         )

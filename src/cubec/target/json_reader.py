@@ -1,7 +1,9 @@
 """JSON to DeviceProperties. People edit these files, so every fault is reported at its place."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import MISSING, fields
 from functools import partial, reduce
 from operator import or_
@@ -9,11 +11,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cubec.diagnostics import CompileError, Diagnostic, Location, diagnostic, suggestion
-from cubec.ir.types import U32, U64, Type
+from cubec.ir.types import U32, U64, Type, parse_type
 from cubec.target.arches import require_profile
 from cubec.target.device import (
     FEATURE_FLAGS,
     FEATURE_SETS,
+    MMA_FEATURES,
     SEMANTIC_TYPES,
     STORAGE_TYPES,
     DeviceProperties,
@@ -25,12 +28,15 @@ from cubec.target.device import (
 )
 from cubec.target.json_nodes import Node, parse_json
 from cubec.target.json_writer import VERSION
+from cubec.target.mma import MmaConfig
 
 T = TypeVar("T")
 
 _Read = Callable[[Node, str], object]
 """Turns the value of the named key into a field, or raises CompileError."""
 
+_SIDE = "([1-9][0-9]{0,3})"
+_PRODUCT = re.compile(rf"(.+) \* (.+) \+ (\w+) {_SIDE}x{_SIDE}x{_SIDE}(?: scaled by {_SIDE} (\w+))?")
 _START_AFRESH = 'cubec.properties("sm_90").save(path) writes a whole profile to start from'
 
 
@@ -110,11 +116,29 @@ def _features(node: Node, name: str) -> Features:
     readers: dict[str, _Read] = {
         **{key: partial(_set, f"{key} feature", _by_name(parts)) for key, parts in FEATURE_SETS.items()},
         **dict.fromkeys(FEATURE_FLAGS, _boolean),
+        **dict.fromkeys(MMA_FEATURES, _products),
         "address_types": partial(_set, "address type", _by_name([U32, U64])),
         "semantic_types": partial(_set, "semantic type", _by_name(SEMANTIC_TYPES)),
         "storage_types": _storage_types,
     }
     return Features(**_object(node, name, readers))
+
+
+def _products(node: Node, name: str) -> set[MmaConfig]:
+    if not isinstance(node.value, list):
+        raise _wrong(node, name, 'a list such as ["f16 * f16 + f32 16x8x16"]')
+    return {_product(item, f"each product of {name}") for item in node.children()}
+
+
+def _product(node: Node, name: str) -> MmaConfig:
+    if isinstance(node.value, str) and (found := _PRODUCT.fullmatch(node.value[:200])):
+        a, b, cd, m, n, k, factor, scales = found.groups()
+        with suppress(ValueError):
+            plain = MmaConfig(parse_type(a), parse_type(b), parse_type(cd), int(m), int(n), int(k))
+            return (
+                plain._replace(scales_type=parse_type(scales), scales_factor=int(factor)) if scales else plain
+            )
+    raise _wrong(node, name, 'a string such as "f16 * f16 + f32 16x8x16"')
 
 
 def _storage_types(node: Node, name: str) -> dict[Type, TypeUsage]:

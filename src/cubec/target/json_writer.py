@@ -5,9 +5,20 @@ from collections.abc import Iterable
 from dataclasses import asdict
 
 from cubec.files import save_file
-from cubec.target.device import FEATURE_FLAGS, FEATURE_SETS, SEMANTIC_TYPES, STORAGE_TYPES, DeviceProperties
+from cubec.target.device import (
+    FEATURE_FLAGS,
+    FEATURE_SETS,
+    MMA_FEATURES,
+    SEMANTIC_TYPES,
+    STORAGE_TYPES,
+    DeviceProperties,
+)
 
 VERSION = 1
+
+
+class _Lines(list[str]):
+    """A list that takes a line for each member."""
 
 
 def to_json(properties: DeviceProperties) -> str:
@@ -22,6 +33,7 @@ def to_json(properties: DeviceProperties) -> str:
         "features": {
             **{name: _ordered(getattr(features, name), order) for name, order in FEATURE_SETS.items()},
             **{name: getattr(features, name) for name in FEATURE_FLAGS},
+            **{name: _Lines(sorted(map(str, getattr(features, name)))) for name in MMA_FEATURES},
             "address_types": _ordered(features.address_types, STORAGE_TYPES),
             "semantic_types": _ordered(features.semantic_types, SEMANTIC_TYPES),
             "storage_types": {name: usages[name] for name in _ordered(usages, STORAGE_TYPES)},
@@ -39,9 +51,11 @@ def _ordered(members: Iterable[object], order: Iterable[object]) -> list[str]:
 
 def _laid_out(value: object, indent: str) -> str:
     # json's own indent would give each usage and each axis a line.
-    if not isinstance(value, dict) or not value:
+    if not isinstance(value, dict | _Lines) or not value:
         return json.dumps(value)
     inner = indent + "  "
+    if isinstance(value, _Lines):
+        return "[\n" + ",\n".join(inner + json.dumps(member) for member in value) + f"\n{indent}]"
     lines = (f"{inner}{json.dumps(key)}: {_laid_out(member, inner)}" for key, member in value.items())
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 

@@ -1,8 +1,33 @@
-"""TargetProperties: how a platform's matrix instructions lay their operands out in registers."""
+"""A device's matrix instructions, and how a platform lays their operands out in registers."""
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal, NamedTuple
+
+from cubec.ir.types import Type
+
+
+class MmaConfig(NamedTuple):
+    """A product that a device has an instruction for: m by k of `a_type`, times k by n of `b_type`."""
+
+    a_type: Type
+    b_type: Type
+    cd_type: Type
+    m: int
+    n: int
+    k: int
+    scales_type: Type | None = None
+    scales_factor: int = 0
+    """If it is block-scaled, the scales for each row of a, and for each column of b."""
+
+    def tiles(self, whole: "MmaConfig") -> bool:
+        """Whether `whole` is made of such products."""
+        sides = zip(whole[3:6], self[3:6], strict=True)
+        return whole._replace(m=self.m, n=self.n, k=self.k) == self and not any(a % b for a, b in sides)
+
+    def __str__(self) -> str:
+        scales = f" scaled by {self.scales_factor} {self.scales_type}" * bool(self.scales_type)
+        return f"{self.a_type} * {self.b_type} + {self.cd_type} {self.m}x{self.n}x{self.k}{scales}"
 
 
 class MatrixLayout(StrEnum):
@@ -30,6 +55,22 @@ class MmaProperties:
         if matrix not in ("a", "b", "acc"):
             raise ValueError(f"the matrices are 'a', 'b' and 'acc', not {matrix!r}")
         return self.contiguous_acc if matrix == "acc" else max(self.register_size_bits // element_bits, 1)
+
+    def position(
+        self, matrix: Literal["a", "b", "acc"], lane: Any, index: int, element_bits: int
+    ) -> tuple[Any, Any]:
+        """The row and the column of the `index`th element that a lane of the plane holds.
+
+        `lane` may be an integer, an array of them, or a run-time value in a kernel.
+        """
+        if not self.const_plane_size:
+            raise ValueError("this platform does not show how its matrices lie in registers")
+        run = self.contiguous_elements(matrix, element_bits)
+        register, within = divmod(index, run)
+        group, along = lane // 4, lane % 4 * run
+        if matrix == "b":
+            return along + (4 * run * register + within), group
+        return group + 8 * (register % 2), along + (4 * run * (register // 2) + within)
 
 
 @dataclass(frozen=True)

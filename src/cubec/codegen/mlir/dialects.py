@@ -42,6 +42,7 @@ _CONVERSIONS = {
     "arith.fptosi": "fptosi",
     "arith.fptoui": "fptoui",
     "llvm.bitcast": "bitcast",
+    "llvm.ptrtoint": "ptrtoint",
 }
 _INTRINSICS = {
     "arith.minsi": "smin({typed})",
@@ -82,7 +83,7 @@ FORMS: dict[str, Form] = {
     "vector.shuffle": Form("{names} {lanes} : {types}", "shufflevector {typed}, {lane_numbers} {lanes}"),
     "llvm.extractelement": Form("{0}[{1} : {1.ty}] : {0.ty}", "extractelement {typed}"),
     "llvm.insertelement": Form("{1}, {0}[{2} : {2.ty}] : {ty}", "insertelement {typed}"),
-    "llvm.extractvalue": Form("{0}[0] : {0.ty}", "extractvalue {typed}, 0"),
+    "llvm.extractvalue": Form("{0}[{field}] : {0.ty}", "extractvalue {typed}, {field}"),
     "llvm.freeze": Form("{0} : {ty}", "freeze {typed}"),
     "llvm.call_intrinsic": Form('"{callee}"({names}) : ({types}) -> {ty}', "call {ty} @{callee}({typed})"),
     "llvm.inline_asm": Form(

@@ -51,7 +51,7 @@ class Lowering(ABC):
 
     @abstractmethod
     def special(self, op: Op) -> None:
-        """Lowers a position, a barrier, a plane op, a `return`, or a shared or local array."""
+        """Lowers a position, a sync, a plane op, a `return`, a shared or local array, or a formed op."""
 
     def type_of(self, ty: t.Type) -> Ty:
         return register_type(ty, self.kernel.index_bits)
@@ -82,6 +82,8 @@ class Lowering(ABC):
         for param, (first, *rest) in passed.items():
             if param is None:
                 self._fault_buffer = Memory(first, 4, [const(FaultWord.END, self.index)])
+            elif isinstance(param.ty, t.TensorMap | t.Semantic):
+                self.define(param, first)
             elif isinstance(param.ty, t.Container):
                 rank = param.ty.rank
                 self.memories[param] = Memory(first, self.item_bytes(param), rest[:rank], rest[rank:])
@@ -89,9 +91,9 @@ class Lowering(ABC):
                 ty = self.type_of(param.ty)
                 self.define(param, self.b.compare("ne", first, 0) if ty == I1 else self.b.bitcast(first, ty))
 
-    def add_global(self, space: int, size: int, contents: bytes | None = None) -> V:
+    def add_global(self, space: int, size: int, contents: bytes | None = None, alignment: int = 16) -> V:
         symbol = f"{'constant' if contents else 'shared'}_{len(self.module.globals)}"
-        self.module.globals.append(Global(symbol, space, size, contents))
+        self.module.globals.append(Global(symbol, space, size, contents, alignment))
         return self.b.op("llvm.mlir.addressof", Ty("ptr", space), symbol=symbol)
 
     def bind_array(self, alloc: Op, pointer: V, spacing: int = 1, unit_bytes: int = 0) -> None:
@@ -122,6 +124,8 @@ class Lowering(ABC):
             case (
                 ops.Alloc() | ops.Topology() | ops.PlaneOp() | ops.SyncCube() | ops.SyncPlane() | ops.Return()
             ):
+                self.special(op)
+            case ops.Formed():
                 self.special(op)
             case ops.Control():
                 self.control(op)

@@ -119,7 +119,7 @@ class AccessLowering:
             old = b.op("llvm.load atomic", word, address, scope=self.scope, align=ty.bytes)
         elif isinstance(op, ops.AtomicCas):
             outcome = b.op("llvm.cmpxchg", Ty("pair", ty.bits), address, *words, scope=self.scope)
-            old = b.op("llvm.extractvalue", word, outcome)
+            old = b.op("llvm.extractvalue", word, outcome, field=0)
         else:
             update = update_name(op)
             old = b.op("llvm.atomicrmw", word, address, words[0], update=update, scope=self.scope)

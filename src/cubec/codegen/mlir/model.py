@@ -14,7 +14,10 @@ class Ty(NamedTuple):
     """A scalar, or with `lanes` above 1 a vector of them."""
 
     kind: str
-    """"i", "f", "bf" or "ptr"; "pair" is the result of a compare-and-swap on that many bits."""
+    """"i", "f", "bf" or "ptr"; "pair" is the result of a compare-and-swap on that many bits.
+
+    "fields i" and "fields f" are structs of `lanes` such scalars, which inline assembly gives.
+    """
     bits: int
     """For a pointer, its address space."""
     lanes: int = 1
@@ -26,6 +29,17 @@ class Ty(NamedTuple):
     @property
     def bytes(self) -> int:
         return -(-self.bits // 8) * self.lanes
+
+    @property
+    def is_struct(self) -> bool:
+        return self.kind.startswith("fields")
+
+    @property
+    def field(self) -> Ty:
+        return Ty(self.kind.removeprefix("fields "), self.bits)
+
+    def struct(self, count: int) -> Ty:
+        return Ty(f"fields {self.kind}", self.bits, count)
 
     def of(self, scalar: Ty) -> Ty:
         """As many lanes, of another scalar."""
@@ -73,6 +87,8 @@ class Function:
     symbol: str
     params: list[V] = field(default_factory=list)
     noalias: list[V] = field(default_factory=list)
+    by_value: dict[V, tuple[int, int]] = field(default_factory=dict)
+    """Params that point at constant bytes in the launch's own block: how many, and their alignment."""
     blocks: list[BasicBlock] = field(default_factory=list)
     attributes: dict[str, str] = field(default_factory=dict)
     """LLVM's own function attributes."""
@@ -85,6 +101,7 @@ class Global(NamedTuple):
     size: int
     """0 for memory whose size the launch gives."""
     contents: bytes | None = None
+    alignment: int = 16
 
 
 @dataclass

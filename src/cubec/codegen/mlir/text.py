@@ -101,7 +101,7 @@ class _Mlir(_Syntax):
     def _global(self, variable: Global) -> str:
         linkage = "private constant" if variable.contents else "internal" if variable.size else "external"
         contents = f'"{_escaped(variable.contents)}"' if variable.contents else ""
-        attributes = f"{{addr_space = {variable.space} : i32, alignment = 16 : i64}}"
+        attributes = f"{{addr_space = {variable.space} : i32, alignment = {variable.alignment} : i64}}"
         array = f"!llvm.array<{variable.size} x i8>"
         return f"llvm.mlir.global {linkage} @{variable.symbol}({contents}) {attributes} : {array}"
 
@@ -109,7 +109,7 @@ class _Mlir(_Syntax):
         self._start(function)
         self._constants: dict[str, str] = {}
         params = ", ".join(
-            f"{self._operand(param)}: {self.type(param.ty)}" + " {llvm.noalias}" * (param in function.noalias)
+            f"{self._operand(param)}: {self.type(param.ty)}{self._promises(param, function)}"
             for param in function.params
         )
         passed = ", ".join(f'["{name}", "{value}"]' for name, value in function.attributes.items())
@@ -119,7 +119,16 @@ class _Mlir(_Syntax):
         self.lines += [f"    {name} = arith.constant {text}" for text, name in self._constants.items()]
         self.lines += [*body, "  }"]
 
+    @staticmethod
+    def _promises(param: V, function: Function) -> str:
+        if param in function.by_value:
+            size, alignment = function.by_value[param]
+            return f" {{llvm.byval = !llvm.array<{size} x i8>, llvm.align = {alignment}, nvvm.grid_constant}}"
+        return " {llvm.noalias}" * (param in function.noalias)
+
     def _type(self, ty: Ty) -> str:
+        if ty.is_struct:
+            return f"!llvm.struct<({', '.join([self._type(ty.field)] * ty.lanes)})>"
         if ty.lanes > 1:
             return f"vector<{ty.lanes}x{self._type(ty.scalar)}>"
         if ty.kind == "ptr":
@@ -195,12 +204,12 @@ class _Llvm(_Syntax):
                 if variable.size
                 else f"external {place} global {array}"
             )
-        return f"@{variable.symbol} = {definition}, align 16"
+        return f"@{variable.symbol} = {definition}, align {variable.alignment}"
 
     def _function(self, function: Function) -> None:
         self._start(function)
         params = ", ".join(
-            f"{self.type(param.ty)} {'noalias ' * (param in function.noalias)}{self._operand(param)}"
+            f"{self.type(param.ty)} {self._promises(param, function)}{self._operand(param)}"
             for param in function.params
         )
         attributes = "".join(f' "{name}"="{value}"' for name, value in function.attributes.items())
@@ -210,7 +219,15 @@ class _Llvm(_Syntax):
         )
         self.lines += [*self._body(function, "  "), "}"]
 
+    @staticmethod
+    def _promises(param: V, function: Function) -> str:
+        if param in function.by_value:
+            return 'byval([{} x i8]) align {} "nvvm.grid_constant" '.format(*function.by_value[param])
+        return "noalias " * (param in function.noalias)
+
     def _type(self, ty: Ty) -> str:
+        if ty.is_struct:
+            return f"{{{', '.join([self._type(ty.field)] * ty.lanes)}}}"
         if ty.lanes > 1:
             return f"<{ty.lanes} x {self._type(ty.scalar)}>"
         if ty.kind == "ptr":

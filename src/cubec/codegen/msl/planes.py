@@ -23,7 +23,7 @@ _FUNCTIONS: dict[type[Op], str] = {
 
 def is_native(op: ops.PlaneOp, index_bits: int) -> bool:
     ty = op.result.ty
-    if not isinstance(ty, t.Element):
+    if not isinstance(ty, t.Element) or isinstance(op, ops.PlaneUniform):
         return False
     if ty is t.BOOL:
         return not isinstance(op, ops.PlaneExchange)

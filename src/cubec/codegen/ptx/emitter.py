@@ -7,6 +7,7 @@ from cubec.codegen.emitter import Dump, Emitter
 from cubec.codegen.mlir.llvm import Optimised
 from cubec.codegen.mlir.model import MlirModule
 from cubec.codegen.mlir.text import to_llvm, to_mlir
+from cubec.codegen.ptx.instructions import Isa
 from cubec.codegen.ptx.lowering import PtxLowering
 from cubec.codegen.ptx.workarounds import avoid_assembler_bugs
 from cubec.ir import ops
@@ -17,16 +18,6 @@ from cubec.passes.context import Context
 from cubec.passes.legality import WIDE_FLOATS, is_basic
 
 _TRIPLE = "nvptx64-nvidia-cuda"
-_FIRST_PTX_VERSION = {
-    "sm_75": 63,
-    "sm_80": 70,
-    "sm_86": 71,
-    "sm_89": 78,
-    "sm_90": 78,
-    "sm_100": 86,
-    "sm_120": 87,
-}
-"""The version that introduced each architecture, so that the oldest driver that knows it loads the code."""
 
 
 class PtxEmitter(Emitter):
@@ -61,16 +52,15 @@ class PtxEmitter(Emitter):
         context: Context,
         dump: Dump,
     ) -> str:
-        module = MlirModule(_TRIPLE)
+        module, isa = MlirModule(_TRIPLE), Isa(self.properties.arch)
         for kernel, entry in kernels:
-            lowering = PtxLowering(module, kernel, entry["symbol"])
+            lowering = PtxLowering(module, kernel, entry["symbol"], isa)
             lowering.run()
             entry["dynamic_shared_bytes"] = lowering.dynamic_shared_bytes
         dump("lowered.mlir", lambda: to_mlir(module))
         text = to_llvm(module)
         dump("translated.ll", lambda: text)
-        arch = self.properties.arch
-        optimised = Optimised(text, _TRIPLE, arch, f"+ptx{_FIRST_PTX_VERSION[arch]}", context.opt_level)
+        optimised = Optimised(text, _TRIPLE, isa.target, f"+ptx{isa.version}", context.opt_level)
         dump("optimised.ll", optimised.text)
         ptx = avoid_assembler_bugs(optimised.assembly())
         dump("final.ptx", lambda: ptx)

@@ -1,4 +1,4 @@
-"""Lowers `inline_ptx` to LLVM's inline assembly."""
+"""LLVM's inline assembly: for `inline_ptx`, and for the instructions that our own ops stand for."""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from cubec.codegen.ptx.workarounds import shielded
 from cubec.ir import ops
 from cubec.ir import types as t
 
+_CONVERGENT = "llvm.inline_asm convergent"
 _NARROWEST = Ty("i", 16)
 _SPECIAL_IN_STRINGS = re.compile(r'["\\\n\t]')
 
@@ -23,13 +24,37 @@ def lower_inline_ptx(
     # MLIR and LLVM both read a backslash and two hex digits.
     text = _SPECIAL_IN_STRINGS.sub(lambda found: f"\\{ord(found[0]):02X}", shielded(op.detail))
     constraints = ",".join([*(_constraint(register.ty) for register in registers), "~{memory}"])
-    name = "llvm.inline_asm convergent"
     if result is None:
-        b.do(name, *registers, text=text, constraints=constraints)
+        b.do(_CONVERGENT, *registers, text=text, constraints=constraints)
         return None
     held = _NARROWEST if result == I8 else result
-    value = b.op(name, held, *registers, text=text, constraints=f"={_constraint(held)},{constraints}")
+    value = b.op(_CONVERGENT, held, *registers, text=text, constraints=f"={_constraint(held)},{constraints}")
     return b.resize(value, result)
+
+
+def assemble(
+    b: FunctionBuilder,
+    text: str,
+    operands: Sequence[V] = (),
+    gives: Sequence[Ty] = (),
+    tied: Sequence[V] = (),
+) -> list[V]:
+    """An instruction of ours. Its results, all of one type, come first: `gives`, or `tied` in place."""
+    types = [*gives, *(value.ty for value in tied)]
+    constraints = [f"={_constraint(ty)}" for ty in types] + [_constraint(value.ty) for value in operands]
+    listed = ",".join([*constraints, *map(str, range(len(tied))), *["~{memory}"] * bool(text)])
+    attributes = {"text": text, "constraints": listed}
+    if not types:
+        b.do(_CONVERGENT, *operands, **attributes)
+        return []
+    if len(types) == 1:
+        return [b.op(_CONVERGENT, types[0], *operands, *tied, **attributes)]
+    results = b.op(_CONVERGENT, types[0].struct(len(types)), *operands, *tied, **attributes)
+    return [b.op("llvm.extractvalue", ty, results, field=field) for field, ty in enumerate(types)]
+
+
+def register_list(first: int, count: int) -> str:
+    return "{" + ", ".join(f"${number}" for number in range(first, first + count)) + "}"
 
 
 def _constraint(ty: Ty) -> str:

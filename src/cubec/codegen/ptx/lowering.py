@@ -8,15 +8,20 @@ from cubec.codegen.manifest import slots_of
 from cubec.codegen.mlir.builder import const
 from cubec.codegen.mlir.lowering import Lowering
 from cubec.codegen.mlir.memory import AccessLowering
-from cubec.codegen.mlir.model import F32, I8, I32, I64, MlirModule, Ty, V
+from cubec.codegen.mlir.model import F32, I8, I32, I64, PTR, MlirModule, Ty, V
 from cubec.codegen.mlir.values import stored_type
+from cubec.codegen.ptx.asynchronous import AsyncLowering
 from cubec.codegen.ptx.inline import lower_inline_ptx
+from cubec.codegen.ptx.instructions import Isa
+from cubec.codegen.ptx.products import ProductLowering
 from cubec.ir import ops
 from cubec.ir import types as t
 from cubec.ir.core import Block, Op
 from cubec.ir.module import Kernel
-from cubec.passes.arrays import allocations, lay_out
+from cubec.passes.arrays import ARRAY_ALIGNMENT, alignment_of, allocations, lay_out
+from cubec.passes.check_matrices import registers_at_start
 from cubec.passes.flatten_jumps import PlaneControl, jumps_out_of
+from cubec.passes.parameters import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES
 from cubec.passes.parameters import Slot as ParameterSlot
 
 MAX_STATIC_SHARED = 48 << 10
@@ -79,24 +84,30 @@ class PtxLowering(Lowering):
     # Constant banks hold 64 KiB for a whole module, and serialise loads that differ between lanes.
     constant_space = _GLOBAL
 
-    def __init__(self, module: MlirModule, kernel: Kernel, symbol: str) -> None:
+    def __init__(self, module: MlirModule, kernel: Kernel, symbol: str, isa: Isa) -> None:
         super().__init__(module, kernel, symbol)
         self.accesses = _PtxAccesses(self.computing)
         self.planes = PlaneControl(kernel)
         self.following = bool(self.planes.tracked)
-        self.shared_offsets, shared_bytes = lay_out(allocations(kernel, t.Space.SHARED), kernel.index_bits)
-        self.dynamic_shared_bytes = shared_bytes if shared_bytes > MAX_STATIC_SHARED else 0
+        self.products, self.copies = ProductLowering(self, isa), AsyncLowering(self, isa)
+        arrays = allocations(kernel, t.Space.SHARED)
+        self.shared_offsets, shared_bytes = lay_out(arrays, kernel.index_bits)
+        self.shared_alignment = max((alignment_of(alloc.result) for alloc in arrays), default=ARRAY_ALIGNMENT)
+        # The assembler lays static arrays out itself, and its padding might not be ours.
+        is_static = shared_bytes <= MAX_STATIC_SHARED and self.shared_alignment == ARRAY_ALIGNMENT
+        self.dynamic_shared_bytes = 0 if is_static else shared_bytes
 
     def run(self) -> None:
         b, kernel = self.b, self.kernel
         b.function.is_gpu_kernel = True
         b.function.attributes["nvvm.reqntid"] = ",".join(map(str, kernel.cube_dim))
         if kernel.settings.cluster_dim:
-            cluster = (*map(int, kernel.settings.cluster_dim), 1, 1)[:3]
-            b.function.attributes["nvvm.cluster_dim"] = ",".join(map(str, cluster))
+            b.function.attributes["nvvm.cluster_dim"] = ",".join(map(str, kernel.cluster_dim))
+        if any(isinstance(op, ops.Reallocation) for op in kernel.body.all_ops()):
+            b.function.attributes["nvvm.maxnreg"] = str(registers_at_start(kernel))
         self.bind_parameters(slots_of(kernel)[0], self._parameter)
         if self.dynamic_shared_bytes:
-            self.dynamic_shared = self.add_global(_SHARED, 0)
+            self.dynamic_shared = self.add_global(_SHARED, 0, alignment=self.shared_alignment)
         if self.following:
             self.active = b.slot(self._present_lanes(), "active")
         self.block(kernel.body)
@@ -106,6 +117,12 @@ class PtxLowering(Lowering):
     def _parameter(self, slot: ParameterSlot, name: str) -> V:
         if slot.element is not None:
             return self.b.param(stored_type(self.type_of(slot.element)), name)
+        if slot.role == "tensor_map":
+            self.b.function.by_value[described := self.b.param(PTR, name)] = (
+                TENSOR_MAP_BYTES,
+                TENSOR_MAP_ALIGNMENT,
+            )
+            return described
         pointer = self.b.param(Ty("ptr", _GLOBAL), name)
         # LLVM's noalias also rules out writes by other threads, which a barrier is there to show.
         ty = slot.param and slot.param.ty
@@ -134,6 +151,10 @@ class PtxLowering(Lowering):
                 self.bind_array(op, self._allocate(op))
             case ops.Return():
                 b.return_()
+            case ops.Mma() | ops.BlockAccess() | ops.WgmmaTile() | ops.WarpgroupOp():
+                self.products.lower(op)
+            case ops.Formed() | ops.SyncCluster():
+                self.copies.lower(op)
             case ops.SyncCube():
                 # The aligned form needs whole warps to arrive together.
                 some_return = any(
@@ -147,6 +168,15 @@ class PtxLowering(Lowering):
                 self.define(op.result, b.resize(self._ballot(self.operand(op.args[0])), I64))
             case _:
                 self.define(op.result, self._shuffle(op, *map(self.operand, op.args)))
+
+    def access(self, op: ops.Access) -> None:
+        if op.memory not in self.products.accumulators:
+            return super().access(op)
+        subscripts, inputs = ([self.operand(arg) for arg in args] for args in (op.subscripts, op.values))
+        pinned = [self.products.pin(value) for value in inputs]
+        if result := self.accesses.lower(op, self.memories[op.memory], subscripts, pinned):
+            self.define(op.result, self.products.pin(result))
+        return None
 
     def _inline_ptx(self, op: ops.InlinePtx) -> None:
         ty = self.type_of(op.result.ty) if op.outputs else None

@@ -4,18 +4,25 @@ from xdsl.ir import Dialect
 
 from cubec.ir.core import OPS, Detail, TypeAttr
 from cubec.ir.ops.arithmetic import *  # noqa: F403
+from cubec.ir.ops.asynchronous import *  # noqa: F403
 from cubec.ir.ops.atomic import *  # noqa: F403
+from cubec.ir.ops.barrier import *  # noqa: F403
 from cubec.ir.ops.control import *  # noqa: F403
 from cubec.ir.ops.convert import *  # noqa: F403
 from cubec.ir.ops.debug import *  # noqa: F403
 from cubec.ir.ops.floating import *  # noqa: F403
+from cubec.ir.ops.formed import Formed as Formed
+from cubec.ir.ops.formed import Span as Span
 from cubec.ir.ops.generic import APPROXIMATE as APPROXIMATE
 from cubec.ir.ops.inline import *  # noqa: F403
 from cubec.ir.ops.logic import *  # noqa: F403
+from cubec.ir.ops.matrix import *  # noqa: F403
 from cubec.ir.ops.memory import *  # noqa: F403
+from cubec.ir.ops.mma import *  # noqa: F403
 from cubec.ir.ops.plane import *  # noqa: F403
 from cubec.ir.ops.sync import *  # noqa: F403
 from cubec.ir.ops.topology import *  # noqa: F403
 from cubec.ir.ops.vector import *  # noqa: F403
+from cubec.ir.ops.warpgroup import *  # noqa: F403
 
 CUBE = Dialect("cube", list(OPS.values()), [Detail, TypeAttr])

@@ -37,8 +37,8 @@ class Guard(StrEnum):
 class Alloc(Op):
     """New memory: `var<T>` from its first value, `constant<T, n>` from a list, or `local` or `shared`.
 
-    A `var` or `local` is fresh each time. A `shared` is one for each cube and call site. A constant's
-    list has one literal for each item, or one for each lane of each item.
+    A `var` or `local` is fresh each time, as is a `matrix`, which starts as zeros. A `shared` is one for
+    each cube and call site. A constant's list has one literal for each item, or one for each lane of each.
     """
 
     effect = Effect.OBSERVES
@@ -63,8 +63,12 @@ class Alloc(Op):
             if count != 1:
                 raise TypeFault("a var starts with one value", f"write %v: {ty} = alloc 0")
             return (ty.item,), (ty,)
-        if not isinstance(ty, t.Array):
-            raise TypeFault(f"alloc cannot give {ty}", "it gives var<T>, local, shared or constant<T, n>")
+        if not isinstance(ty, t.Array | t.Matrix):
+            raise TypeFault(f"alloc cannot give {ty}", "it gives a var, local, shared, constant or matrix")
+        if isinstance(ty, t.Matrix):
+            if count:
+                raise TypeFault("a matrix starts as zeros", "allocate it, then use matrix_fill")
+            return (), (ty,)
         if ty.space is not t.Space.CONSTANT:
             if count:
                 raise TypeFault(f"{ty.space} memory has no first value", "allocate it, then store to it")
@@ -104,6 +108,7 @@ class Access(Op, family=True):
             found = container.ty if isinstance(container, Value) else "a literal"
             remedy = "use extract or insert" if isinstance(found, t.Vector) else "alloc makes a var or array"
             raise TypeFault(f"{cls.opcode} needs memory, not {found}", remedy)
+        _expect_items(cls, container.ty)
         if len(subscripts) != container.ty.rank:
             rank = container.ty.rank
             raise TypeFault(
@@ -129,7 +134,7 @@ class Access(Op, family=True):
         if isinstance(item, t.Opaque):
             raise TypeFault(f"{cls.opcode} cannot touch a {item}", "only its own ops may")
         if cls.writes:
-            _expect_mutable(container)
+            expect_mutable(container)
         value = item.element if isinstance(item, t.Atomic) else item
         return (container, *(t.INDEX,) * container.rank, *(value,) * cls.inputs), (value,) * cls.reads
 
@@ -241,7 +246,7 @@ class View(Op):
                 "view needs the slice type to give", f"write %w: slice<u32, {parent.space}> = view …"
             )
         if view.mutable:
-            _expect_mutable(parent)
+            expect_mutable(parent)
         expect_viewable(parent.item, view.item, site.index_bits)
         return (parent,), (t.Slice(view.item, parent.space, view.mutable),)
 
@@ -267,7 +272,14 @@ def _container_operand(op: type[Op], site: Site) -> t.Container:
     container = site.types[0] if site.types else None
     if not isinstance(container, t.Container):
         raise TypeFault(f"{op.opcode} needs memory, not {container or 'a literal'}", "name a container")
+    _expect_items(op, container)
     return container
+
+
+def _expect_items(op: type[Op], container: t.Container) -> None:
+    if isinstance(container, t.Matrix | t.TensorMap):
+        own = "matrix_" if isinstance(container, t.Matrix) else "tma_"
+        raise TypeFault(f"{op.opcode} cannot touch a {container}", f"only the {own} ops may")
 
 
 def _linear_operand(op: type[Op], site: Site) -> t.Container:
@@ -278,7 +290,7 @@ def _linear_operand(op: type[Op], site: Site) -> t.Container:
     return container
 
 
-def _expect_mutable(container: t.Container) -> None:
+def expect_mutable(container: t.Container) -> None:
     if not container.mutable:
         remedy = "use local memory" if container.space is t.Space.CONSTANT else f"declare it mut {container}"
         raise TypeFault(f"{container} is read-only", remedy)

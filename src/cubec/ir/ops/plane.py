@@ -68,6 +68,13 @@ class PlaneElect(PlaneOp):
         return (), (BOOL,)
 
 
+class PlaneUniform(PlaneOp, Generic):
+    """Its operand, which the author promises is the same in every active unit of the plane."""
+
+    accepts = VALUES
+    usage = None
+
+
 class PlaneBallot(PlaneOp, Generic):
     """Bit i is set if lane i is active and its operand holds."""
 

@@ -13,6 +13,12 @@ class SyncCube(Op):
     effect = Effect.ACTS
 
 
+class SyncCluster(SyncCube):
+    """`sync_cube` for all the cubes of a cluster. Each of them must reach it."""
+
+    feature = "cube_cluster"
+
+
 class SyncPlane(Op):
     """Waits for the active units of the plane, and orders memory between them."""
 

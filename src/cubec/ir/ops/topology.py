@@ -38,6 +38,10 @@ class CubePos(Topology, axes=True):
     """The cube's position in the launch."""
 
 
+class CubePosCluster(Topology):
+    """The cube's position in its cluster, x fastest; 0 in a kernel with no `cluster_dim`."""
+
+
 class CubeDim(Topology, axes=True):
     """The number of units in a cube."""
 

@@ -16,6 +16,9 @@ def expand_plane_op(op: ops.PlaneOp, writer: Writer, plane_dim: int) -> Term:
     x, *others = [Term(writer, arg) for arg in op.args]
     if isinstance(x.ty, t.Vector):
         return from_lanes([lane.apply(type(op), *others) for lane in x.lanes()])
+    if isinstance(op, ops.PlaneUniform):
+        # A shuffle shows NVIDIA's assembler that the value may live in a register of the whole warp.
+        return x.apply(ops.PlaneShuffle, plane.lowest())
     if isinstance(op, ops.PlaneExchange):
         return _exchange(op, x, others[0])
     if isinstance(op, ops.PlaneAll):
@@ -57,8 +60,11 @@ class _Plane:
     def lane(self) -> Term:
         return Term(self.writer, self.writer.op(ops.UnitPosPlane))
 
+    def lowest(self) -> Term:
+        return self.active.apply(ops.TrailingZeros).cast(t.INDEX)
+
     def is_lowest(self) -> Term:
-        return self.lane.eq(self.active.apply(ops.TrailingZeros).cast(t.INDEX))
+        return self.lane.eq(self.lowest())
 
     def reduce(self, combine: type[Op], x: Term) -> Term:
         result, active, lane = x.var(), self.active, self.lane

@@ -20,6 +20,10 @@ def expand_topology(op: ops.Topology, writer: Writer, kernel: Kernel) -> Term:
         return read(ops.UnitPos) / kernel.plane_dim
     if op.flat is ops.UnitPosPlane:
         return read(ops.UnitPos) & kernel.plane_dim - 1
+    if op.flat is ops.CubePosCluster:
+        sides = kernel.cluster_dim
+        within = [read(axis).apply(ops.Rem, side) for axis, side in zip(ops.CubePos.axes, sides, strict=True)]
+        return flatten(within, list(sides))
     if op.axis is not None:
         assert op.flat is ops.AbsolutePos
         return read(ops.CubePos.axes[op.axis]) * dim[op.axis] + read(ops.UnitPos.axes[op.axis])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cubec.artifact import Artifact, KernelManifest
+from cubec.artifact import Argument, Artifact, KernelManifest
 from cubec.diagnostics import DeviceError
 from cubec.runtime import dlpack
 from cubec.runtime.addresses import host_address, numpy_at
@@ -17,6 +17,7 @@ from cubec.runtime.cuda.code import CudaCode
 from cubec.runtime.cuda.context import Context
 from cubec.runtime.cuda.driver import checked, driver
 from cubec.runtime.cuda.streams import CudaStream
+from cubec.runtime.cuda.tensor_maps import encode_tensor_map
 from cubec.runtime.streams import Stream
 
 if TYPE_CHECKING:
@@ -160,6 +161,11 @@ class CudaDevice(Device):
 
     def load(self, artifact: Artifact, kernel: KernelManifest) -> Code:
         return CudaCode(self.context, artifact, kernel, self.properties.hardware.max_shared_memory_size)
+
+    def encode_tensor_map(
+        self, argument: Argument, address: int, shape: Sequence[int], strides: Sequence[int]
+    ) -> bytes:
+        return encode_tensor_map(self.context, argument, address, shape, strides)
 
     def new_stream(self) -> Stream:
         with self.context as api:

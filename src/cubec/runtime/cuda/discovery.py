@@ -12,7 +12,7 @@ from cubec.runtime.cuda.device import CudaDevice
 from cubec.runtime.cuda.driver import checked, driver
 from cubec.runtime.description import DeviceDescription, DeviceId, DeviceKind, PhysicalDevice
 from cubec.runtime.platform import DeviceLike, Runtime
-from cubec.target.cuda import cuda_arch_for
+from cubec.target.cuda import cuda_arch_for, drop_arch_specific
 from cubec.target.device import DeviceProperties
 from cubec.target.mma import CUDA_TARGET, TargetProperties
 from cubec.target.profiles import properties
@@ -76,6 +76,8 @@ def native_properties(index: int = 0) -> DeviceProperties:
     """The profile of one of this machine's GPUs, with the limits that its driver gives. Starts no device."""
     gpu = _Gpu(index)
     native = properties(cuda_arch_for(*gpu.compute_capability()))
+    if native.arch != "sm_{}{}".format(*gpu.compute_capability()):
+        drop_arch_specific(native.features)
     hardware = native.hardware
     hardware.plane_size_min = hardware.plane_size_max = gpu.attribute("WARP_SIZE")
     hardware.max_shared_memory_size = gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")

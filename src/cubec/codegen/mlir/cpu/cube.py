@@ -215,6 +215,8 @@ class CubeLowering(GangControl):
                     condition = self.masks.where(self.mask, condition)
                 bits = self.masks.bits(self.mask if condition.constant == 1 else condition)
                 self.define(op.result, self.b.resize(bits, I64))
+            case ops.PlaneUniform():
+                self.define(op.result, self.of_first_unit(op.args[0]))
             case ops.PlaneExchange():
                 lower_shuffle(self, op)
             case _:

@@ -29,7 +29,7 @@ class CpuEmitter(Emitter):
 
     def is_legal(self, op: Op, kernel: Kernel) -> bool:
         match op:
-            case ops.UnitPos(axis=None) | ops.PlanePos() | ops.UnitPosPlane():
+            case ops.UnitPos(axis=None) | ops.PlanePos() | ops.UnitPosPlane() | ops.PlaneUniform():
                 return True
             case ops.Cast() if self._converts_f16 and {t.lane_of(op.args[0].ty), t.lane_of(op.result.ty)} == {
                 t.F16,

@@ -1,0 +1,64 @@
+"""What the lowerings of NVIDIA's own ops share: the PTX version that they need, and their operands."""
+
+from collections.abc import Sequence
+
+from cubec.codegen.mlir.lowering import Lowering
+from cubec.codegen.mlir.model import I32, Ty, V
+from cubec.codegen.ptx.inline import assemble
+from cubec.ir import ops
+from cubec.ir.core import Value
+
+_FIRST_VERSION = {"sm_75": 63, "sm_80": 70, "sm_86": 71, "sm_89": 78, "sm_90": 78, "sm_100": 86, "sm_120": 87}
+
+
+class Isa:
+    """The least that a module asks of the driver. It starts at the architecture's first version."""
+
+    def __init__(self, arch: str) -> None:
+        self.target = arch
+        self.generation = int(arch.removeprefix("sm_"))
+        self.version = _FIRST_VERSION[arch]
+
+    def need(self, version: int, this_chip_alone: bool = False) -> None:
+        self.version = max(self.version, version)
+        if this_chip_alone:
+            self.target = f"sm_{self.generation}a"
+
+
+class Instructions:
+    def __init__(self, lowering: Lowering, isa: Isa) -> None:
+        self.lowering = lowering
+        self.b = lowering.b
+        self.isa = isa
+
+    def write(
+        self,
+        version: int,
+        text: str,
+        operands: Sequence[V] = (),
+        gives: Sequence[Ty] = (),
+        tied: Sequence[V] = (),
+    ) -> list[V]:
+        self.isa.need(version)
+        return assemble(self.b, text, operands, gives, tied)
+
+    def value(self, op: ops.Formed, name: str) -> V:
+        return self.lowering.operand(op.named(name)[0])
+
+    def address(self, op: ops.Formed, name: str) -> V:
+        """Of a place in shared memory, in 32 bits."""
+        memory, index = op.named(name)
+        b, bound = self.b, self.lowering.memories[memory]
+        distance = b.arith("muli", b.resize(self.lowering.operand(index), I32), bound.item_bytes)
+        return b.arith("addi", b.op("llvm.ptrtoint", I32, bound.pointer), distance)
+
+    def words(self, value: Value) -> list[V]:
+        """The 32-bit registers that hold a vector."""
+        held = self.lowering.operand(value)
+        whole = held if held.ty.bits == 32 else self.b.bitcast(held, I32.times(held.ty.bytes // 4))
+        return [self.b.shuffle(whole, [word]) for word in range(whole.ty.lanes)]
+
+    def define(self, result: Value, words: Sequence[V]) -> None:
+        self.lowering.define(
+            result, self.b.bitcast(self.b.concatenate(words), self.lowering.type_of(result.ty))
+        )

@@ -1,0 +1,267 @@
+"""One plane of a kernel that has barrier objects, asynchronous copies or warpgroup ops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cubec.interp import tiles
+from cubec.interp.batch import Batch
+from cubec.interp.machine import Machine
+from cubec.interp.memory import FRESH_BYTE, Window
+from cubec.interp.queues import Barrier, Queue
+from cubec.interp.strands import Strand, run_all
+from cubec.interp.values import Mask, Values, spread
+from cubec.interp.warpgroups import Warpgroup
+from cubec.ir import ops
+from cubec.ir import types as t
+from cubec.ir.core import Op
+from cubec.ir.module import Kernel
+
+NEED_STRANDS = (
+    *(ops.BarrierOp, ops.PipelineNew, ops.PipelineOp, ops.SyncCluster, ops.WgmmaTile, ops.WarpgroupOp),
+    *(ops.TmaCopy, ops.TmaCommit, ops.TmaWait, ops.FenceAsync),
+)
+
+
+class Cluster:
+    """What its planes have in common."""
+
+    def __init__(self, batch: Batch, new_machine: Callable[[], PlaneMachine]) -> None:
+        self.batch = batch
+        self.arrays: dict[tuple[Op, ...], Window] = {}
+        self.barriers: dict[tuple[int, int], Barrier] = {}
+        """By the identity of the memory, and the address in it."""
+        self.syncs: Counter[tuple[Strand, type[Op]]] = Counter()
+        self.strands: list[Strand] = []
+        self._new_machine = new_machine
+
+    def run(self, kernel: Kernel, arguments: Sequence[Any]) -> None:
+        batch, machines = self.batch, {}
+
+        def run_plane(strand: Strand) -> None:
+            machines[strand] = machine = self._new_machine().join(self, strand)
+            units = np.arange(batch.units)
+            own = (units // batch.units_per_cube == strand.cube) & (units >= strand.first_unit)
+            machine.call(kernel, arguments, own & (units < strand.first_unit + batch.plane_dim))
+            machine.end()
+
+        self.strands = [
+            Strand(cube, cube * batch.units_per_cube + first, run_plane)
+            for cube in range(batch.cubes)
+            for first in range(0, batch.units_per_cube, batch.plane_dim)
+        ]
+        if stuck := run_all(self.strands):
+            waits = {strand.waiting_at: strand for strand in reversed(stuck) if strand.waiting_at}
+            # A sync is mostly waiting for the plane whose wait is at fault.
+            op = min(reversed(waits), key=lambda op: isinstance(op, ops.SyncCube))
+            others = "".join(f"; another waits at {other.loc}" for other in waits if other is not op)
+            text = f"deadlock: this {op.opcode} can never end{others}"
+            machines[waits[op]].stop(op, waits[op].first_unit, text)
+
+
+class PlaneMachine(Machine):
+    array_alignment = ops.SWIZZLE_PERIOD
+
+    def join(self, cluster: Cluster, strand: Strand) -> PlaneMachine:
+        self.cluster, self.strand, self._arrays = cluster, strand, cluster.arrays
+        self._stores = Queue(self.batch.units)
+        self._pipelines: list[Queue] = []
+        self._warpgroup = Warpgroup(self)
+        return self
+
+    def end(self) -> None:
+        for work in (*self._stores.work, *self._warpgroup.queue.work):
+            wait = (
+                "tma_commit and tma_wait"
+                if isinstance(work.op, ops.TmaStore)
+                else "wgmma_commit and wgmma_wait"
+            )
+            self.stop(
+                work.op, int(np.argmax(work.units)), f"the unit ends during this {work.op.opcode}; add {wait}"
+            )
+
+    def execute(self, op: Op, mask: Mask, operands: list[Any]) -> Any:
+        if isinstance(op, ops.Access):
+            self._warpgroup.check_access(op, operands[0])
+        elif isinstance(op, ops.SyncCube):
+            return self._sync(op)
+        elif isinstance(op, NEED_STRANDS):
+            assert isinstance(op, ops.Formed)
+            self.check_spans(op, mask)
+            if isinstance(op, ops.WgmmaTile | ops.WarpgroupOp):
+                return self._warpgroup.execute(op, mask, operands)
+            return self._asynchronous(op, mask, operands)
+        return super().execute(op, mask, operands)
+
+    def _sync(self, op: Op) -> None:
+        kind, syncs = type(op), self.cluster.syncs
+        others = [
+            each for each in self.cluster.strands if kind is ops.SyncCluster or each.cube == self.strand.cube
+        ]
+        syncs[self.strand, kind] += 1
+        self.strand.wait(
+            op, lambda: all(each.ended or syncs[each, kind] >= syncs[self.strand, kind] for each in others)
+        )
+
+    def _asynchronous(self, op: ops.Formed, mask: Mask, operands: list[Any]) -> Any:
+        match op:
+            case ops.PipelineNew():
+                self._pipelines.append(Queue(self.batch.units))
+                return self._pipelines[-1]
+            case ops.CopyAsync():
+                self._copy(op, mask, *operands)
+            case ops.PipelineCommit() | ops.TmaCommit():
+                (operands[0] if operands else self._stores).commit(mask)
+            case ops.PipelineWait() | ops.TmaWait():
+                (operands[0] if operands else self._stores).wait(mask, op.detail)
+            case ops.TmaCopy():
+                for unit in np.flatnonzero(mask).tolist():
+                    self._tma_store(op, unit) if isinstance(op, ops.TmaStore) else self._tma_load(op, unit)
+            case ops.BarrierWait() | ops.BarrierWaitParity():
+                self._wait(op, mask, operands[-1])
+            case ops.BarrierOp():
+                return self._arrive(op, mask)
+        return None
+
+    # One unit's operands
+
+    def _numbers(self, op: ops.Formed, name: str, unit: int) -> list[int]:
+        """The operand's value, or a place's subscripts."""
+        held = [self.values[value] for value in op.named(name) if t.is_value(value.ty)]
+        return [int(values[0, unit % values.shape[1]]) for values in held]
+
+    def _place(self, op: ops.Formed, name: str, unit: int, cube: int | None = None) -> tuple[Window, int]:
+        """The address in shared memory; with `cube`, that of the same item of that cube."""
+        window, (index,) = self.values[op.named(name)[0]], self._numbers(op, name, unit)
+        address = int(window.start[unit % len(window.start)]) + index * window.item_bytes
+        if cube is not None:
+            if all(strand.ended for strand in self.cluster.strands if strand.cube == cube):
+                why = "has ended; end with sync_cluster" if cube < self.batch.cubes else "does not exist"
+                self.stop(op, unit, f"{op.opcode} reaches cube {cube} of the cluster, which {why}")
+            address += (cube - self.strand.cube) * (len(window.memory) // self.batch.cubes)
+        return window, address
+
+    def _barrier(self, op: ops.Formed, unit: int, cube: int | None = None) -> Barrier:
+        window, address = self._place(op, "barrier", unit, cube)
+        if (id(window.memory), address) not in self.cluster.barriers:
+            self.stop(op, unit, f"{op.opcode} uses a barrier before its barrier_init and a sync")
+        return self.cluster.barriers[id(window.memory), address]
+
+    # Barriers
+
+    def _arrive(self, op: ops.BarrierOp, mask: Mask) -> Values:
+        tokens = np.zeros((1, len(mask)), np.int64)
+        for unit in np.flatnonzero(mask).tolist():
+            if isinstance(op, ops.BarrierInit):
+                (window, address), (arrivals,) = (
+                    self._place(op, "barrier", unit),
+                    self._numbers(op, "arrivals", unit),
+                )
+                if not 0 < arrivals < 1 << 20:
+                    self.stop(op, unit, f"a barrier takes from 1 to 2**20 - 1 arrivals, not {arrivals}")
+                self.cluster.barriers[id(window.memory), address] = Barrier(arrivals, arrivals)
+            elif isinstance(op, ops.PipelineArrive):
+                barrier, own = self._barrier(op, unit), np.arange(len(mask)) == unit
+                barrier.deliveries += [pipeline.all_so_far(own) for pipeline in self._pipelines]
+                barrier.deliveries.append(partial(barrier.count, arrivals=1))
+            else:
+                cube = self._numbers(op, "cube", unit)[0] if isinstance(op, ops.BarrierArriveAt) else None
+                barrier = self._barrier(op, unit, cube)
+                tokens[0, unit] = barrier.phase if barrier.awaited else barrier.current_phase()
+                if not barrier.awaited:
+                    self.stop(
+                        op, unit, f"{op.opcode} is one arrival too many: the phase waits only for bytes"
+                    )
+                expected = (
+                    self._numbers(op, "bytes", unit)[0] if isinstance(op, ops.BarrierArriveExpect) else 0
+                )
+                barrier.count(1, expected)
+        # Those that this arrival frees go first, which shows up one that came too early.
+        self.strand.wait(op)
+        return tokens
+
+    def _wait(self, op: ops.BarrierOp, mask: Mask, phases: Values) -> None:
+        units = np.flatnonzero(mask)
+        window, index = (self.values[value] for value in op.named("barrier"))
+        asked = np.stack([window.addresses([index], mask), spread(phases, len(mask))[0, mask] & 1])
+        for first in np.unique(asked, axis=1, return_index=True)[1]:
+            barrier, parity = self._barrier(op, int(units[first])), int(asked[1, first])
+            self.strand.wait(op, partial(_has_left, barrier, parity))
+
+    # Copies
+
+    def _copy(
+        self,
+        op: Op,
+        mask: Mask,
+        queue: Queue,
+        target: Window,
+        index: Values,
+        source: Window,
+        *subscripts: Values,
+    ) -> None:
+        inside = mask.copy()
+        for subscript, length in zip(subscripts, source.shape, strict=True):
+            inside &= subscript[0] < length
+        if (source.addresses(list(subscripts), inside) % source.item_bytes).any():
+            self.stop(op, int(np.argmax(inside)), "copy_async reads an item that is not aligned to its size")
+        _spoil(target, target.addresses([index], mask))
+
+        def finish(units: Mask) -> None:
+            target.write(target.addresses([index], units), np.zeros((1, 1), np.uint8))
+            items = source.read(source.addresses(list(subscripts), units & inside))
+            target.write(target.addresses([index], units & inside), items)
+
+        queue.start(op, mask, finish)
+
+    def _tma_load(self, op: ops.TmaCopy, unit: int) -> None:
+        ty, tensor = op.tensor_map, self.values[op.named("map")[0]]
+        inside, sources = tiles.in_tensor(ty, tensor, self._corner(op, unit))
+        chosen = (
+            self._numbers(op, "cubes", unit)[0] if isinstance(op, ops.TmaMulticast) else 1 << self.strand.cube
+        )
+
+        def deliver(window: Window, targets: Values, barrier: Barrier) -> None:
+            window.write(targets[~inside], np.zeros((1, 1), np.uint8))
+            window.write(targets[inside], tensor.read(sources))
+            barrier.count(bytes=-ty.tile_items * window.item_bytes)
+
+        for cube in (cube for cube in range(16) if chosen >> cube & 1):
+            (window, start), barrier = self._place(op, "tile", unit, cube), self._barrier(op, unit, cube)
+            _spoil(window, targets := tiles.in_shared(ty, start))
+            barrier.deliveries.append(partial(deliver, window, targets, barrier))
+
+    def _tma_store(self, op: ops.TmaCopy, unit: int) -> None:
+        ty, tensor, corner = op.tensor_map, self.values[op.named("map")[0]], self._corner(op, unit)
+        if min(corner) < 0:
+            self.stop(op, unit, f"tma_store starts at {corner}, but no coordinate may be negative")
+        (inside, targets), (window, start) = (
+            tiles.in_tensor(ty, tensor, corner),
+            self._place(op, "tile", unit),
+        )
+        own = np.arange(self.batch.units) == unit
+        self._stores.start(
+            op, own, lambda _: tensor.write(targets, window.read(tiles.in_shared(ty, start)[inside]))
+        )
+
+    def _corner(self, op: ops.TmaCopy, unit: int) -> list[int]:
+        corner = self._numbers(op, "map", unit)
+        if corner[-1] * op.tensor_map.item.bits % 128:
+            self.stop(
+                op, unit, f"{op.opcode} starts at {corner}, but a row must start on a multiple of 16 bytes"
+            )
+        return corner
+
+
+def _has_left(barrier: Barrier, parity: int) -> bool:
+    return barrier.current_phase() & 1 != parity
+
+
+def _spoil(window: Window, addresses: Values) -> None:
+    """A copy's target is unspecified from when it starts."""
+    window.memory[addresses[:, None] + np.arange(window.item_bytes)] = FRESH_BYTE

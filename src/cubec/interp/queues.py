@@ -1,0 +1,67 @@
+"""What is under way. It is done as late as the kernel allows, so that a missing wait gives a wrong result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cubec.interp.values import Mask, Values
+from cubec.ir.core import Op
+
+
+@dataclass
+class _Work:
+    op: Op
+    units: Mask
+    groups: Values
+    finish: Callable[[Mask], None]
+
+
+class Queue:
+    """Each unit's own groups of work."""
+
+    def __init__(self, units: int) -> None:
+        self._committed = np.zeros(units, np.int64)
+        self.work: list[_Work] = []
+
+    def start(self, op: Op, mask: Mask, finish: Callable[[Mask], None]) -> None:
+        self.work.append(_Work(op, mask, self._committed, finish))
+
+    def commit(self, mask: Mask) -> None:
+        self._committed = self._committed + mask
+
+    def wait(self, mask: Mask, groups_left: int) -> None:
+        self._finish(self.work, lambda work: mask & (work.groups < self._committed - groups_left))
+
+    def all_so_far(self, mask: Mask) -> Callable[[], None]:
+        """What will finish the work that these units have started, committed or not."""
+        started = list(self.work)
+        return lambda: self._finish(started, lambda work: mask)
+
+    def _finish(self, among: list[_Work], due: Callable[[_Work], Mask]) -> None:
+        for work in among:
+            if (units := work.units & due(work)).any():
+                work.units = work.units & ~units
+                work.finish(units)
+        self.work = [work for work in self.work if work.units.any()]
+
+
+@dataclass
+class Barrier:
+    arrivals: int
+    awaited: int
+    bytes: int = 0
+    phase: int = 0
+    deliveries: list[Callable[[], None]] = field(default_factory=list)
+    """The copies that will count towards it."""
+
+    def current_phase(self) -> int:
+        while self.deliveries:
+            self.deliveries.pop(0)()
+        return self.phase
+
+    def count(self, arrivals: int = 0, bytes: int = 0) -> None:
+        self.awaited -= arrivals
+        self.bytes += bytes
+        if not self.awaited and not self.bytes:
+            self.phase, self.awaited = self.phase + 1, self.arrivals

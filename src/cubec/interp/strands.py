@@ -1,0 +1,74 @@
+"""Runs the planes of one cluster each on its own, for kernels in which they wait for one another.
+
+A strand is a thread only so that it can stop in the middle of a block: one runs at a time, in a fixed order.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextvars import copy_context
+
+import numpy as np
+
+from cubec.ir.core import Op
+
+
+class Stopped(BaseException):
+    """A fault has made it meaningless to go on with the batch."""
+
+
+class Strand:
+    def __init__(self, cube: int, first_unit: int, run: Callable[[Strand], None]) -> None:
+        self.cube = cube
+        self.first_unit = first_unit
+        self.ended = False
+        self.waiting_at: Op | None = None
+        self._may_go_on: Callable[[], bool] = lambda: True
+        self._failure: BaseException | None = None
+        self._stopping = False
+        self._turn, self._turn_over = threading.Semaphore(0), threading.Semaphore(0)
+        self._thread = threading.Thread(target=copy_context().run, args=(self._live, run), daemon=True)
+
+    def wait(self, op: Op, until: Callable[[], bool] = lambda: True) -> None:
+        """Lets the other strands run, even if there is nothing to wait for."""
+        self.waiting_at, self._may_go_on = op, until
+        self._turn_over.release()
+        self._await_turn()
+
+    def _await_turn(self) -> None:
+        self._turn.acquire()
+        if self._stopping:
+            raise Stopped
+
+    def _live(self, run: Callable[[Strand], None]) -> None:
+        try:
+            self._await_turn()
+            with np.errstate(all="ignore"):
+                run(self)
+        except BaseException as failure:
+            self._failure = failure
+        self.ended = True
+        self._turn_over.release()
+
+
+def run_all(strands: list[Strand]) -> list[Strand]:
+    """Gives the strands that are left waiting when none can go on."""
+    try:
+        for strand in strands:
+            strand._thread.start()
+        moved = True
+        while moved:
+            moved = False
+            for strand in strands:
+                if not strand.ended and strand._may_go_on():
+                    moved = True
+                    strand._turn.release()
+                    strand._turn_over.acquire()
+                    if strand._failure:
+                        raise strand._failure
+        return [strand for strand in strands if not strand.ended]
+    finally:
+        for strand in strands:
+            strand._stopping = True
+            strand._turn.release()

@@ -1,0 +1,115 @@
+"""One plane's share of the warpgroup ops: 16 rows of each `wgmma`, computed when it is waited for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cubec.interp.matrices import from_registers, narrowed, to_registers, widened
+from cubec.interp.memory import Window
+from cubec.interp.queues import Queue
+from cubec.interp.tiles import swizzled
+from cubec.interp.values import Mask, Values, spread
+from cubec.ir import ops
+from cubec.ir import types as t
+from cubec.ir.core import Op
+
+if TYPE_CHECKING:
+    from cubec.interp.cluster import PlaneMachine
+
+_ROWS = 16
+
+
+class _Tile(NamedTuple):
+    ty: t.Tile
+    window: Window
+    start: int
+    panel: int
+
+
+class Warpgroup:
+    def __init__(self, machine: PlaneMachine) -> None:
+        self.machine = machine
+        self.unit = machine.strand.first_unit
+        self.queue = Queue(machine.batch.units)
+        self._busy: Counter[int] = Counter()
+        """The products under way, by the identity of their accumulator's memory."""
+        self._touched: set[int] = set()
+        """The local arrays that other ops have used since the last fence."""
+        self._fenced = False
+
+    def check_access(self, op: ops.Access, memory: object) -> None:
+        if isinstance(memory, Window) and op.container.space is t.Space.LOCAL:
+            if self._busy[id(memory.memory)]:
+                text = f"{op.opcode} touches an accumulator during a wgmma; add wgmma_commit and wgmma_wait"
+                self.machine.stop(op, self.unit, text)
+            self._touched.add(id(memory.memory))
+
+    def execute(self, op: Op, mask: Mask, operands: list[Any]) -> Any:
+        match op:
+            case ops.WgmmaTile():
+                return self._tile(op, mask, *operands)
+            case ops.Wgmma():
+                self._start(op, mask, *operands)
+            case ops.WgmmaFence():
+                self._fenced, self._touched = True, set()
+            case ops.WgmmaCommit():
+                self.queue.commit(mask)
+            case ops.WgmmaWait():
+                self.queue.wait(mask, op.detail)
+        return None
+
+    def _tile(self, op: Op, mask: Mask, window: Window, index: Values, panel: Values) -> _Tile:
+        ty, starts = op.result.ty, window.addresses([index], mask)
+        assert isinstance(ty, t.Tile)
+        tile = _Tile(ty, window, int(starts[0]), int(spread(panel, len(mask))[0, mask][0]))
+        if (starts != tile.start).any():
+            self.machine.stop(op, self.unit, "the start of a wgmma_tile differs between the units of a plane")
+        if tile.start // ty.row_bytes % 8 or (ty.transposed and tile.panel % (8 * ty.row)):
+            self.machine.stop(
+                op, self.unit, "a wgmma_tile and each of its panels start in a row that 8 divides"
+            )
+        return tile
+
+    def _addresses(self, op: Op, tile: _Tile, lines: Values) -> Values:
+        """A row for each of `lines`, and a column for each k."""
+        window, row = tile.window, tile.ty.row
+        j, k = lines[:, None], np.arange(ops.WGMMA_DEPTH_BYTES // window.item_bytes)
+        items = j // row * tile.panel + k * row + j % row if tile.ty.transposed else j * row + k
+        addresses = swizzled(tile.start + items * window.item_bytes, tile.ty.row_bytes)
+        own = window.of_units(np.array([self.unit]))
+        if addresses.max() >= own.start[0] + own.shape[0][0] * window.item_bytes:
+            self.machine.stop(op, self.unit, f"wgmma reads past the end of %{window.origin.name or 'memory'}")
+        return addresses
+
+    def _start(
+        self, op: ops.Wgmma, mask: Mask, acc: Window, a: _Tile | Values, b: _Tile, add: Values
+    ) -> None:
+        product, batch, key = op.product(), self.machine.batch, id(acc.memory)
+        if not self._fenced or key in self._touched:
+            self.machine.stop(op, self.unit, "this wgmma needs a wgmma_fence before it")
+        top = self.unit % batch.units_per_cube % ops.WARPGROUP_UNITS // batch.plane_dim * _ROWS
+        left = self._addresses(op, a, top + np.arange(_ROWS)) if isinstance(a, _Tile) else None
+        right = self._addresses(op, b, np.arange(product.n))
+        places = (acc.start[mask] + 4 * np.arange(product.n // 2)[:, None]).ravel()
+
+        def factor(tile: _Tile, addresses: Values) -> Values:
+            return widened(tile.window.read(addresses.ravel()).reshape(addresses.shape), tile.ty.element)
+
+        def finish(_: Mask) -> None:
+            if isinstance(a, _Tile):
+                assert left is not None
+                rows = factor(a, left)
+            else:
+                held = widened(spread(a, len(mask))[:, mask], product.a_type)
+                rows = from_registers(held, "a", t.element_of(product.a_type).bits)[0]
+            sums = to_registers((rows @ factor(b, right).T)[None]).reshape(1, -1)
+            if spread(add, len(mask))[0, self.unit]:
+                sums += widened(acc.read(places), product.cd_type)
+            acc.write(places, narrowed(sums, product.cd_type))
+            self._busy[key] -= 1
+
+        self._busy[key] += 1
+        self.queue.start(op, mask, finish)

@@ -1,0 +1,81 @@
+"""The part of the support check that is about matrix shapes, whole planes and warpgroups."""
+
+from collections.abc import Iterator
+
+from cubec.diagnostics import Diagnostic, diagnostic
+from cubec.ir import ops
+from cubec.ir import types as t
+from cubec.ir.core import Op
+from cubec.ir.module import Kernel
+from cubec.target.device import DeviceProperties
+from cubec.target.mma import MmaConfig
+
+_REGISTER_FILE = 1 << 16
+_MOST_LISTED = 6
+
+
+def matrix_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
+    all_ops = kernel.body.all_ops()
+    for op in all_ops:
+        if ops.is_matrix_alloc(op) and device.features.cmma:
+            yield from _shape_faults(op, device)
+        elif isinstance(op, ops.Formed) and (product := op.product()):
+            yield from _product_faults(op, product, device)
+    if together := [op for op in all_ops if op.whole_plane]:
+        op = next((op for op in together if isinstance(op, ops.WarpgroupOp)), together[0])
+        group = ops.WARPGROUP_UNITS if isinstance(op, ops.WarpgroupOp) else kernel.plane_dim
+        if kernel.units % group:
+            message = f"{op.opcode} takes {group} units together, but {kernel} has {kernel.units} in a cube"
+            yield diagnostic(op.loc, message, f"make cube_dim a multiple of {group}")
+    yield from _register_faults(kernel, all_ops)
+
+
+def native_shape(matrix: t.Matrix, products: set[MmaConfig]) -> tuple[int, int] | None:
+    """The rows and columns of the pieces that a device makes this matrix of, if it has such matrices."""
+    if matrix.use is t.Word.ACC:
+        shapes = {(each.m, each.n) for each in products}
+    elif matrix.use is t.Word.A:
+        shapes = {(each.m, each.k) for each in products if each.a_type is matrix.item}
+    else:
+        shapes = {(each.k, each.n) for each in products if each.b_type is matrix.item}
+    return min(shapes, default=None)
+
+
+def _shape_faults(alloc: Op, device: DeviceProperties) -> Iterator[Diagnostic]:
+    matrix = ops.matrix_type(alloc.result)
+    shape = native_shape(matrix, device.features.cmma)
+    message = f"{device.arch} does not support {matrix}"
+    if shape is None:
+        elements = ", ".join(sorted({str(each.a_type) for each in device.features.cmma}))
+        yield diagnostic(alloc.loc, message, f"it multiplies matrices of {elements}")
+    elif matrix.rows % shape[0] or matrix.columns % shape[1]:
+        yield diagnostic(alloc.loc, message, "its sides are multiples of {} and {} there".format(*shape))
+
+
+def _product_faults(op: Op, product: MmaConfig, device: DeviceProperties) -> Iterator[Diagnostic]:
+    listed: set[MmaConfig] = getattr(device.features, op.feature or "")
+    # A manual product is one instruction; the others are made of several, or grow along n.
+    if listed and not (
+        product in listed if isinstance(op, ops.Mma) else any(each.tiles(product) for each in listed)
+    ):
+        alike = [each for each in listed if each.a_type == product.a_type] or listed
+        shown = sorted(map(str, alike))
+        note = f"features.{op.feature} has {'; '.join(shown[:_MOST_LISTED])}" + "; …" * (
+            len(shown) > _MOST_LISTED
+        )
+        yield diagnostic(op.loc, f"{device.arch} does not support {op.opcode} of {product}", note)
+
+
+def registers_at_start(kernel: Kernel) -> int:
+    """Each unit's, in a kernel that reallocates them: all that it can have, or the least that it asks for."""
+    raised = [op.detail for op in kernel.body.all_ops() if isinstance(op, ops.RegistersRaise)]
+    return int(min(_REGISTER_FILE // kernel.units // 8 * 8, 248, *raised))
+
+
+def _register_faults(kernel: Kernel, all_ops: list[Op]) -> Iterator[Diagnostic]:
+    for op in all_ops:
+        if isinstance(op, ops.RegistersLower) and op.detail > (start := registers_at_start(kernel)):
+            message = (
+                f"registers_lower {op.detail} would raise them: each unit of {kernel} starts with {start}"
+            )
+            yield diagnostic(op.loc, message, f"give a number up to {start}")

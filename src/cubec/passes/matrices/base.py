@@ -1,0 +1,82 @@
+"""The walk that the platforms share, and the place of each element of a matrix in memory."""
+
+from abc import ABC, abstractmethod
+
+from cubec.ir import ops
+from cubec.ir.core import Op, Value
+from cubec.ir.module import Kernel
+from cubec.ir.terms import Term
+from cubec.ir.writer import Writer
+from cubec.passes.context import Context
+from cubec.passes.evaluate import KnownValues
+
+
+class MatrixLowering(ABC):
+    """Each method writes what replaces one op, with `self.writer`."""
+
+    writer: Writer
+
+    def __init__(self, kernel: Kernel, context: Context) -> None:
+        self.kernel = kernel
+        self.context = context
+        self.known = KnownValues(kernel)
+
+    def run(self) -> None:
+        replaced = []
+        for op in self.kernel.body.all_ops():
+            self.known.visit(op)
+            if ops.is_matrix_alloc(op) or isinstance(op, ops.MatrixOp):
+                self.writer = Writer.ahead_of(op, self.kernel.index_bits)
+                self._lower(op)
+                replaced.append(op)
+        for op in reversed(replaced):
+            op.remove()
+
+    def _lower(self, op: Op) -> None:
+        match op:
+            case ops.MatrixFill():
+                self.fill(op.args[0], self.term(op.args[1]))
+            case ops.MatrixAccess():
+                self.store(op) if op.writes else self.load(op)
+            case ops.MatrixMma():
+                self.multiply(*op.args)
+            case ops.MatrixCast():
+                self.cast(*op.args)
+            case _:
+                self.allocate(op.result)
+
+    @abstractmethod
+    def allocate(self, matrix: Value) -> None:
+        """It holds zeros."""
+
+    @abstractmethod
+    def fill(self, matrix: Value, value: Term) -> None: ...
+
+    @abstractmethod
+    def load(self, op: ops.MatrixAccess) -> None: ...
+
+    @abstractmethod
+    def store(self, op: ops.MatrixAccess) -> None: ...
+
+    @abstractmethod
+    def multiply(self, d: Value, a: Value, b: Value, c: Value) -> None: ...
+
+    @abstractmethod
+    def cast(self, target: Value, source: Value) -> None: ...
+
+    def term(self, value: Value) -> Term:
+        return Term(self.writer, self.known.of(value) or value)
+
+    def place(self, op: ops.MatrixAccess) -> list[Term]:
+        """The subscripts, and then the steps."""
+        return [self.term(arg) for arg in (*op.subscripts, *op.steps)]
+
+    @staticmethod
+    def subscripts(
+        op: ops.MatrixAccess, place: list[Term], row: Term | int, column: Term | int
+    ) -> list[Value]:
+        """Those of one element."""
+        if op.steps:
+            start, row_step, column_step = place
+            return [(start + row_step * row + column_step * column).value]
+        return [each.value for each in (*place[:-2], place[-2] + row, place[-1] + column)]
