@@ -77,7 +77,9 @@ class Operation:
         """`given` is the operands, then `out`. Each value of `options` gets a plan; `scalars` share one."""
         try:
             # 1, 1.0 and True are equal, but not all are an axis.
-            parts: list[object] = [client, options, *map(type, options)]
+            parts: list[object] = [client, options]
+            for option in options:
+                parts.append(tuple(map(type, option)) if type(option) is tuple else type(option))
             addresses = []
             try:
                 for array in given:

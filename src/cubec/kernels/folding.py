@@ -1,0 +1,187 @@
+"""Plans a reduction along any axes. A long axis is cut into parts, whose results another launch folds."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cubec import lang
+from cubec.kernels.folds import Fold, fold_columns, fold_rows
+from cubec.kernels.groups import PLANE, from_aligned, split
+from cubec.kernels.planning import FLOATS, INTEGERS, Plan, ceil_div, power_of_two
+from cubec.kernels.views import View, merge_axes
+
+_UNITS = 256
+_DEPTH = 4
+"""The vectors that a unit loads before it uses any."""
+_ROUNDS = 8
+"""How often a GPU's unit does that along one part of a row."""
+_CPU_PART = 1 << 14
+_CPU_COLUMN_PART = 32
+"""A CPU prefetches only so many rows at once."""
+_LONGEST_CHAIN = 256
+"""The most elements that one accumulator takes down a column, which bounds its rounding error."""
+
+
+class _Job(NamedTuple):
+    how: Fold
+    wide: np.dtype[Any]
+    covered: int
+    """The elements that each of the caller's results covers."""
+
+
+def plan_reduction(plan: Plan, x: View, axis: object, keepdims: object) -> None:
+    plan.check_dtype("x", x.dtype, (*FLOATS, *INTEGERS, "bool"))
+    if not isinstance(keepdims, bool | np.bool_):
+        raise plan.error(f"'keepdims' must be True or False, not {keepdims!r}")
+    given = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    folded = sorted(plan.axis(each, x.ndim) for each in given)
+    if len(set(folded)) < len(folded):
+        raise plan.error(f"'axis' names an axis twice in {axis}")
+    kept = [each for each in range(x.ndim) if each not in folded]
+    job, dtype = _job(plan, x.dtype, math.prod(x.shape[each] for each in folded))
+    if not job.covered and job.how.operator in ("max", "min"):
+        raise plan.error(f"'x' has the shape {x.shape}, so there is no element to choose along 'axis'")
+    shape = [1 if each in folded else x.shape[each] for each in (range(x.ndim) if keepdims else kept)]
+    out = plan.result(shape, dtype)
+    if not out.size:
+        return
+    out = plan.reshape(out, *(x.shape[each] for each in kept))
+    if x.dtype == np.bool_:
+        x, out = x.bitcast(np.uint8), out.bitcast(np.uint8) if dtype == np.bool_ else out
+
+    # Follow the order of x in memory, wherever the meaning allows.
+    order = sorted(range(len(kept)), key=lambda place: -x.strides[kept[place]])
+    if not job.how.locates:
+        folded.sort(key=lambda each: -x.strides[each])
+    out = out.transpose(*order)
+    target = out if out.contiguous else plan.temporary(out.shape, out.dtype)
+    _fold_axes(plan, job, x.transpose(*(kept[place] for place in order), *folded), len(kept), target)
+    if target is not out:
+        plan.copy(target, out)
+
+
+def _job(plan: Plan, dtype: np.dtype[Any], count: int) -> tuple[_Job, np.dtype[Any]]:
+    """And the result's dtype."""
+    operator = plan.name.removeprefix("arg").replace("mean", "sum")
+    locates, averages = plan.name.startswith("arg"), plan.name == "mean"
+    identity: float
+    wide: np.dtype[Any]
+    if dtype.name in FLOATS:
+        wide = np.dtype("f8" if dtype.itemsize == 8 else "f4")
+        identity = {"sum": 0.0, "prod": 1.0, "max": -math.inf, "min": math.inf}[operator]
+    elif averages:
+        wide = dtype = np.dtype("f8" if plan.properties.supports_type("f64") else "f4")
+        identity = 0.0
+    elif operator in ("sum", "prod"):
+        wide = dtype = np.dtype("u8" if dtype.kind == "u" else "i8")
+        identity = int(operator == "prod")
+    else:
+        wide = dtype if dtype.itemsize >= 4 else np.dtype("i4")
+        identity = np.iinfo(wide).min if operator == "max" else np.iinfo(wide).max
+    how = Fold(operator, getattr(lang, f"{wide.kind}{8 * wide.itemsize}"), identity, locates, averages)
+    return _Job(how, wide, count), np.dtype(np.int64) if locates else dtype
+
+
+def _fold_axes(plan: Plan, job: _Job, x: View, kept: int, out: View) -> None:
+    """Folds all axes but the first `kept` into `out`, which is contiguous."""
+    if not x.size:
+        return _fold(plan, job, x.strided((1, 0, out.size), (0, 0, 0)), out)
+    (results,) = merge_axes(x.strided(x.shape[:kept], x.strides[:kept]))
+    (terms,) = merge_axes(x.strided(x.shape[kept:], x.strides[kept:]))
+    shape, strides = results.shape + terms.shape, results.strides + terms.strides
+    if terms.ndim > 1 and not job.how.locates:
+        # The finest run of terms goes first, and the others count as kept for now.
+        order = sorted(range(len(shape) - 1), key=lambda each: -strides[each])
+        x = x.strided(shape, strides).transpose(*order, len(order))
+        partials = plan.temporary(x.shape[:-1], job.wide)
+        _fold_axes(plan, job._replace(how=job.how._replace(is_last=False)), x, len(order), partials)
+        return _fold_axes(plan, job, partials.transpose(*np.argsort(order).tolist()), results.ndim, out)
+    if terms.ndim > 1 or results.ndim > 2:
+        return _fold_axes(plan, job, plan.packed(x), kept, out)
+    outer, outer_stride = (results.shape[0], results.strides[0]) if results.ndim == 2 else (1, 0)
+    x = x.strided((outer, terms.size, results.shape[-1]), (outer_stride, strides[-1], results.strides[-1]))
+    return _fold(plan, job, x, out)
+
+
+def _fold(plan: Plan, job: _Job, x: View, out: View, places: View | None = None) -> None:
+    """Folds the middle one of three axes. `places` has the layout of `x`."""
+    outer, length, inner = x.shape
+    is_rows = x.strides[1] == 1 and length >= PLANE
+    layout = (_rows if is_rows else _columns)(plan, x, follows=places is not None)
+    how = job.how._replace(follows=places is not None)
+    results, new_places = out, None
+    if layout.parts > 1:
+        how = how._replace(is_last=False)
+        shape = (outer, inner, layout.parts) if is_rows else (outer, layout.parts, inner)
+        results = plan.temporary(shape, job.wide)
+        new_places = plan.temporary(shape, np.int64) if how.locates else None
+    no_places = View(out.slot, np.dtype(np.int64), (0,), (1,))
+    arrays = layout.memory, results.flat(), (places or no_places).flat(), (new_places or no_places).flat()
+    sizes = length, layout.parts, layout.part_length, job.covered
+    kernel = fold_rows if is_rows else fold_columns
+    plan.launch(kernel, layout.cubes, *arrays, *layout.strides, *sizes, how, **layout.tuning)
+    if layout.parts > 1:
+        axes = (0, 2, 1) if is_rows else (0, 1, 2)
+        _fold(plan, job, results.transpose(*axes), out, new_places and new_places.transpose(*axes))
+
+
+class _Layout(NamedTuple):
+    """How one launch divides its work."""
+
+    cubes: int
+    memory: View
+    strides: tuple[int, ...]
+    parts: int
+    part_length: int
+    tuning: dict[str, int]
+
+
+def _most_lanes(plan: Plan, x: View, follows: bool) -> int:
+    # A CPU's units are its lanes. Sixteen accumulators of 64 bits would crowd a GPU's registers.
+    return 1 if plan.is_cpu or follows else min(16 // x.dtype.itemsize, 8)
+
+
+def _rows(plan: Plan, x: View, follows: bool) -> _Layout:
+    (outer, length, inner), (outer_stride, _, inner_stride) = x.shape, x.strides
+    lanes = _most_lanes(plan, x, follows)
+    ragged = x.transpose(0, 2, 1).lanes(lanes * x.dtype.itemsize) < lanes
+    if plan.is_cpu:
+        units = group = PLANE
+        depth = 1
+        parts, part_length = split(length, _CPU_PART, PLANE)
+    else:
+        units, depth = _UNITS, _DEPTH
+        # A few long rows are cut finer, to fill the device.
+        wanted = outer * inner * length // (8 * plan.processors * units * depth * lanes)
+        most = units * depth * lanes * min(max(wanted, 2), _ROUNDS)
+        parts, part_length = split(length, most, units * lanes)
+        rounds = ceil_div(min(length, part_length), depth * lanes)
+        group = units if rounds > units else min(max(power_of_two(rounds), 4), PLANE)
+    memory, lead = from_aligned(x, lanes)
+    tuning = {"units": units, "group": group, "lanes": lanes, "depth": depth, "ragged": ragged}
+    cubes = ceil_div(outer * inner * parts, units // group)
+    return _Layout(cubes, memory, (lead, inner, outer_stride, inner_stride), parts, part_length, tuning)
+
+
+def _columns(plan: Plan, x: View, follows: bool) -> _Layout:
+    (outer, length, inner), (outer_stride, stride, inner_stride) = x.shape, x.strides
+    lanes = x.lanes(_most_lanes(plan, x, follows) * x.dtype.itemsize)
+    inner //= lanes
+    tiled = inner_stride == 1 and inner >= PLANE and plan.is_cpu
+    depth = _DEPTH if lanes > 1 or plan.is_cpu else 2 * _DEPTH
+    if plan.is_cpu:
+        units = width = _UNITS
+        most = _CPU_COLUMN_PART if tiled and stride * x.dtype.itemsize > 1024 else _LONGEST_CHAIN
+    else:
+        units = _UNITS
+        width = units if length <= 8 * depth else PLANE
+        chain = outer * inner * length // (8 * plan.processors * units)
+        most = units // width * min(max(chain, 8 * depth), _LONGEST_CHAIN)
+    parts, part_length = split(length, most, depth * units // width)
+    cubes = outer * parts * ceil_div(inner, width) if tiled else ceil_div(outer * parts * inner, width)
+    strides = inner, outer_stride // lanes, 1 if lanes > 1 else inner_stride, stride // lanes
+    tuning = {"units": units, "width": width, "lanes": lanes, "depth": depth, "tiled": tiled}
+    return _Layout(cubes, x.flat(), strides, parts, part_length, tuning)

@@ -1,0 +1,206 @@
+"""Ways for a group of units to go over one row several times, which all the normalisations use.
+
+A row has `reduce`, `map` and `store`. Their functions take vectors or scalars of the wide type.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from cubec.kernels.groups import Combine, State, across_group, across_lanes, cut, fold, pairwise, step_if
+from cubec.lang import Vec, index, minimum, select, shared, unit_pos
+from cubec.lang.annotations import ValueType
+
+_BLOCK = 32
+
+Map = Callable[[Any], Any]
+Terms = Callable[[Any], State]
+Finish = Callable[[Any, Map], Any]
+"""Takes a value, and what fetches the items of a table that lie in the value's columns."""
+
+
+class Tiling(NamedTuple):
+    """What is fixed at compile time about the way that units share rows."""
+
+    units: int
+    group: int
+    """The units that share a row."""
+    lanes: int = 1
+    held: int = 0
+    """The vectors that each unit keeps in registers. With none, it reads the row again for each pass."""
+    stashed: int = 0
+    """Those that it keeps in shared memory."""
+    ragged: bool = False
+    """Whether a row may start or end in the middle of a vector."""
+    tiled: bool = False
+    """Whether a cube's rows are consecutive columns of one matrix."""
+
+
+class Span(NamedTuple):
+    """Where a row, or a part of one, lies in a buffer."""
+
+    memory: Any
+    start: Any
+    stride: Any
+
+
+class _Piece(NamedTuple):
+    get: Callable[[], Any]
+    number: Any
+    is_inside: Any
+    is_edge: bool = False
+    is_stashed: bool = False
+
+
+@dataclass
+class HeldRow:
+    """A contiguous row that is read once, into a GPU's registers and shared memory."""
+
+    tiling: Tiling
+    size: Any
+    pieces: list[_Piece]
+
+    @classmethod
+    def load(cls, tiling: Tiling, x: Span, size: Any, unit: Any, wide: ValueType) -> HeldRow:
+        group, lanes, vector = tiling.group, tiling.lanes, Vec[x.memory.item, tiling.lanes]
+        run = cut(x.memory, x.start, size, vector, lanes, tiling.ragged)
+        count = run.vectors.shape[0]
+        pieces = []
+        if tiling.stashed:
+            stash = shared(vector, tiling.stashed * tiling.units)
+            for first in range(0, tiling.stashed, tiling.held):
+                batch = range(first, min(first + tiling.held, tiling.stashed))
+                for k, value in zip(
+                    batch, [run.vectors.padded[unit + k * group] for k in batch], strict=True
+                ):
+                    slot, number = unit_pos() + k * tiling.units, unit + k * group
+                    stash[slot] = value
+                    get = _then(wide, _then(stash.__getitem__, _constant(slot)))
+                    pieces.append(_Piece(get, number, number < count, is_stashed=True))
+        numbers = [unit + (tiling.stashed + k) * group for k in range(tiling.held)]
+        edges = [run.edge(unit + k * group, lanes) for k in range(math.ceil((2 * lanes - 2) / group))]
+        edges = edges if tiling.ragged else []
+        # Every load comes before any use.
+        vectors, elements = [run.vectors.padded[n] for n in numbers], [run.elements.padded[n] for n in edges]
+        pieces += [_Piece(_constant(wide(v)), n, n < count) for n, v in zip(numbers, vectors, strict=True)]
+        pieces += [
+            _Piece(_constant(wide(v)), n, n < size, True) for n, v in zip(edges, elements, strict=True)
+        ]
+        return cls(tiling, size, pieces)
+
+    def reduce(self, terms: Terms, combine: Combine, identity: float) -> State:
+        totals = []
+        for piece in self.pieces:
+            total = across_lanes(terms(piece.get()), combine)
+            totals.append(tuple(select(piece.is_inside, value, identity) for value in total))
+        return across_group(pairwise(totals, combine), combine, self.tiling.group)
+
+    def map(self, function: Map, is_costly: bool = False) -> HeldRow:
+        def mapped(piece: _Piece) -> _Piece:
+            return piece._replace(
+                get=_then(function, piece.get) if piece.is_stashed else _constant(function(piece.get()))
+            )
+
+        return replace(self, pieces=[mapped(piece) for piece in self.pieces])
+
+    def store(self, y: Span, column: Any, table_stride: Any, finish: Finish) -> None:
+        """If the row is ragged, a table has a row for each lane that a vector's first column may fall on."""
+        lanes, ragged, item = self.tiling.lanes, self.tiling.ragged, y.memory.item
+        run = cut(y.memory, y.start, self.size, Vec[item, lanes], lanes, ragged)
+        first = (column + run.head) // lanes + ((column + run.head) % lanes * table_stride if ragged else 0)
+
+        def write(piece: _Piece) -> None:
+            def fetch(table: Any) -> Any:
+                if piece.is_edge:
+                    return table.padded[column + piece.number]
+                return table.view(Vec[table.item, lanes]).padded[first + piece.number]
+
+            (run.elements if piece.is_edge else run.vectors).padded[piece.number] = item(
+                finish(piece.get(), fetch)
+            )
+
+        for piece in self.pieces:
+            write(piece)
+
+
+def _constant(value: Any) -> Callable[[], Any]:
+    return lambda: value
+
+
+def _then(function: Map, get: Callable[[], Any]) -> Callable[[], Any]:
+    return lambda: function(get())
+
+
+@dataclass
+class LoopedRow:
+    """A row of any stride that is read again for each pass: from a CPU's cache, or down a column."""
+
+    tiling: Tiling
+    size: Any
+    unit: Any
+    wide: ValueType
+    get: Map
+    kept: Any = None
+    """Shared memory in which the next pass leaves the values for later ones."""
+
+    @classmethod
+    def load(cls, tiling: Tiling, x: Span, size: Any, unit: Any, wide: ValueType) -> LoopedRow:
+        return cls(tiling, size, unit, wide, lambda at: wide(x.memory[x.start + at * x.stride]))
+
+    def _walk(self, state: State, step: Callable[[Any, State], State], combine: Combine | None = None) -> Any:
+        """With `combine`, each block of steps starts afresh from `state`, so that rounding errors stay small.
+
+        The loops are the same for the whole group, so a CPU runs them with no mask.
+        """
+        group = self.tiling.group
+        if group == 1:
+            return fold(0, self.size, 1, state, step)
+        whole, block = self.size // group * group, _BLOCK * group
+
+        def run(start: Any, stop: Any) -> Any:
+            return fold(start, stop, group, state, lambda base, so_far: step(base + self.unit, so_far))
+
+        if combine is None:
+            total = run(0, whole)
+        else:
+            total = fold(
+                0,
+                whole,
+                block,
+                state,
+                lambda at, so_far: combine(so_far, run(at, minimum(at + block, whole))),
+            )
+        return step_if(whole + self.unit < self.size, whole + self.unit, total, step)
+
+    def reduce(self, terms: Terms, combine: Combine, identity: float) -> State:
+        kept, get = self.kept, self.get
+
+        def step(at: Any, state: State) -> State:
+            value = get(at)
+            if kept is not None:
+                kept[at] = value
+            return combine(state, terms(value))
+
+        start = tuple(self.wide(identity) for _ in terms(self.wide(0)))
+        total = self._walk(start, step, combine)
+        if kept is not None:
+            self.get, self.kept = kept.__getitem__, None
+        return across_group(total, combine, self.tiling.group)
+
+    def map(self, function: Map, is_costly: bool = False) -> LoopedRow:
+        room = self.tiling.stashed * self.tiling.units
+        kept = shared(self.wide, room) if is_costly and room else None
+        return replace(self, get=lambda at: function(self.get(at)), kept=kept)
+
+    def store(self, y: Span, column: Any, table_stride: Any, finish: Finish) -> None:
+        def step(at: Any, state: State) -> State:
+            y.memory[y.start + at * y.stride] = finish(self.get(at), lambda table: table[column + at])
+            return state
+
+        self._walk((index(0),), step)
+
+
+Row = HeldRow | LoopedRow
