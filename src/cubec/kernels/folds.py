@@ -5,7 +5,17 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from cubec.kernels.groups import State, across_group, across_lanes, cut, group_pos, lanes_of, less, post
+from cubec.kernels.groups import (
+    State,
+    across_group,
+    across_lanes,
+    cut,
+    group_pos,
+    lanes_of,
+    less,
+    post,
+    widen,
+)
 from cubec.lang import (
     Buffer,
     Comptime,
@@ -58,7 +68,7 @@ class Fold(NamedTuple):
 
     def widen(self, value: Any, is_inside: Any = None) -> Any:
         """A load out of bounds gives 0."""
-        value = self.wide(value)
+        value = widen(value, self.wide)
         return value if is_inside is None or not self.identity else select(is_inside, value, self.identity)
 
     def take(self, state: State, value: Any, position: Any) -> State:

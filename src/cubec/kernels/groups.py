@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from cubec.ir.types import F32, U32, with_lanes
 from cubec.kernels.planning import ceil_div
 from cubec.kernels.views import View
 from cubec.lang import (
     absolute_pos,
+    bf16,
+    bitcast,
     cube_pos,
     index,
     plane_shuffle_xor,
@@ -47,6 +50,16 @@ def when(condition: Any, action: Callable[[], None]) -> None:
 def lanes_of(value: Any) -> list[Any]:
     count = ValueType(value.ty).lanes
     return [value[lane] for lane in range(count)] if count > 1 else [value]
+
+
+def widen(value: Any, wide: ValueType) -> Any:
+    """Two bf16 in a word take a shift and a mask, where a cast would first split the word."""
+    kind = ValueType(value.ty)
+    if kind.element != bf16 or kind.lanes == 1:
+        return wide(value)
+    words = lanes_of(bitcast(value, ValueType(with_lanes(U32, kind.lanes // 2))))
+    halves = [bitcast(half, wide) for word in words for half in (word << 16, word & 0xFFFF0000)]
+    return ValueType(with_lanes(F32, kind.lanes))(halves)
 
 
 def pairwise(states: list[State], combine: Combine) -> State:

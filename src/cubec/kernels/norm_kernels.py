@@ -25,7 +25,7 @@ from cubec.lang import (
     select,
     unit_pos,
 )
-from cubec.lang.kernels import kernel
+from cubec.lang.kernels import func, kernel
 
 T = TypeVar("T")
 W = TypeVar("W")
@@ -66,7 +66,7 @@ class Method(NamedTuple):
         if self.name == "rms_norm":
             return (0, 0, *row.reduce(lambda x: (x * x,), _add, 0.0)), row
         if self.name == "softmax":
-            (peak,) = row.reduce(lambda x: (x,), _larger, -math.inf)
+            (peak,) = row.reduce(lambda x: (x,), _larger if row.tiling.held else _larger_on_cpu, -math.inf)
             row = self.shifted(row, peak)
             return (peak, *row.reduce(lambda x: (x,), _add, 0.0), 0), row
         # The first moment holds what rounding took from the mean, which matters if that dwarfs the spread.
@@ -110,12 +110,22 @@ def _add(a: State, b: State) -> State:
     return tuple(p + q for p, q in zip(a, b, strict=True))
 
 
+@func
 def _larger(a: State, b: State) -> State:
-    """One instruction on a CPU. What it does with a NaN does not matter, since that spoils the sum."""
+    return (max(a[0], b[0]),)
+
+
+def _larger_on_cpu(a: State, b: State) -> State:
+    """One instruction there. What either does with a NaN does not matter, since that spoils the sum."""
     return (select(a[0] > b[0], a[0], b[0]),)
 
 
-@kernel(cube_dim="units", plane_dim="plane", mode="unchecked", fast_math=["reduced_precision"])
+@kernel(
+    cube_dim="units",
+    plane_dim="plane",
+    mode="unchecked",
+    fast_math=["reduced_precision", "allow_contraction"],
+)
 def normalise(
     x: Buffer[T], y: MutBuffer[T], weight: NoAlias[Buffer[W]], bias: NoAlias[Buffer[B]],
     measured: MutBuffer[Wide], eps: Wide,

@@ -6,29 +6,29 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from cubec.diagnostics import DeviceError
 from cubec.kernels.planning import Launch, Plan, Scalar
 from cubec.kernels.views import KNOWN_ALIGNMENT, View
+from cubec.runtime.addresses import host_address
 from cubec.runtime.arrays import Array
 from cubec.runtime.backend import Node
 from cubec.runtime.dlpack import Layout
 from cubec.runtime.memory import Memory
 from cubec.runtime.ordering import Uses
 from cubec.runtime.scalars import Refusal
+from cubec.runtime.streams import Stream
 
 if TYPE_CHECKING:
     from cubec.clients import Client
     from cubec.runtime.backend import Device
-    from cubec.runtime.streams import Stream
 
 _KEPT_SCRATCH_BYTES = 1 << 18
 _PLAIN_ROLES = ("scalar", "pointer", "length", "shape", "stride")
 
-_spare_scratch: WeakKeyDictionary[Device, list[Memory]] = WeakKeyDictionary()
+_spare_scratch: dict[Device, list[Memory]] = {}
 """Small blocks for temporaries on the default stream, since allocating costs more than a launch."""
 
 
@@ -40,18 +40,23 @@ class Step:
         self.kernel, self.unchanged = variant.kernel, variant.unchanged
         self.count = self.kernel._counts.check(launch.cube_count)
         self._error = plan.error
-        self._values = self._checked(tuple(addresses))
-        check = self.kernel._arguments
+        check, order = self.kernel._arguments, self.kernel._order
+        self.reports = bool(self.kernel._manifest["sites"])
+        """Whether it prints or asserts, so that each launch needs a fault buffer."""
+        self._order = range(len(check.fields)) if self.reports else order
+        names = [argument["name"] for argument in check._arguments]
         self._pointers, self._scalars = [], []
-        for argument, rule, given in zip(check._arguments, check.rules, self._args, strict=True):
-            for place, (name, role, _) in enumerate(check.fields):
-                if name == argument["name"] and isinstance(given, Scalar):
-                    self._scalars.append((place, given, rule))
-                elif name == argument["name"] and role == "pointer" and given.size:
-                    self._pointers.append((place, given.slot, given.offset))
-        # A value of any other role may be computed from an address.
+        for place, field in enumerate(self._order):
+            name, role, _ = check.fields[field]
+            given, rule = self._args[names.index(name)], check.rules[names.index(name)]
+            if isinstance(given, Scalar):
+                self._scalars.append((place, given, rule))
+            elif role == "pointer" and given.size:
+                self._pointers.append((place, given.slot, given.offset))
+        # A value of any other role, such as a tensor map, is computed from an address.
         is_plain = all(role in _PLAIN_ROLES for _, role, _ in check.fields)
-        self._by_addresses = None if is_plain else lru_cache(maxsize=32)(self._checked)
+        self._values = self._checked(tuple(addresses)) if is_plain else None
+        self._by_addresses = lru_cache(maxsize=32)(self._checked)
 
     def _checked(self, addresses: tuple[int, ...]) -> list[Any]:
         device = self.kernel._device
@@ -64,10 +69,12 @@ class Step:
             address = addresses[given.slot] + given.offset if given.size else 0
             return Array(device, nobodys, Layout(address, given.dtype, given.shape, strides, True))
 
-        return self.kernel._arguments.check([stand_in(given) for given in self._args])
+        values = self.kernel._arguments.check([stand_in(given) for given in self._args])
+        return [values[field] for field in self._order]
 
-    def values(self, addresses: Sequence[int], scalars: Sequence[Any]) -> list[Any]:
-        values = (self._by_addresses(tuple(addresses)) if self._by_addresses else self._values).copy()
+    def bind(self, addresses: Sequence[int], scalars: Sequence[Any]) -> Any:
+        """Its block of params; or if it reports, the values that the kernel packs with its fault buffer."""
+        values = (self._values or self._by_addresses(tuple(addresses))).copy()
         for place, slot, offset in self._pointers:
             values[place] = addresses[slot] + offset
         for place, scalar, check in self._scalars:
@@ -75,7 +82,7 @@ class Step:
                 (values[place],) = check(scalars[scalar.place])
             except Refusal as refusal:
                 raise self._error(f"'{scalar.name}' {refusal}") from None
-        return values
+        return values if self.reports else self.kernel._pack(*values)
 
 
 class Program:
@@ -104,7 +111,8 @@ class Program:
         self._gives_numpy = bool(operands) and all(isinstance(array, np.ndarray) for array in operands)
         self._ours = [slot for slot, array in enumerate(given) if isinstance(array, Array)]
         self._framed = {type(given[slot]): slot for slot, found in enumerate(current_streams) if found}
-        self._current_streams = [current_streams[slot] for slot in self._framed.values()]
+        self._current_streams = list(filter(None, (current_streams[slot] for slot in self._framed.values())))
+        self._later_streams, self._later_steps = self._current_streams[1:], self._steps[1:]
         self.reaches = _reaches(views)
         """For each operand, the open range of distances from it at which `out` shares its bytes."""
 
@@ -113,34 +121,56 @@ class Program:
         if out is None:
             if self._gives_numpy:
                 out = np.empty(self._shape, self._dtype)
-                addresses[-1] = out.__array_interface__["data"][0]
+                addresses[-1] = host_address(out)
             else:
                 out = Array._new(device, self._shape, self._dtype)
                 addresses[-1] = out.address
-        usual = stream is None and not device.captures and self._scratch_bytes <= _KEPT_SCRATCH_BYTES
-        for current in self._current_streams:
-            usual = usual and not current()  # type: ignore[misc]
-        for slot in self._ours:
-            usual = usual and given[slot]._memory.home == 0
-        if not usual:
+        queue = None if device.captures else self._ready_stream(given, stream)
+        if queue is None or (queue.handle and given[-1] is None):
             self._run_in_order(given, out, addresses, scalars, stream)
         elif not self._scratch_bytes:
-            self._launch(addresses, scalars, device.default_stream)
+            self._launch(addresses, scalars, queue)
+        elif queue.handle or self._scratch_bytes > _KEPT_SCRATCH_BYTES:
+            self._run_in_order(given, out, addresses, scalars, stream)
         else:
             try:
                 scratch = self._spare.pop()
             except IndexError:
                 scratch = device.allocate(_KEPT_SCRATCH_BYTES)
-            self._launch([*addresses, scratch.address], scalars, device.default_stream)
+            self._launch([*addresses, scratch.address], scalars, queue)
             self._spare.append(scratch)
         return out
 
+    def _ready_stream(self, given: Sequence[Any], stream: Any) -> Stream | None:
+        """The call's stream, if that need wait for no other."""
+        device = self._device
+        if stream is None:
+            handle = self._current_streams[0]() if self._current_streams else 0
+            queue = device.as_stream(handle) if handle else device.default_stream
+            others = self._later_streams
+        elif isinstance(stream, Stream) and stream._device is device:
+            queue, others = stream, self._current_streams
+        else:
+            return None
+        for current in others:
+            if current() != queue.handle:
+                return None
+        for slot in self._ours:
+            if given[slot]._memory.home != queue.handle:
+                return None
+        return queue
+
     def _launch(self, addresses: Sequence[int], scalars: Sequence[Any], queue: Stream) -> None:
-        if scalars and len(self._steps) > 1:  # A wrong one must be refused before anything runs.
-            for step in self._steps:
-                step.values(addresses, scalars)
+        if scalars:
+            # A wrong one is refused before anything runs.
+            for step in self._later_steps:
+                step.bind(addresses, scalars)
         for step in self._steps:
-            step.kernel._run(step.count, step.values(addresses, scalars), queue)
+            if step.reports:
+                step.kernel._run(step.count, step.bind(addresses, scalars), queue)
+            else:
+                x, y, z = step.count
+                step.kernel._code.dispatch(x, y, z, step.bind(addresses, scalars), queue.handle)
 
     def _run_in_order(
         self, given: Sequence[Any], out: Any, addresses: list[int], scalars: Sequence[Any], stream: object
@@ -165,12 +195,11 @@ class Program:
         graph = device.captures.get(threading.get_ident())
         if graph is None:
             return uses.run(device, stream, partial(self._launch, addresses, scalars))
-        for step, values in [(step, step.values(addresses, scalars)) for step in self._steps]:
-            kernel = step.kernel
-            if kernel._manifest["sites"]:
-                graph._record(partial(kernel._run, step.count, values), uses)
+        for step, bound in [(step, step.bind(addresses, scalars)) for step in self._steps]:
+            if step.reports:
+                graph._record(partial(step.kernel._run, step.count, bound), uses)
             else:
-                graph._record(Node(kernel._code, step.count, kernel._params(values)), uses)
+                graph._record(Node(step.kernel._code, step.count, bound), uses)
         return None
 
 

@@ -5,12 +5,13 @@ A row has `reduce`, `map` and `store`. Their functions take vectors or scalars o
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from cubec.kernels.groups import Combine, State, across_group, across_lanes, cut, fold, pairwise, step_if
+from cubec.kernels.groups import Combine, State, across_group, cut, fold, lanes_of, pairwise, step_if, widen
 from cubec.lang import Vec, index, minimum, select, shared, unit_pos
 from cubec.lang.annotations import ValueType
 
@@ -52,7 +53,8 @@ class _Piece(NamedTuple):
     number: Any
     is_inside: Any
     is_edge: bool = False
-    is_stashed: bool = False
+    slot: Any = None
+    """Its place in shared memory, if it is there."""
 
 
 @dataclass
@@ -62,13 +64,14 @@ class HeldRow:
     tiling: Tiling
     size: Any
     pieces: list[_Piece]
+    stash: Any
 
     @classmethod
     def load(cls, tiling: Tiling, x: Span, size: Any, unit: Any, wide: ValueType) -> HeldRow:
         group, lanes, vector = tiling.group, tiling.lanes, Vec[x.memory.item, tiling.lanes]
         run = cut(x.memory, x.start, size, vector, lanes, tiling.ragged)
         count = run.vectors.shape[0]
-        pieces = []
+        pieces, stash = [], None
         if tiling.stashed:
             stash = shared(vector, tiling.stashed * tiling.units)
             for first in range(0, tiling.stashed, tiling.held):
@@ -78,31 +81,41 @@ class HeldRow:
                 ):
                     slot, number = unit_pos() + k * tiling.units, unit + k * group
                     stash[slot] = value
-                    get = _then(wide, _then(stash.__getitem__, _constant(slot)))
-                    pieces.append(_Piece(get, number, number < count, is_stashed=True))
+                    get = _then(
+                        functools.partial(widen, wide=wide), _then(stash.__getitem__, _constant(slot))
+                    )
+                    pieces.append(_Piece(get, number, number < count, slot=slot))
         numbers = [unit + (tiling.stashed + k) * group for k in range(tiling.held)]
         edges = [run.edge(unit + k * group, lanes) for k in range(math.ceil((2 * lanes - 2) / group))]
         edges = edges if tiling.ragged else []
         # Every load comes before any use.
         vectors, elements = [run.vectors.padded[n] for n in numbers], [run.elements.padded[n] for n in edges]
-        pieces += [_Piece(_constant(wide(v)), n, n < count) for n, v in zip(numbers, vectors, strict=True)]
+        pieces += [
+            _Piece(_constant(widen(v, wide)), n, n < count) for n, v in zip(numbers, vectors, strict=True)
+        ]
         pieces += [
             _Piece(_constant(wide(v)), n, n < size, True) for n, v in zip(edges, elements, strict=True)
         ]
-        return cls(tiling, size, pieces)
+        return cls(tiling, size, pieces, stash)
 
     def reduce(self, terms: Terms, combine: Combine, identity: float) -> State:
         totals = []
         for piece in self.pieces:
-            total = across_lanes(terms(piece.get()), combine)
+            # In a chain, so that products fuse with their sums.
+            total = functools.reduce(combine, map(terms, lanes_of(piece.get())))
             totals.append(tuple(select(piece.is_inside, value, identity) for value in total))
         return across_group(pairwise(totals, combine), combine, self.tiling.group)
 
     def map(self, function: Map, is_costly: bool = False) -> HeldRow:
+        """Costly results replace what is stashed, unless that is of a narrow type. This row is then spent."""
+
         def mapped(piece: _Piece) -> _Piece:
-            return piece._replace(
-                get=_then(function, piece.get) if piece.is_stashed else _constant(function(piece.get()))
-            )
+            if piece.slot is None:
+                return piece._replace(get=_constant(function(piece.get())))
+            if not (is_costly and self.stash.item.size >= 4 * self.tiling.lanes):
+                return piece._replace(get=_then(function, piece.get))
+            self.stash[piece.slot] = function(piece.get())
+            return piece
 
         return replace(self, pieces=[mapped(piece) for piece in self.pieces])
 
@@ -113,14 +126,15 @@ class HeldRow:
         first = (column + run.head) // lanes + ((column + run.head) % lanes * table_stride if ragged else 0)
 
         def write(piece: _Piece) -> None:
+            value = piece.get()
+            wide = ValueType(value.ty).element
+
             def fetch(table: Any) -> Any:
                 if piece.is_edge:
                     return table.padded[column + piece.number]
-                return table.view(Vec[table.item, lanes]).padded[first + piece.number]
+                return widen(table.view(Vec[table.item, lanes]).padded[first + piece.number], wide)
 
-            (run.elements if piece.is_edge else run.vectors).padded[piece.number] = item(
-                finish(piece.get(), fetch)
-            )
+            (run.elements if piece.is_edge else run.vectors).padded[piece.number] = item(finish(value, fetch))
 
         for piece in self.pieces:
             write(piece)
