@@ -58,4 +58,6 @@ def register_list(first: int, count: int) -> str:
 
 
 def _constraint(ty: Ty) -> str:
+    if ty.kind == "ptr":
+        return "l"
     return {F32: "f", F64: "d"}.get(ty) or {1: "b", 16: "h", 32: "r", 64: "l"}[ty.bits]
