@@ -14,6 +14,7 @@ from cubec.ir.module import Kernel
 from cubec.passes.arrays import allocations, contents, lay_out
 from cubec.passes.check_matrices import matrix_faults
 from cubec.passes.context import Context
+from cubec.passes.matrices import shared_bytes_of_matrices
 from cubec.passes.parameters import lay_out_parameters
 from cubec.passes.uniformity import Uniformity
 from cubec.target.device import DeviceProperties, TypeUsage
@@ -186,4 +187,13 @@ def _memory_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnos
                 last_to_start.loc,
                 f"{kernel} needs {total} bytes of {space} memory, but {device.arch} has {limit}",
                 "this array crosses the limit; make the arrays smaller, or keep the data in a buffer",
+            )
+        elif (
+            space is t.Space.SHARED
+            and total + (added := shared_bytes_of_matrices(kernel, device.arch)) > limit
+        ):
+            yield diagnostic(
+                next(filter(ops.is_matrix_alloc, kernel.body.all_ops())).loc,
+                f"{kernel} needs {total + added} bytes of shared memory, but {device.arch} has {limit}",
+                f"its matrices take {added} of them there; use less shared memory, or fewer planes",
             )

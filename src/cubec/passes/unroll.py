@@ -76,10 +76,15 @@ class _Unroller:
 
         unrolled = Block()
         writer = Writer(unrolled, self.kernel.index_bits, loop.loc)
-        # The support check counted each local array once. What a fresh one holds is unspecified anyway.
+        # The support check counted each array and matrix once. What a fresh array holds is unspecified.
         for alloc in allocations(loop, t.Space.LOCAL):
             alloc.block.detach_op(alloc)
             writer.insert(alloc)
+        for matrix in filter(ops.is_matrix_alloc, loop.body.all_ops()):
+            zero = Literal(ops.matrix_type(matrix.result).item, 0)
+            Writer.behind(matrix, self.kernel.index_bits).emit(ops.MatrixFill, (matrix.result, zero))
+            matrix.block.detach_op(matrix)
+            writer.insert(matrix)
         left = self._replace_jumps(loop, writer)
         for trip in trips:
             copies: dict[Value, Value] = {loop.counter: Literal(loop.counter.ty, trip)}

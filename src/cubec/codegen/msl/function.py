@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cubec.codegen.manifest import site_numbers, slots_of
 from cubec.codegen.msl.arithmetic import bitcast, lanewise
 from cubec.codegen.msl.control import print_control
+from cubec.codegen.msl.matrices import matrix_statement
 from cubec.codegen.msl.memory import Memory, Place
 from cubec.codegen.msl.names import MslNamer
 from cubec.codegen.msl.planes import plane_op
@@ -112,6 +113,8 @@ class Function:
                 print_control(op, scope, self._print_block)
             case ops.Access():
                 memory.access(op)
+            case _ if isinstance(op, ops.MatrixOp) or ops.is_matrix_alloc(op):
+                scope.line(matrix_statement(op, memory))
             case ops.Alloc():
                 memory.allocate(op)
             case ops.View():

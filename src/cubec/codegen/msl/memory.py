@@ -45,6 +45,9 @@ class Place(NamedTuple):
     """A view has none: lowering the slices has checked its accesses."""
     strides: Sequence[Expression] = ()
 
+    def item(self, subscripts: Sequence[Expression]) -> str:
+        return f"{self.name}[{_offset(subscripts, self.strides)}]"
+
 
 class Memory:
     def __init__(self, scope: Scope, coherent: bool) -> None:
@@ -129,7 +132,7 @@ class Memory:
                 scope.define(op.result, form.literal(0).parts())
             return
         inside = " && ".join(tests)
-        item = f"{place.name}[{_offset(subscripts, place.strides)}]"
+        item = place.item(subscripts)
         if isinstance(op, ops.AtomicAccess):
             parts = [self._atomic(op, Expression(item, place.stored), form)]
         elif isinstance(op, ops.Store):

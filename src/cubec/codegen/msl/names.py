@@ -28,6 +28,8 @@ _LIBRARY = """
     memory_order_seq_cst min mulhi popcount precise reverse_bits select simd_all simd_any simd_is_first
     simd_max simd_min simd_prefix_exclusive_product simd_prefix_exclusive_sum simd_prefix_inclusive_product
     simd_prefix_inclusive_sum simd_product simd_sum simdgroup_barrier thread_scope_device threadgroup_barrier
+    make_filled_simdgroup_matrix simdgroup_float8x8 simdgroup_load simdgroup_multiply_accumulate
+    simdgroup_store
 """
 _SCALARS = "bool char uchar short ushort int uint long ulong half bfloat float double"
 

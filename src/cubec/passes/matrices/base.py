@@ -3,12 +3,16 @@
 from abc import ABC, abstractmethod
 
 from cubec.ir import ops
+from cubec.ir import types as t
 from cubec.ir.core import Op, Value
 from cubec.ir.module import Kernel
 from cubec.ir.terms import Term
 from cubec.ir.writer import Writer
 from cubec.passes.context import Context
 from cubec.passes.evaluate import KnownValues
+
+Corner = tuple[int, int]
+"""The row and the column at which a piece starts."""
 
 
 class MatrixLowering(ABC):
@@ -20,6 +24,15 @@ class MatrixLowering(ABC):
         self.kernel = kernel
         self.context = context
         self.known = KnownValues(kernel)
+
+    @classmethod
+    def shared_arrays(cls, kernel: Kernel) -> list[t.Array]:
+        """Those that the lowering adds, which count toward the device's limit."""
+        return []
+
+    @staticmethod
+    def planes(kernel: Kernel) -> int:
+        return -(-kernel.units // kernel.plane_dim)
 
     def run(self) -> None:
         replaced = []

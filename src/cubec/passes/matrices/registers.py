@@ -10,11 +10,8 @@ from cubec.ir.module import Kernel
 from cubec.ir.terms import Term, Variable, from_lanes
 from cubec.passes.check_matrices import native_shape
 from cubec.passes.context import Context
-from cubec.passes.matrices.base import MatrixLowering
+from cubec.passes.matrices.base import Corner, MatrixLowering
 from cubec.target.mma import CUDA_TARGET
-
-Corner = tuple[int, int]
-"""The row and the column at which a piece starts."""
 
 
 class InRegisters(MatrixLowering):

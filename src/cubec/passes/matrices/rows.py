@@ -24,10 +24,19 @@ class InRows(MatrixLowering):
         super().__init__(kernel, context)
         self._arrays: dict[Value, Value] = {}
 
+    @classmethod
+    def shared_arrays(cls, kernel: Kernel) -> list[t.Array]:
+        allocs = filter(ops.is_matrix_alloc, kernel.body.all_ops())
+        return [cls._array_type(ops.matrix_type(alloc.result), kernel) for alloc in allocs]
+
+    @classmethod
+    def _array_type(cls, matrix: t.Matrix, kernel: Kernel) -> t.Array:
+        return t.Array(t.Space.SHARED, _held_as(matrix), cls.planes(kernel) * matrix.rows * matrix.columns)
+
     def allocate(self, matrix: Value) -> None:
-        ty, planes = ops.matrix_type(matrix), -(-self.kernel.units // self.kernel.plane_dim)
+        ty = ops.matrix_type(matrix)
         top = Writer.ahead_of(self.kernel.body.statements()[0], self.kernel.index_bits)
-        array = top.op(ops.Alloc, ty=t.Array(t.Space.SHARED, _held_as(ty), planes * ty.rows * ty.columns))
+        array = top.op(ops.Alloc, ty=self._array_type(ty, self.kernel))
         array.name, self._arrays[matrix] = matrix.name, array
         self.fill(matrix, Term(self.writer, self.writer.literal(0, ty.item)))
 
