@@ -30,6 +30,7 @@ ROWS = [
     ("compiler", "choices", "sources", "cache", "forks", "clients"),
     ("lang", "conformance"),
     ("kernels",),
+    ("bench",),
     ("cli", "__main__"),
 ]
 # The interpreter judges the back ends, so they must share nothing with it but the IR.

@@ -14,7 +14,7 @@ from cubec import __version__
 from cubec.cli.crashes import report_crash
 from cubec.diagnostics import CompileError, CubecError, InternalError
 
-_SUBCOMMANDS = ("compile", "run", "bundle", "cache", "devices", "selftest")
+_SUBCOMMANDS = ("compile", "run", "bundle", "cache", "devices", "selftest", "bench")
 """Each is the `command` of the module of that name."""
 
 _BAD_INPUT = 1

@@ -1,0 +1,1 @@
+"""What `cubec bench` runs: the kernel library, checked and then timed beside its peers."""

@@ -1,0 +1,201 @@
+"""The checks, the race and the tables, without the command."""
+
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import cubec
+from cubec.bench import report, timing, works
+from cubec.bench.arrays import HostArrays, TorchArrays
+from cubec.bench.contest import Judge, Row, Score
+from cubec.bench.peers import Entry, Peers
+from cubec.bench.stalling import stall
+from cubec.bench.tables import COPY, Section, table_for
+from cubec.bench.timing import Effort, Pace, QueueClock, race
+
+BRIEF = Effort(rounds=2, batch_seconds=1e-5)
+SMALL = [
+    works.Matmul("f32", (9, 17, 33)),
+    works.Matmul("f32", (9, 17, 33), batch=3, transposed_b=True),
+    works.Sum("f32", (40_001,)),
+    works.Gelu("f32", (1001,)),
+    works.Softmax("f32", (7, 100)),
+    works.LayerNorm("f32", (7, 100)),
+    works.Transpose("f32", (70, 45)),
+    works.Scan("f32", (40_001,)),
+    works.Histogram("u8", (4001,)),
+]
+
+
+@pytest.fixture
+def arrays():
+    return HostArrays(cubec.client("cpu"))
+
+
+def error_of(arrays, work, runs_for):
+    """The worst error of the runs that `runs_for(operands, out)` gives, or None if there are none."""
+    operands, out = [arrays.random(form) for form in work.operands()], arrays.empty(work.result())
+    exact = work.exact(arrays.xp, *map(arrays.widened, operands))
+    errors = []
+    for run in runs_for(operands, out):
+        arrays.poison(out)
+        errors.append(arrays.error(run(), exact))
+    return np.max(errors) if errors else None
+
+
+def runs_of(peer, work, name=None):
+    return lambda operands, out: [
+        entry.run for entry in peer.entries(work, *operands, out=out) if name in (None, entry.name)
+    ]
+
+
+@pytest.mark.parametrize("name", ["numpy", "numba", "torch"])
+def test_peers_agree_with_the_exact_results(name, arrays, monkeypatch):
+    pytest.importorskip(name)
+    peer = Peers("cpu").load(name)
+    # Numba's loops run as Python here, since they take ten seconds to compile.
+    for attribute, value in list(vars(peer).items()):
+        if hasattr(value, "py_func"):
+            monkeypatch.setattr(peer, attribute, value.py_func)
+            for kind in [kind for kind, function in peer._FUNCTIONS.items() if function is value]:
+                monkeypatch.setitem(peer._FUNCTIONS, kind, value.py_func)
+    errors = {work: error_of(arrays, work, runs_of(peer, work)) for work in SMALL}
+    absent = {work.label for work, error in errors.items() if error is None}
+    assert absent == {"numpy": {"GELU"}, "numba": {"matmul"}, "torch": set()}[name]
+    assert [
+        work for work, error in errors.items() if error is not None and not error <= work.tolerance()
+    ] == []
+
+
+def test_pytorch_can_make_and_check_every_kind_of_cuda_row():
+    torch = pytest.importorskip("torch")
+    arrays, peer = TorchArrays(torch, "cpu"), Peers("cpu").load("torch")
+    for work in (work.shrunk() for section in table_for("cuda", quick=True) for work in section.works):
+        name = "FlashAttention-2" if isinstance(work, works.Attention) else None
+        assert error_of(arrays, work, runs_of(peer, work, name)) <= work.tolerance(), work.name
+
+
+def test_exact_attention_and_gelu():
+    q = k = np.zeros((1, 2, 3, 1))
+    v = np.array([3.0, 6, 9, 0, 2, 4]).reshape(q.shape)
+    assert works.Attention("f32", q.shape).exact(np, q, k, v).ravel() == pytest.approx([6, 6, 6, 2, 2, 2])
+    causal = works.Attention("f32", q.shape, causal=True)
+    assert causal.exact(np, q, k, v).ravel() == pytest.approx([3, 4.5, 6, 0, 1, 2])
+    x = np.linspace(-12, 12, 1001)
+    wanted = [value * math.erfc(-value / math.sqrt(2)) / 2 for value in x]
+    assert works.Gelu("f32", x.shape).exact(np, x) == pytest.approx(wanted, abs=1e-8)
+
+
+def test_tf32_does_not_pass_for_f32(arrays):
+    def with_ten_bits(operands, out):
+        a, b = (operand.astype(np.float16).astype(np.float32) for operand in operands)
+        return [lambda: a @ b]
+
+    work = works.Matmul("f32", (64, 64, 256))
+    assert error_of(arrays, work, with_ten_bits) > work.tolerance()
+
+
+def judged(**variants):
+    """A row of transpose, with a peer that has these variants."""
+
+    def entries(work, x, out):
+        return [Entry("peer", lambda run=run: run(x, out), name) for name, run in variants.items()]
+
+    judge = Judge(cubec.client("cpu"), BRIEF)
+    judge.peers.load = lambda name: SimpleNamespace(entries=entries)
+    return judge.run(works.Transpose("f32", (70, 45)), [COPY, "peer"])
+
+
+def right(x, out):
+    return x.T
+
+
+def raises(x, out):
+    raise RuntimeError("no such back end")
+
+
+def one_element_off(x, out):
+    out[...] = x.T
+    out[44, 69] += 0.01
+    return out
+
+
+@pytest.mark.parametrize("run", [one_element_off, lambda x, out: out, lambda x, out: x])
+def test_a_wrong_unwritten_or_misshapen_result_is_not_timed(run):
+    row = judged(good=right, bad=run)
+    assert [(score.verdict, score.rate is None) for score in row.scores] == [
+        ("right", False),
+        ("right", False),
+        ("wrong", True),
+    ]
+    assert list(row.ratios()) == ["device copy"]
+    assert not row.is_sound
+
+
+def test_a_peer_that_raises_is_reported_unless_another_variant_runs():
+    row = judged(only=raises)
+    assert (row.scores[2].verdict, row.scores[2].reason) == ("failed", "RuntimeError: no such back end")
+    assert row.is_sound
+    assert judged(first=raises, second=right).scores[2].variant == "second"
+
+
+def test_rates_count_each_contestants_own_bytes_and_the_fastest_variant(monkeypatch):
+    monkeypatch.setattr("cubec.bench.contest.race", lambda *_: [[1, 2, 9], [4] * 3, [8] * 3, [1] * 3])
+    row = judged(slow=right, fast=right)
+    assert row.scores[0].rate == 2 * 70 * 45 * 4 / 2
+    assert row.ratios() == {"device copy": 2, "peer": 0.5}
+
+
+def test_the_order_rotates_and_all_get_one_head_start():
+    paces = {"short": Pace(5e-6, 20e-6), "long": Pace(1e-3, 20e-6), "waits": Pace(4e-3, 4e-3)}
+    turns = []
+
+    def seconds(run, calls, head_start):
+        turns.append((run, calls, head_start))
+        return len(turns)
+
+    samples = race(list(paces), SimpleNamespace(pace=paces.get, seconds=seconds), Effort(3, 0.02))
+    assert samples == [[4, 9, 11], [5, 7, 12], [6, 8, 10]]
+    assert {turn[:2] for turn in turns} == {("short", 100), ("long", 20), ("waits", 5)}
+    (head_start,) = {turn[2] for turn in turns}
+    assert 100 * (20e-6 - 5e-6) < head_start < 4e-3
+    assert timing.spread([1, 2, 4, 5, 100]) == 0.75
+
+
+def test_a_batch_is_queued_behind_a_stall():
+    clock, states = QueueClock(cubec.client("cpu")), []
+    clock._steps_per_second = 1000
+    clock.seconds(lambda: states.append(clock._state.numpy()[0]), 2, head_start=0.004)
+    assert states == [(1 * 1 + 2) ** 2 + 3] * 2
+    assert min(clock.pace(lambda: stall.launch(1, clock._state, 1000))) > 0
+
+
+def test_a_mean_says_when_rows_are_missing():
+    def row(ours):
+        return Row("work", "B", [Score("cubec", rate=ours), Score("peer", rate=1.0)])
+
+    rows = [row(0.5), row(8.0), row(None)]
+    (line,) = report.mean_lines(rows)
+    assert " ".join(line.split()) == "geometric mean of 2 of the 3 peer 2.00"
+    means = report.section_data(Section("", (), [], averaged=True), rows)["geometric_means"]
+    assert means == {"peer": {"ratio": pytest.approx(2), "rows": 2}}
+
+
+def test_the_tables():
+    def names(*arguments):
+        return [work.name for section in table_for(*arguments) for work in section.works]
+
+    for quick in (False, True):
+        assert len(set(names("cuda", quick))) == len(names("cuda", quick)) == 27
+    assert len(names("cuda", False, ["other SHAPES"])) == 12
+    assert names("cuda", False, ["causal", " f16*8192"]) == [
+        "matmul f16 8192x8192x8192",
+        "attention bf16 4x16x4096x128 causal",
+    ]
+    (by_memory,) = table_for("cuda", False, ["memory"])
+    assert {work.operands()[0].nbytes for work in by_memory.works} == {512 << 20}
+    assert {section.peers for section in table_for("metal")} == {()}
+    assert works.Attention("bf16", (4, 16, 4096, 128)).amount() == 4 * 64 * 4096**2 * 128
+    assert works.Matmul("f16", (2, 3, 5), batch=7).amount() == 420
