@@ -37,7 +37,7 @@ def arrays():
 def error_of(arrays, work, runs_for):
     """The worst error of the runs that `runs_for(operands, out)` gives, or None if there are none."""
     operands, out = [arrays.random(form) for form in work.operands()], arrays.empty(work.result())
-    exact = work.exact(arrays.xp, *map(arrays.widened, operands))
+    exact = arrays.exact(work, operands)
     errors = []
     for run in runs_for(operands, out):
         arrays.poison(out)
@@ -108,6 +108,11 @@ def judged(**variants):
     return judge.run(works.Transpose("f32", (70, 45)), [COPY, "peer"])
 
 
+def one_element_unwritten(x, out):
+    out.ravel()[:-1] = x.T.ravel()[:-1]
+    return out
+
+
 def right(x, out):
     return x.T
 
@@ -122,8 +127,9 @@ def one_element_off(x, out):
     return out
 
 
-@pytest.mark.parametrize("run", [one_element_off, lambda x, out: out, lambda x, out: x])
-def test_a_wrong_unwritten_or_misshapen_result_is_not_timed(run):
+@pytest.mark.parametrize("run", [one_element_off, one_element_unwritten, lambda x, out: x])
+def test_a_wrong_unwritten_or_misshapen_result_is_not_timed(run, monkeypatch):
+    monkeypatch.setattr("cubec.bench.arrays._CHECKED_AT_ONCE", 1000)
     row = judged(good=right, bad=run)
     assert [(score.verdict, score.rate is None) for score in row.scores] == [
         ("right", False),
@@ -134,11 +140,12 @@ def test_a_wrong_unwritten_or_misshapen_result_is_not_timed(run):
     assert not row.is_sound
 
 
-def test_a_peer_that_raises_is_reported_unless_another_variant_runs():
+def test_a_peer_that_raises_is_reported_and_its_other_variants_go_on():
     row = judged(only=raises)
-    assert (row.scores[2].verdict, row.scores[2].reason) == ("failed", "RuntimeError: no such back end")
+    assert (row.scores[2].verdict, row.scores[2].reason) == ("failed", "only: RuntimeError: no such back end")
     assert row.is_sound
-    assert judged(first=raises, second=right).scores[2].variant == "second"
+    score = judged(first=raises, second=right).scores[2]
+    assert (score.verdict, score.variant) == ("right", "second") and score.reason.startswith("first: ")
 
 
 def test_rates_count_each_contestants_own_bytes_and_the_fastest_variant(monkeypatch):
@@ -157,7 +164,7 @@ def test_the_order_rotates_and_all_get_one_head_start():
         return len(turns)
 
     samples = race(list(paces), SimpleNamespace(pace=paces.get, seconds=seconds), Effort(3, 0.02))
-    assert samples == [[4, 9, 11], [5, 7, 12], [6, 8, 10]]
+    assert samples == [[6, 9, 10], [5, 7, 12], [4, 8, 11]]
     assert {turn[:2] for turn in turns} == {("short", 100), ("long", 20), ("waits", 5)}
     (head_start,) = {turn[2] for turn in turns}
     assert 100 * (20e-6 - 5e-6) < head_start < 4e-3
@@ -199,3 +206,15 @@ def test_the_tables():
     assert {section.peers for section in table_for("metal")} == {()}
     assert works.Attention("bf16", (4, 16, 4096, 128)).amount() == 4 * 64 * 4096**2 * 128
     assert works.Matmul("f16", (2, 3, 5), batch=7).amount() == 420
+
+
+def test_a_clients_own_arrays_serve_where_pytorch_is_absent():
+    arrays, work = HostArrays(cubec.client("interp")), works.Matmul("bf16", (3, 4, 5), 2, transposed_b=True)
+
+    def on_the_host(operands, out):
+        a, b = map(arrays.widened, operands)
+        assert (b.shape, operands[1].strides) == ((2, 5, 4), (40, 2, 10))
+        return [arrays.copier((a @ b).astype(out.dtype), out)]
+
+    assert 0 < error_of(arrays, work, on_the_host) <= work.tolerance()
+    assert math.isnan(error_of(arrays, work, lambda operands, out: [lambda: out]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,15 +12,17 @@ import numpy as np
 from cubec.runtime.arrays import Array
 
 if TYPE_CHECKING:
-    from cubec.bench.works import Form
+    from cubec.bench.works import Form, Work
     from cubec.clients import Client
 
 _DTYPES = {"u8": "uint8", "i64": "int64", "f16": "float16", "bf16": "bfloat16", "f32": "float32"}
+_CHECKED_AT_ONCE = 1 << 24
+"""Elements. A check's temporaries in f64 would otherwise take tens of gigabytes."""
 
 
 class Arrays(ABC):
     xp: Any
-    """The module of the arrays that `widened` gives."""
+    """The module of the arrays in which results are checked."""
 
     def random(self, form: Form) -> Any:
         if not form.transposed:
@@ -28,11 +30,24 @@ class Arrays(ABC):
         *batch, rows, columns = form.shape
         return self._swap_last_axes(self._random(form._replace(shape=(*batch, columns, rows))))
 
+    def widened(self, array: Any) -> Any:
+        return self.xp.asarray(self.readable(array), dtype=self.xp.float64)
+
+    def exact(self, work: Work, operands: Sequence[Any]) -> Any:
+        return work.exact(self.xp, *map(self.readable if work.dtype == "u8" else self.widened, operands))
+
     def error(self, result: Any, exact: Any) -> float:
         """The worst element's error, over its own size plus its row's. NaN if any element is NaN."""
         if tuple(result.shape) != tuple(exact.shape):
             return math.inf
-        rows = (-1, *exact.shape[-1:]) if exact.ndim else (1, 1)
+        if not exact.ndim:
+            return self._error(result, exact)
+        step = max(1, _CHECKED_AT_ONCE // math.prod(exact.shape[1:]))
+        parts = [slice(start, start + step) for start in range(0, len(exact), step)]
+        return float(np.max([self._error(result[part], exact[part]) for part in parts]))
+
+    def _error(self, result: Any, exact: Any) -> float:
+        rows = (-1, exact.shape[-1] if exact.ndim else 1)
         result, exact = self.widened(result).reshape(rows), self.widened(exact).reshape(rows)
         scale = abs(exact) + self.xp.sqrt((exact**2).mean(axis=-1, keepdims=True))
         return float((abs(result - exact) / scale).max())
@@ -45,8 +60,8 @@ class Arrays(ABC):
         """Sets every bit, which makes a float NaN and a count negative."""
 
     @abstractmethod
-    def widened(self, array: Any) -> Any:
-        """Its values in f64."""
+    def readable(self, array: Any) -> Any:
+        """Its values, as an array of `xp`."""
 
     @abstractmethod
     def copier(self, source: Any, destination: Any) -> Callable[[], Any]:
@@ -76,9 +91,8 @@ class HostArrays(Arrays):
         ones = np.full(array.nbytes, 0xFF, np.uint8).view(array.dtype).reshape(array.shape)
         self.copier(ones, array)()
 
-    def widened(self, array: Any) -> Any:
-        on_host = array.numpy() if isinstance(array, Array) else array
-        return np.asarray(on_host).astype(np.float64, copy=False)
+    def readable(self, array: Any) -> Any:
+        return array.numpy() if isinstance(array, Array) else np.asarray(array)
 
     def copier(self, source: Any, destination: Any) -> Callable[[], Any]:
         def copy() -> Any:
@@ -112,8 +126,8 @@ class TorchArrays(Arrays):
     def poison(self, array: Any) -> None:
         array.view(-1).view(self.xp.uint8).fill_(0xFF)
 
-    def widened(self, array: Any) -> Any:
-        return array.double()
+    def readable(self, array: Any) -> Any:
+        return array
 
     def copier(self, source: Any, destination: Any) -> Callable[[], Any]:
         return lambda: destination.copy_(source)

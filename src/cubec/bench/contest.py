@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +78,7 @@ class Judge:
     def _scores(self, work: Work, peers: Sequence[str]) -> list[Score]:
         arrays = self._arrays
         operands, out = [arrays.random(form) for form in work.operands()], arrays.empty(work.result())
-        exact = work.exact(arrays.xp, *map(arrays.widened, operands))
+        exact = arrays.exact(work, operands)
         entries = [Entry(OURS, partial(work.ours, *operands, out=out))]
         scores = [self._check(entries[0], out, exact, work.tolerance())]
         amounts = [work.amount()]
@@ -129,8 +129,13 @@ def _best_variants(scores: Sequence[Score]) -> list[Score]:
     def rank(score: Score) -> tuple[bool, float]:
         return score.verdict == "wrong", score.rate or 0.0
 
+    def best_of(variants: Sequence[Score]) -> Score:
+        # A variant that failed might have been the fastest, so the reader must hear of it.
+        reasons = [": ".join(filter(None, (each.variant, each.reason))) for each in variants if each.reason]
+        return replace(max(variants, key=rank), reason="\n".join(reasons))
+
     names = dict.fromkeys(score.name for score in scores)
-    return [max((score for score in scores if score.name == name), key=rank) for name in names]
+    return [best_of([score for score in scores if score.name == name]) for name in names]
 
 
 def _describe(error: Exception) -> str:

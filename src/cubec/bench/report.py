@@ -27,7 +27,7 @@ def row_lines(row: Row) -> Iterator[str]:
         ratio = f"{ratios[score.name]:.2f}" if score.name in ratios else ""
         yield _LINE.format("" if place else row.name, score.name, *_figures(row, score), ratio).rstrip()
         if score.reason:
-            yield indent(f"{score.variant}: {score.reason}" if score.variant else score.reason, "    ")
+            yield indent(score.reason, "    ")
 
 
 def mean_lines(rows: Sequence[Row]) -> Iterator[str]:

@@ -89,15 +89,15 @@ class QueueClock(Clock):
 
 
 def race(runs: Sequence[Run], clock: Clock, effort: Effort) -> list[list[float]]:
-    """Each run's seconds in each round. The order rotates, since a GPU slows as it warms."""
+    """Each run's seconds in each round. The order turns and reverses, since a GPU slows as it warms."""
     paces = [clock.pace(run) for run in runs]
     counts = [max(1, min(_MOST_CALLS, round(effort.batch_seconds / pace.on_device))) for pace in paces]
     # An idle GPU cools, so all get the same head start, and no more than the slowest to queue needs.
     head_start = max(map(_head_start, paces, counts))
     samples: list[list[float]] = [[] for _ in runs]
-    for first in range(-1, effort.rounds):
-        for turn in range(len(runs)):
-            place = (first + turn) % len(runs)
+    for number in range(1 + effort.rounds):
+        order = [(number // 2 + turn) % len(runs) for turn in range(len(runs))]
+        for place in reversed(order) if number % 2 else order:
             samples[place].append(clock.seconds(runs[place], counts[place], head_start))
     return [times[1:] for times in samples]  # The first round brings the device to its working state.
 

@@ -46,7 +46,10 @@ class Work(ABC):
 
     @property
     def name(self) -> str:
-        return " ".join([self.label, self.dtype, "x".join(map(str, self.shape)), *self.remarks()])
+        size = "x".join(map(str, self.shape))
+        if len(self.shape) == 1 and self.shape[0].bit_count() == 1:
+            size = f"2^{self.shape[0].bit_length() - 1}"
+        return " ".join([self.label, self.dtype, size, *self.remarks()])
 
     def remarks(self) -> list[str]:
         return []
@@ -70,7 +73,7 @@ class Work(ABC):
 
     @abstractmethod
     def exact(self, xp: Any, *operands: Any) -> Any:
-        """The result from operands in f64. `xp` is their module, NumPy or PyTorch."""
+        """The result from operands in f64, or bytes. `xp` is their module, NumPy or PyTorch."""
 
     @abstractmethod
     def ours(self, *operands: Any, out: Any) -> Any: ...
@@ -242,7 +245,7 @@ class Histogram(Work):
         return Form((BINS,), "i64")
 
     def exact(self, xp: Any, *operands: Any) -> Any:
-        return xp.bincount(xp.asarray(operands[0], dtype=xp.int32), minlength=BINS)
+        return xp.bincount(operands[0], minlength=BINS)
 
     def ours(self, *operands: Any, out: Any) -> Any:
         return kernels.histogram(operands[0], BINS, out=out)
