@@ -275,6 +275,11 @@ class TensorMapRules(ArrayRules):
             raise Refusal(f"takes from 1 to 2**31 - 1 items on each axis, not the shape {shape}")
         if shape[-1] > 1 and strides[-1] != self.item_bytes:
             raise Refusal(f"needs a contiguous last axis, but its stride is {strides[-1]} bytes")
+        if self._argument["mutable"] and (row := shape[-1] * self.item_bytes) % 16:
+            raise Refusal(
+                f"is stored to 16 bytes at a time, but a row takes {row}; "
+                "pass an array whose rows are padded to a multiple of 16 bytes"
+            )
         for axis, length in enumerate(shape[:-1]):
             if length == 1:
                 strides[axis] = 16
