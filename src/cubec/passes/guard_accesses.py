@@ -21,9 +21,13 @@ def guard_accesses(kernel: Kernel, context: Context) -> None:
 
 
 def _report_if_broken(op: ops.Formed, span: ops.Span, writer: Writer) -> None:
+    """The op then acts at index 0, since a GPU's own fault would lose the report."""
     start, length = Term(writer, span.start), Term(writer, writer.op(ops.Len, span.memory))
     name = f"%{span.memory.name}" if span.memory.name else "memory"
-    with writer.if_((length.apply(ops.SubSat, start) < span.items).value):
+    outside = length.apply(ops.SubSat, start) < span.items
+    place = next(number for number, arg in enumerate(op.args) if arg is span.memory) + 1
+    op.args = (*op.args[:place], outside.select(start * 0, start).value, *op.args[place + 1 :])
+    with writer.if_(outside.value):
         message = (
             f"{op.opcode} is out of bounds: {span.items} items from index {{}}, but {name} has length {{}}"
         )
