@@ -168,6 +168,8 @@ class Call(Control):
 def _serves(given: t.Type, param: Value) -> bool:
     """Whether a container may be passed for a parameter that asks less of it."""
     wanted = param.ty
+    if isinstance(given, t.TensorMap):
+        return wanted == t.TensorMap(given.item, given.tile, given.swizzled)
     return (
         isinstance(given, t.Buffer | t.Tensor | t.Slice)
         and type(wanted) is type(given)
