@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cubec.diagnostics import CompileError, Diagnostic, Location, diagnostic, suggestion
-from cubec.ir.types import U32, U64, Type, parse_type
+from cubec.ir.types import U32, U64, Element, Packed, Type, parse_type
 from cubec.target.arches import require_profile
 from cubec.target.device import (
     FEATURE_FLAGS,
@@ -134,11 +134,15 @@ def _product(node: Node, name: str) -> MmaConfig:
     if isinstance(node.value, str) and (found := _PRODUCT.fullmatch(node.value[:200])):
         a, b, cd, m, n, k, factor, scales = found.groups()
         with suppress(ValueError):
-            plain = MmaConfig(parse_type(a), parse_type(b), parse_type(cd), int(m), int(n), int(k))
-            return (
-                plain._replace(scales_type=parse_type(scales), scales_factor=int(factor)) if scales else plain
-            )
+            plain = MmaConfig(_number(a), _number(b), _number(cd), int(m), int(n), int(k))
+            return plain._replace(scales_type=_number(scales), scales_factor=int(factor)) if scales else plain
     raise _wrong(node, name, 'a string such as "f16 * f16 + f32 16x8x16"')
+
+
+def _number(text: str) -> Type:
+    if not isinstance(ty := parse_type(text), Element | Packed):
+        raise ValueError(text)
+    return ty
 
 
 def _storage_types(node: Node, name: str) -> dict[Type, TypeUsage]:
