@@ -13,10 +13,10 @@ from cubec.interp import tiles
 from cubec.interp.batch import Batch
 from cubec.interp.machine import Machine
 from cubec.interp.memory import FRESH_BYTE, Window
-from cubec.interp.queues import Barrier, Queue
+from cubec.interp.queues import Barrier, Queue, Unfenced
 from cubec.interp.strands import Strand, run_all
 from cubec.interp.values import Mask, Values, spread
-from cubec.interp.warpgroups import Warpgroup
+from cubec.interp.warpgroups import Warpgroup, check_together
 from cubec.ir import ops
 from cubec.ir import types as t
 from cubec.ir.core import Op
@@ -31,8 +31,13 @@ NEED_STRANDS = (
 class Cluster:
     """What its planes have in common."""
 
-    def __init__(self, batch: Batch, new_machine: Callable[[], PlaneMachine]) -> None:
+    def __init__(self, batch: Batch, registers: int, new_machine: Callable[[], PlaneMachine]) -> None:
         self.batch = batch
+        self.first_registers = registers
+        self.spare_registers = [0] * batch.cubes
+        self.unfenced = Unfenced()
+        self.loads: dict[int, tuple[Op, int]] = {}
+        """The op and the unit of each `tma_load` that nothing has waited for."""
         self.arrays: dict[tuple[Op, ...], Window] = {}
         self.barriers: dict[tuple[int, int], Barrier] = {}
         """By the identity of the memory, and the address in it."""
@@ -55,13 +60,18 @@ class Cluster:
             for cube in range(batch.cubes)
             for first in range(0, batch.units_per_cube, batch.plane_dim)
         ]
-        if stuck := run_all(self.strands):
+        # An early arrival shows only if the plane that it frees has priority, so clusters take turns.
+        if stuck := run_all(self.strands[:: -1 if batch.first_cube // batch.cubes % 2 else 1]):
             waits = {strand.waiting_at: strand for strand in reversed(stuck) if strand.waiting_at}
             # A sync is mostly waiting for the plane whose wait is at fault.
             op = min(reversed(waits), key=lambda op: isinstance(op, ops.SyncCube))
             others = "".join(f"; another waits at {other.loc}" for other in waits if other is not op)
             text = f"deadlock: this {op.opcode} can never end{others}"
             machines[waits[op]].stop(op, waits[op].first_unit, text)
+        for op, unit in self.loads.values():
+            text = f"the cube ends during this {op.opcode}; wait for its barrier"
+            machines[self.strands[0]].stop(op, unit, text)
+        check_together([machines[strand].warpgroup for strand in self.strands])
 
 
 class PlaneMachine(Machine):
@@ -71,11 +81,11 @@ class PlaneMachine(Machine):
         self.cluster, self.strand, self._arrays = cluster, strand, cluster.arrays
         self._stores = Queue(self.batch.units)
         self._pipelines: list[Queue] = []
-        self._warpgroup = Warpgroup(self)
+        self.warpgroup = Warpgroup(self)
         return self
 
     def end(self) -> None:
-        for work in (*self._stores.work, *self._warpgroup.queue.work):
+        for work in (*self._stores.work, *self.warpgroup.queue.work):
             wait = (
                 "tma_commit and tma_wait"
                 if isinstance(work.op, ops.TmaStore)
@@ -87,16 +97,35 @@ class PlaneMachine(Machine):
 
     def execute(self, op: Op, mask: Mask, operands: list[Any]) -> Any:
         if isinstance(op, ops.Access):
-            self._warpgroup.check_access(op, operands[0])
+            self.warpgroup.check_access(op, operands[0])
         elif isinstance(op, ops.SyncCube):
             return self._sync(op)
         elif isinstance(op, NEED_STRANDS):
             assert isinstance(op, ops.Formed)
             self.check_spans(op, mask)
             if isinstance(op, ops.WgmmaTile | ops.WarpgroupOp):
-                return self._warpgroup.execute(op, mask, operands)
+                return self.warpgroup.execute(op, mask, operands)
             return self._asynchronous(op, mask, operands)
-        return super().execute(op, mask, operands)
+        result = super().execute(op, mask, operands)
+        if isinstance(op, ops.Stmatrix):
+            self.cluster.unfenced.add(
+                op, self.strand, operands[0], operands[0].addresses(operands[1:2], mask)
+            )
+        return result
+
+    def in_bounds(
+        self, op: Op, mask: Mask, window: Window, subscripts: list[Values], owners: Values | None = None
+    ) -> Mask | None:
+        inside = super().in_bounds(op, mask, window, subscripts, owners)
+        stores = isinstance(op, ops.Access | ops.MatrixAccess) and op.writes
+        if stores and inside is not None and ops.container_type(window.origin).space is t.Space.SHARED:
+            self.cluster.unfenced.add(op, self.strand, window, window.addresses(subscripts, inside))
+        return inside
+
+    def check_fenced(self, op: Op, unit: int, window: Window, addresses: Values) -> None:
+        if store := self.cluster.unfenced.among(window, addresses):
+            text = f"reads what the {store.opcode} at {store.loc} wrote; add fence_async and then a sync"
+            self.stop(op, unit, f"{op.opcode} {text}")
 
     def _sync(self, op: Op) -> None:
         kind, syncs = type(op), self.cluster.syncs
@@ -113,6 +142,8 @@ class PlaneMachine(Machine):
             case ops.PipelineNew():
                 self._pipelines.append(Queue(self.batch.units))
                 return self._pipelines[-1]
+            case ops.FenceAsync():
+                self.cluster.unfenced.fence(self.strand)
             case ops.CopyAsync():
                 self._copy(op, mask, *operands)
             case ops.PipelineCommit() | ops.TmaCommit():
@@ -181,7 +212,6 @@ class PlaneMachine(Machine):
                     self._numbers(op, "bytes", unit)[0] if isinstance(op, ops.BarrierArriveExpect) else 0
                 )
                 barrier.count(1, expected)
-        # Those that this arrival frees go first, which shows up one that came too early.
         self.strand.wait(op)
         return tokens
 
@@ -227,6 +257,7 @@ class PlaneMachine(Machine):
         )
 
         def deliver(window: Window, targets: Values, barrier: Barrier) -> None:
+            del self.cluster.loads[id(targets)]
             window.write(targets[~inside], np.zeros((1, 1), np.uint8))
             window.write(targets[inside], tensor.read(sources))
             barrier.count(bytes=-ty.tile_items * window.item_bytes)
@@ -234,6 +265,8 @@ class PlaneMachine(Machine):
         for cube in (cube for cube in range(16) if chosen >> cube & 1):
             (window, start), barrier = self._place(op, "tile", unit, cube), self._barrier(op, unit, cube)
             _spoil(window, targets := tiles.in_shared(ty, start))
+            self.cluster.unfenced.overwrite(window, targets)
+            self.cluster.loads[id(targets)] = op, unit
             barrier.deliveries.append(partial(deliver, window, targets, barrier))
 
     def _tma_store(self, op: ops.TmaCopy, unit: int) -> None:
@@ -244,10 +277,9 @@ class PlaneMachine(Machine):
             tiles.in_tensor(ty, tensor, corner),
             self._place(op, "tile", unit),
         )
-        own = np.arange(self.batch.units) == unit
-        self._stores.start(
-            op, own, lambda _: tensor.write(targets, window.read(tiles.in_shared(ty, start)[inside]))
-        )
+        own, sources = np.arange(self.batch.units) == unit, tiles.in_shared(ty, start)[inside]
+        self.check_fenced(op, unit, window, sources)
+        self._stores.start(op, own, lambda _: tensor.write(targets, window.read(sources)))
 
     def _corner(self, op: ops.TmaCopy, unit: int) -> list[int]:
         corner = self._numbers(op, "map", unit)

@@ -78,6 +78,7 @@ class InterpDevice(HostDevice):
         fault_buffer = int.from_bytes(words.get(("faults", "fault_buffer"), [b""])[0], "little")
         reports = Reports(kernel.symbol)
         setting = mode, reports, manifest["sites"], fault_buffer
+        registers = 0 if in_step else ops.registers_at_start(kernel.units, _reachable(kernel.body, set()))
         with np.errstate(all="ignore"), suppress(Stopped):
             for first in range(0, x * y * z, most_cubes):
                 cubes = min(most_cubes, x * y * z - first)
@@ -86,7 +87,7 @@ class InterpDevice(HostDevice):
                 if in_step:
                     Machine(batch, *setting).call(kernel, arguments, batch.everyone)
                 else:
-                    Cluster(batch, partial(PlaneMachine, batch, *setting)).run(kernel, arguments)
+                    Cluster(batch, registers, partial(PlaneMachine, batch, *setting)).run(kernel, arguments)
         self.faults.add(reports.lines, reports.dropped, reports.fault)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from cubec.interp.memory import Window
 from cubec.interp.values import Mask, Values
 from cubec.ir.core import Op
 
@@ -65,3 +66,33 @@ class Barrier:
         self.bytes += bytes
         if not self.awaited and not self.bytes:
             self.phase, self.awaited = self.phase + 1, self.arrivals
+
+
+class Unfenced:
+    """The 16-byte pieces of shared memory that a plane has stored to since its last `fence_async`."""
+
+    def __init__(self) -> None:
+        self._stores: dict[tuple[object, Op], int] = {}
+        """A number from 1 for each plane and op."""
+        self._pieces: dict[int, Values] = {}
+        """That of each piece's last store or 0, by the identity of the memory."""
+
+    def _of(self, window: Window) -> Values:
+        if id(window.memory) not in self._pieces:
+            self._pieces[id(window.memory)] = np.zeros(len(window.memory) // 16, np.int32)
+        return self._pieces[id(window.memory)]
+
+    def add(self, op: Op, plane: object, window: Window, addresses: Values) -> None:
+        self._of(window)[addresses // 16] = self._stores.setdefault((plane, op), len(self._stores) + 1)
+
+    def overwrite(self, window: Window, addresses: Values) -> None:
+        self._of(window)[addresses // 16] = 0
+
+    def fence(self, plane: object) -> None:
+        own = [number for (each, _), number in self._stores.items() if each is plane]
+        for pieces in self._pieces.values():
+            pieces[np.isin(pieces, own)] = 0
+
+    def among(self, window: Window, addresses: Values) -> Op | None:
+        number = self._of(window)[addresses // 16].max(initial=0)
+        return list(self._stores)[number - 1][1] if number else None

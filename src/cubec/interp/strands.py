@@ -31,7 +31,7 @@ class Strand:
         self._thread = threading.Thread(target=copy_context().run, args=(self._live, run), daemon=True)
 
     def wait(self, op: Op, until: Callable[[], bool] = lambda: True) -> None:
-        """Lets the other strands run, even if there is nothing to wait for."""
+        """Lets the strands before it run, even if there is nothing to wait for."""
         self.waiting_at, self._may_go_on = op, until
         self._turn_over.release()
         self._await_turn()
@@ -53,20 +53,15 @@ class Strand:
 
 
 def run_all(strands: list[Strand]) -> list[Strand]:
-    """Gives the strands that are left waiting when none can go on."""
+    """Each turn goes to the first strand that can go on. Gives those that are left waiting when none can."""
     try:
         for strand in strands:
             strand._thread.start()
-        moved = True
-        while moved:
-            moved = False
-            for strand in strands:
-                if not strand.ended and strand._may_go_on():
-                    moved = True
-                    strand._turn.release()
-                    strand._turn_over.acquire()
-                    if strand._failure:
-                        raise strand._failure
+        while chosen := next((each for each in strands if not each.ended and each._may_go_on()), None):
+            chosen._turn.release()
+            chosen._turn_over.acquire()
+            if chosen._failure:
+                raise chosen._failure
         return [strand for strand in strands if not strand.ended]
     finally:
         for strand in strands:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ class Warpgroup:
         self._touched: set[int] = set()
         """The local arrays that other ops have used since the last fence."""
         self._fenced = False
+        self._registers = machine.cluster.first_registers
+        self.history: list[Op] = []
 
     def check_access(self, op: ops.Access, memory: object) -> None:
         if isinstance(memory, Window) and op.container.space is t.Space.LOCAL:
@@ -48,7 +51,11 @@ class Warpgroup:
             self._touched.add(id(memory.memory))
 
     def execute(self, op: Op, mask: Mask, operands: list[Any]) -> Any:
+        if isinstance(op, ops.WarpgroupOp):
+            self.history.append(op)
         match op:
+            case ops.Reallocation():
+                self._reallocate(op)
             case ops.WgmmaTile():
                 return self._tile(op, mask, *operands)
             case ops.Wgmma():
@@ -60,6 +67,16 @@ class Warpgroup:
             case ops.WgmmaWait():
                 self.queue.wait(mask, op.detail)
         return None
+
+    def _reallocate(self, op: Op) -> None:
+        strand, spare = self.machine.strand, self.machine.cluster.spare_registers
+        more = op.detail - self._registers
+        if more and (more > 0) != isinstance(op, ops.RegistersRaise):
+            text = f"{op.opcode} {op.detail} goes the wrong way: the unit has {self._registers}"
+            self.machine.stop(op, self.unit, text)
+        strand.wait(op, lambda: spare[strand.cube] >= more)
+        spare[strand.cube] -= more
+        self._registers = op.detail
 
     def _tile(self, op: Op, mask: Mask, window: Window, index: Values, panel: Values) -> _Tile:
         ty, starts = op.result.ty, window.addresses([index], mask)
@@ -82,6 +99,7 @@ class Warpgroup:
         own = window.of_units(np.array([self.unit]))
         if addresses.max() >= own.start[0] + own.shape[0][0] * window.item_bytes:
             self.machine.stop(op, self.unit, f"wgmma reads past the end of %{window.origin.name or 'memory'}")
+        self.machine.check_fenced(op, self.unit, window, addresses)
         return addresses
 
     def _start(
@@ -113,3 +131,15 @@ class Warpgroup:
 
         self._busy[key] += 1
         self.queue.start(op, mask, finish)
+
+
+def check_together(planes: list[Warpgroup]) -> None:
+    """The four planes of each warpgroup must have run the same ops."""
+    if not any(plane.history for plane in planes):
+        return
+    for first in range(0, len(planes), 4):
+        group = planes[first : first + 4]
+        for step in zip_longest(*(plane.history for plane in group)):
+            if len(set(step)) > 1:
+                plane, op = next((plane, op) for plane, op in zip(group, step, strict=True) if op)
+                plane.machine.stop(op, plane.unit, f"only some planes of the warpgroup run this {op.opcode}")

@@ -10,7 +10,8 @@ from cubec.ir.module import Kernel
 from cubec.target.device import DeviceProperties
 from cubec.target.mma import MmaConfig
 
-_REGISTER_FILE = 1 << 16
+_REGISTERS_BESIDE_WGMMA = 26
+"""What the assembler asks for, on top of the operands."""
 _MOST_LISTED = 6
 
 
@@ -66,16 +67,16 @@ def _product_faults(op: Op, product: MmaConfig, device: DeviceProperties) -> Ite
         yield diagnostic(op.loc, f"{device.arch} does not support {op.opcode} of {product}", note)
 
 
-def registers_at_start(kernel: Kernel) -> int:
-    """Each unit's, in a kernel that reallocates them: all that it can have, or the least that it asks for."""
-    raised = [op.detail for op in kernel.body.all_ops() if isinstance(op, ops.RegistersRaise)]
-    return int(min(_REGISTER_FILE // kernel.units // 8 * 8, 248, *raised))
-
-
 def _register_faults(kernel: Kernel, all_ops: list[Op]) -> Iterator[Diagnostic]:
+    start = ops.registers_at_start(kernel.units, all_ops)
+    has = f"each unit of {kernel} starts with {start}"
     for op in all_ops:
-        if isinstance(op, ops.RegistersLower) and op.detail > (start := registers_at_start(kernel)):
-            message = (
-                f"registers_lower {op.detail} would raise them: each unit of {kernel} starts with {start}"
-            )
+        if isinstance(op, ops.RegistersLower) and op.detail > start:
+            message = f"registers_lower {op.detail} would raise them: {has}"
             yield diagnostic(op.loc, message, f"give a number up to {start}")
+        elif isinstance(op, ops.Wgmma):
+            needed = op.product().n // 2 + 4 * isinstance(op.args[1].ty, t.Vector) + _REGISTERS_BESIDE_WGMMA
+            if needed > start:
+                remedy = "use a shorter accumulator, fewer units, or more in every registers_raise"
+                yield diagnostic(op.loc, f"this wgmma needs {needed} registers, but {has}", remedy)
+                return

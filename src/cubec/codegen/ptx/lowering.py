@@ -19,7 +19,6 @@ from cubec.ir import types as t
 from cubec.ir.core import Block, Op
 from cubec.ir.module import Kernel
 from cubec.passes.arrays import ARRAY_ALIGNMENT, alignment_of, allocations, lay_out
-from cubec.passes.check_matrices import registers_at_start
 from cubec.passes.flatten_jumps import PlaneControl, jumps_out_of
 from cubec.passes.parameters import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES
 from cubec.passes.parameters import Slot as ParameterSlot
@@ -104,7 +103,9 @@ class PtxLowering(Lowering):
         if kernel.settings.cluster_dim:
             b.function.attributes["nvvm.cluster_dim"] = ",".join(map(str, kernel.cluster_dim))
         if any(isinstance(op, ops.Reallocation) for op in kernel.body.all_ops()):
-            b.function.attributes["nvvm.maxnreg"] = str(registers_at_start(kernel))
+            b.function.attributes["nvvm.maxnreg"] = str(
+                ops.registers_at_start(kernel.units, kernel.body.all_ops())
+            )
         self.bind_parameters(slots_of(kernel)[0], self._parameter)
         if self.dynamic_shared_bytes:
             self.dynamic_shared = self.add_global(_SHARED, 0, alignment=self.shared_alignment)

@@ -1,7 +1,9 @@
 """Warpgroups: four planes in a row, from a `plane_pos` that 4 divides. All their units run each op."""
 
+from collections.abc import Iterable
+
 from cubec.ir import types as t
-from cubec.ir.core import Effect, Signature, Site, TypeFault, Untyped, Value
+from cubec.ir.core import Effect, Op, Signature, Site, TypeFault, Untyped, Value
 from cubec.ir.ops.asynchronous import SWIZZLE_PERIOD
 from cubec.ir.ops.formed import Formed, Span, Types
 from cubec.target.mma import MmaConfig
@@ -10,6 +12,7 @@ WARPGROUP_UNITS = 128
 WGMMA_ROWS = 64
 WGMMA_DEPTH_BYTES = 32
 _MOST_COLUMNS = 256
+_REGISTER_FILE = 1 << 16
 
 
 class WgmmaTile(Formed):
@@ -105,3 +108,9 @@ class RegistersLower(Reallocation):
 
 class RegistersRaise(Reallocation):
     """Waits until each unit of the warpgroup can have n registers, of those that others gave back."""
+
+
+def registers_at_start(units: int, all_ops: Iterable[Op]) -> int:
+    """Each unit's, in a kernel that reallocates them: all that it can have, or the least that it asks for."""
+    raised = [op.detail for op in all_ops if isinstance(op, RegistersRaise)]
+    return int(min(_REGISTER_FILE // units // 8 * 8, 248, *raised))
