@@ -1,7 +1,7 @@
 """Activations as functions of a scalar or a vector of f32 or f64, for any kernel to call.
 
 Each takes `narrow`, which says that its result will be rounded to f16 or bf16. A kernel with such results
-may also set `fast_math=("reduced_precision",)`: they then stay within one ULP, down to 2^-120.
+may also set `fast_math=("reduced_precision",)`: they then stay within one ULP, down to 2^-119.
 """
 
 import math

@@ -68,16 +68,6 @@ def vector_of(lanes: Sequence[Any]) -> Any:
     return vector_type(lanes[0].type, len(lanes))(*lanes)
 
 
-def load_run(memory: Any, start: Any, lanes: int) -> Any:
-    """A vector from any place. Under a 64-bit index, a CPU's code makes this one access."""
-    return vector_of([memory[start + lane] for lane in range(lanes)])
-
-
-def store_run(memory: Any, start: Any, values: Any) -> None:
-    for lane, value in enumerate(values):
-        memory[start + lane] = value
-
-
 def _place(array: Strided, row: tuple[Any, ...], column: Any) -> Any:
     start = offset_of(array.first, row, array.strides[:-1])
     if array.access == "repeated":
@@ -187,7 +177,7 @@ def each_element(
     for slot, loaded in zip(slots, loads, strict=True):
         if slot.exists:
             results = function(*[_values(*pair) for pair in zip(operands, loaded, strict=True)])
-            _store(out, slot, columns, tiling, out.memory.item(results))
+            _store(out, slot, columns, tiling, vector_type(out.memory.item, tiling.lanes)(results))
 
 
 def in_order_of(destination: View, *sources: View) -> list[View]:
@@ -259,3 +249,11 @@ def plan_elementwise(
     sizes = indexing.divisors(grid), *indexing.numbers((grid[0], columns))
     args = function, passed, strided(out, writable=True), *sizes, tiling
     launch_nested(plan, each_element, cubes, args, units=tiling.units, indexing=indexing, fast_math=fast_math)
+
+
+def _zero() -> int:
+    return 0
+
+
+def plan_zeros(plan: Plan, destination: View) -> None:
+    plan_elementwise(plan, _zero, [], destination)

@@ -15,7 +15,7 @@ import numpy as np
 
 from cubec.kernels.planning import INDEX_LIMIT, Plan
 from cubec.kernels.views import View
-from cubec.lang import Buffer, MutBuffer, index, mul_hi
+from cubec.lang import Atomic, Buffer, MutBuffer, index, mul_hi
 from cubec.lang.annotations import ValueType
 from cubec.lang.kernels import _ELEMENT_OF, PythonKernel, kernel
 
@@ -40,8 +40,14 @@ def type_of(dtype: Any) -> Any:
     return ValueType(_ELEMENT_OF[np.dtype(dtype).name])
 
 
-def buffer(view: View, writable: bool = False) -> Passed:
-    return Passed((MutBuffer if writable else Buffer)[type_of(view.dtype)], view)
+def atomic_type(element: Any) -> Any:
+    atomic: Any = Atomic
+    return atomic[element]
+
+
+def buffer(view: View, writable: bool = False, atomic: bool = False) -> Passed:
+    form: Any = MutBuffer if writable else Buffer
+    return Passed(form[atomic_type(type_of(view.dtype)) if atomic else type_of(view.dtype)], view)
 
 
 class Indexing(NamedTuple):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from cubec.kernels.elementwise import load_run, store_run, vector_of, vector_type, window
+from cubec.kernels.elementwise import vector_of, vector_type, window
 from cubec.kernels.nesting import Divisor, Indexing, buffer, launch_nested, offset_of, unravel
 from cubec.kernels.planning import Plan, ceil_div, power_of_two
 from cubec.kernels.views import KNOWN_ALIGNMENT, View
@@ -18,6 +18,9 @@ from cubec.lang.kernels import func
 
 _SECTOR_BYTES = 32
 """A GPU writes less than this slowly."""
+_VECTOR_TILES = {1: (512, 256, 128), 2: (512, 128, 128), 4: (256, 64, 64), 8: (256, 64, 32)}
+"""By the size of an element: a cube's units, and a tile's rows and columns."""
+_ROOMY_SHARED_BYTES = 64 << 10
 
 
 class Matrices(NamedTuple):
@@ -138,45 +141,61 @@ def _turned(block: list[Any]) -> list[Any]:
 
 
 @func
+def _copy_run(source: Any, read: Any, out: Any, write: Any, count: Any, units: int) -> None:
+    """The units of a CPU's cube are the lanes of a vector, which needs no alignment."""
+    whole = count // units * units
+    for first in range(0, whole, units):
+        out[write + first + unit_pos_x()] = source[read + first + unit_pos_x()]
+    if whole + unit_pos_x() < count:
+        out[write + whole + unit_pos_x()] = source[read + whole + unit_pos_x()]
+
+
+@func
 def transpose_blocks(source: Matrices, out: Matrices, grid: Any, rows: Any, columns: Any, tile: Tile) -> None:
-    """For a CPU. Squares turn in registers, and gather in the cache, so that the stores are long runs."""
+    """For a CPU. Rows enter the cache and columns leave it as long runs, and squares turn in registers."""
     read, write, top, left = _origin(source, out, grid, tile)
-    item, lanes = source.memory.item, tile.lanes
+    item, lanes, unit = source.memory.item, tile.lanes, unit_pos_x()
     height, width = min(index(rows - top), tile.rows), min(index(columns - left), tile.columns)
-    # The last square overlaps the one before it, which may lie in a margin before the tile.
-    pitch = tile.rows + lanes
-    staged = shared(item, (tile.columns + lanes) * pitch)
-    for down in range(0, height, lanes):
-        row = min(down + lanes, height)
-        for across in range(0, width, lanes):
-            column = min(across + lanes, width)
-            corner = read + index(top + row - lanes) * source.pitch + index(left + column - lanes)
-            starts = [corner + line * source.pitch for line in range(lanes)]
-            block = [load_run(source.memory, start, lanes) for start in starts]
-            for number, values in enumerate(_turned(block)):
-                store_run(staged, (column + number) * pitch + row, values)
+    # The spare vector keeps the lines of a square in different sets of the cache.
+    row_pitch, column_pitch = tile.columns // lanes + 1, tile.rows // lanes + 1
+    vector = vector_type(item, lanes)
+    by_rows, by_columns = shared(vector, tile.rows * row_pitch), shared(vector, tile.columns * column_pitch)
+    for row in range(height):
+        start = read + (top + row) * source.pitch + left
+        _copy_run(source.memory, start, by_rows.view(item), row * row_pitch * lanes, width, tile.units)
+    sync_cube()
+    if unit == 0:
+        for down in range((height + lanes - 1) // lanes):
+            for across in range((width + lanes - 1) // lanes):
+                square = [by_rows[(down * lanes + line) * row_pitch + across] for line in range(lanes)]
+                for number, values in enumerate(_turned(square)):
+                    by_columns[(across * lanes + number) * column_pitch + down] = values
+    sync_cube()
     for column in range(width):
-        start, staged_start = write + (left + column) * out.pitch + top, (column + lanes) * pitch + lanes
-        whole = height // lanes * lanes
-        for row in range(0, whole, lanes):
-            store_run(
-                out.memory, start + row, staged.view(vector_type(item, lanes))[(staged_start + row) // lanes]
-            )
-        for row in range(whole, height):
-            out.memory[start + row] = staged[staged_start + row]
+        start = write + (left + column) * out.pitch + top
+        _copy_run(by_columns.view(item), column * column_pitch * lanes, out.memory, start, height, tile.units)
 
 
 def _cpu_tile(itemsize: int) -> Tile:
-    return Tile(1, 512 // itemsize, 512 // itemsize, min(32 // itemsize, 8), down_first=False)
+    return Tile(16, 256 // itemsize, 512 // itemsize, min(32 // itemsize, 8), down_first=False)
 
 
-def _vector_tile(itemsize: int, shifted: bool, skewed: bool) -> Tile:
-    rows, columns = {1: (128, 128), 2: (128, 64), 4: (64, 64), 8: (32, 32)}[itemsize]
-    return Tile(256, rows, columns, KNOWN_ALIGNMENT // itemsize, shifted, _SECTOR_BYTES // itemsize * skewed)
+def _vector_tile(plan: Plan, source: View, turned: View) -> Tile:
+    itemsize, (rows, columns) = source.dtype.itemsize, source.shape[-2:]
+    lanes = KNOWN_ALIGNMENT // itemsize
+    skew = _SECTOR_BYTES // itemsize if turned.lanes() < lanes else 0
+    units, height, width = _VECTOR_TILES[itemsize]
+    if plan.properties.hardware.max_shared_memory_size < _ROOMY_SHARED_BYTES:
+        units, width = units // 2, width // 2
+    while width >= 2 * columns and width > 4 * lanes and rows > height:
+        height, width = height * 2, width // 2
+    while height >= 2 * (rows + skew) and height > 8 * lanes:
+        height, width = height // 2, width * 2
+    return Tile(units, height, width, lanes, source.lanes() < lanes, skew)
 
 
 def _scalar_tile(itemsize: int, rows: int, columns: int) -> Tile:
-    area = 4096 if itemsize < 4 else 2048 if itemsize == 4 else 1024
+    area = 4096 if itemsize < 8 else 2048
     if columns < rows:
         width = min(power_of_two(columns), 32)
         return Tile(256, area // width, width, down_first=False)
@@ -189,7 +208,7 @@ def plan_tiles(plan: Plan, source: View, out: View) -> bool:
     *batch, rows, columns = source.shape
     itemsize, turned = source.dtype.itemsize, out.transpose(*range(len(batch)), -1, -2)
     lanes = KNOWN_ALIGNMENT // itemsize
-    tile = _vector_tile(itemsize, source.lanes() < lanes, turned.lanes() < lanes)
+    tile = _vector_tile(plan, source, turned)
     body = transpose_vectors
     if plan.is_cpu:
         body, tile = transpose_blocks, _cpu_tile(itemsize)
@@ -203,7 +222,7 @@ def plan_tiles(plan: Plan, source: View, out: View) -> bool:
         body, tile = transpose_scalars, _scalar_tile(itemsize, rows, columns)
         if 4 * rows * columns < tile.rows * tile.columns:
             return False
-    indexing = Indexing(64) if plan.is_cpu else Indexing.of(source, out)
+    indexing = Indexing.of(source, out)
 
     def matrices(view: View, writable: bool) -> Matrices:
         found = window(plan, view, 1 if plan.is_cpu else tile.lanes)
