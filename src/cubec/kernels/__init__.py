@@ -10,7 +10,9 @@ from cubec._lazy import lazy_exports
 _HOMES: dict[str, str] = {
     "argmax": "cubec.kernels.reductions",
     "argmin": "cubec.kernels.reductions",
+    "attention": "cubec.kernels.attending.planner",
     "layer_norm": "cubec.kernels.norms",
+    "matmul": "cubec.kernels.products.planner",
     "max": "cubec.kernels.reductions",
     "mean": "cubec.kernels.reductions",
     "min": "cubec.kernels.reductions",
@@ -34,6 +36,7 @@ _HOMES: dict[str, str] = {
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from cubec.kernels.attending.planner import attention as attention
     from cubec.kernels.copying import transpose as transpose
     from cubec.kernels.histograms import histogram as histogram
     from cubec.kernels.maps import gelu as gelu
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from cubec.kernels.norms import layer_norm as layer_norm
     from cubec.kernels.norms import rms_norm as rms_norm
     from cubec.kernels.norms import softmax as softmax
+    from cubec.kernels.products.planner import matmul as matmul
     from cubec.kernels.randomness import random_bits as random_bits
     from cubec.kernels.randomness import random_normal as random_normal
     from cubec.kernels.randomness import random_uniform as random_uniform

@@ -96,6 +96,7 @@ class PythonKernel:
         self._func = func
         self._sizes, self._attributes, self._options = sizes, attributes, options
         self._variants: dict[Hashable, _Variant] = {}
+        self._relatives: dict[Hashable, PythonKernel] = {}
         self._last: tuple[Callable[[], bool], Any, Client | None, _Splitter | None] = (bool, None, None, None)
         """What the last launch used. `bool()` is false, so the first takes the long way."""
         update_wrapper(self, func.function)
@@ -169,6 +170,15 @@ class PythonKernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}>"
+
+    def _with(self, **attributes: Any) -> PythonKernel:
+        """The same function with other attributes, such as `index` or `fast_math`."""
+        key = tuple(attributes.items())
+        if key not in self._relatives:
+            self._relatives[key] = PythonKernel(
+                self._func, self._sizes, self._attributes | attributes, self._options
+            )
+        return self._relatives[key]
 
     # The signature
 

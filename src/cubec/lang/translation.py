@@ -68,6 +68,8 @@ def _build(
             for key, given in sizes.items()
             if given is not None
         }
+        if numbers.get("cluster_dim") == 1:
+            del numbers["cluster_dim"]  # So that one kernel serves devices with clusters and without.
         with session.builder.kernel(func.function.__name__, types, **numbers, **attributes) as params:
             for name, param in zip(types, params, strict=True):
                 translator.frame.set(

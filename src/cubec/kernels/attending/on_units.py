@@ -1,0 +1,71 @@
+"""Attention by `fma`, for any device, float and depth. Each unit has one query."""
+
+import math
+from typing import TypeVar
+
+import numpy as np
+
+from cubec.kernels.attending.problem import Problem, T
+from cubec.kernels.planning import Plan, ceil_div
+from cubec.kernels.products.problem import sum_type
+from cubec.lang import Comptime, MutTensor, Tensor, cube_pos, exp2, fma, index, local, select, unit_pos
+from cubec.lang.kernels import kernel
+
+Scale = TypeVar("Scale")
+_WIDTH = 128
+"""The columns of the result that a cube makes, and of the query that a unit keeps. Few heads are wider."""
+
+
+@kernel(cube_dim="units", mode="unchecked")
+def attend_on_units(
+    q: Tensor[T, 4],
+    k: Tensor[T, 4],
+    v: Tensor[T, 4],
+    out: MutTensor[T, 4],
+    scale: Scale,
+    causal: Comptime[bool],
+    units: Comptime[int],
+    block: Comptime[int],
+) -> None:
+    """All units read the same key at once. The scores of a `block` of keys are sums that do not wait on each other."""
+    wide, (_, heads, length, depth), key_count = sum_type(q.item), q.shape, k.shape[2]
+    line, slab = divmod(cube_pos(), (out.shape[3] + (_WIDTH - 1)) // _WIDTH)
+    line, tile = divmod(line, (length + (units - 1)) // units)
+    (batch, head), query = divmod(line, heads), tile * units + unit_pos()
+    shared_head, left = head // (heads // k.shape[1]), slab * _WIDTH
+    columns, kept = min(index(out.shape[3] - left), _WIDTH), min(depth, _WIDTH)
+    own, sums = local(wide, _WIDTH), local(wide, _WIDTH)
+    for d in range(_WIDTH):
+        own[d], sums[d] = q.padded[batch, head, query, d], 0
+    peak, total = wide(-math.inf), wide(0)
+    for first in range(0, min(key_count, (tile + 1) * units) if causal else key_count, block):
+        keys = [min(first + n, index(key_count - 1)) for n in range(block)]
+        scores = (wide(0),) * block
+        for d in range(depth):
+            factor = own[d] if d < kept else wide(q.padded[batch, head, query, d])
+            scores = tuple(
+                [
+                    fma(factor, wide(k[batch, shared_head, key, d]), score)
+                    for key, score in zip(keys, scores, strict=True)
+                ]
+            )
+        end = min(key_count, query + 1) if causal else key_count
+        scores = tuple([select(first + n < end, score * scale, -math.inf) for n, score in enumerate(scores)])
+        before, peak = peak, max(peak, *scores)
+        weights, shrink = [exp2(score - peak) for score in scores], exp2(before - peak)
+        total = fma(total, shrink, sum(weights))
+        for d in range(columns):
+            partial = sums[d] * shrink
+            for key, weight in zip(keys, weights, strict=True):
+                partial = fma(weight, wide(v[batch, shared_head, key, left + d]), partial)
+            sums[d] = partial
+    for d in range(columns):
+        out.padded[batch, head, query, left + d] = sums[d] / total
+
+
+def plan_on_units(plan: Plan, problem: Problem) -> None:
+    batches, heads, length, depth = problem.out.shape
+    units = plan.properties.hardware.load_width // 16 if plan.is_cpu else 64
+    cubes = batches * heads * ceil_div(length, units) * ceil_div(depth, _WIDTH)
+    scale = (np.float64 if problem.q.dtype.itemsize == 8 else np.float32)(problem.scale)
+    plan.launch(attend_on_units, cubes, *problem[:4], scale, problem.causal, units, 4 if plan.is_cpu else 8)

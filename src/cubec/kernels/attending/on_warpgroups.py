@@ -1,0 +1,222 @@
+"""16-bit attention by `wgmma`. The softmax of one block of keys runs during the product of the one before."""
+
+from typing import Any, NamedTuple
+
+from cubec.kernels.attending import softmax
+from cubec.kernels.attending.problem import Problem, T
+from cubec.kernels.planning import Plan, ceil_div
+from cubec.kernels.warpgroups import (
+    GROUP_PLANES,
+    GROUP_ROWS,
+    GROUP_UNITS,
+    PLANE_ROWS,
+    ROW,
+    STEP,
+    become_consumer,
+    become_producer,
+    for_tma,
+    new_outlet,
+    new_ring,
+    written_by_tma,
+)
+from cubec.lang import (
+    Comptime,
+    MutTensorMap,
+    Swizzled,
+    TensorMap,
+    cube_count,
+    cube_pos,
+    f32,
+    local,
+    plane_elect,
+    plane_pos,
+    plane_uniform,
+    shared,
+    sync_cube,
+    tma_load,
+    u32,
+    unroll,
+    wgmma,
+    wgmma_commit,
+    wgmma_fence,
+    wgmma_tile,
+    wgmma_wait,
+)
+from cubec.lang.kernels import kernel
+
+MOST_DEPTH = 256
+_QUERIES = 2 * GROUP_ROWS
+_PLANES = _QUERIES // PLANE_ROWS
+
+Queries = Swizzled[TensorMap[T, 1, 1, _QUERIES, ROW]]
+Keys = Swizzled[TensorMap[T, 1, 1, "block", ROW]]
+Pieces = Swizzled[MutTensorMap[T, 1, 1, PLANE_ROWS, ROW]]
+
+
+class Shape(NamedTuple):
+    """What the code depends on. A tensor map fills a depth up to whole rows with zeros."""
+
+    key_depth: int
+    value_depth: int
+    stages: int
+    buffers: int
+    causal: bool
+
+
+class _Stream(NamedTuple):
+    """Blocks of `lines` by `depth` of one tensor, on their way through shared memory as panels of 64 columns."""
+
+    source: Any
+    memory: Any
+    ring: Any
+    lines: int
+    depth: int
+
+    def start(self, turn: Any) -> Any:
+        return turn % self.ring.stages * (self.lines * self.depth)
+
+    def load(self, turn: Any, batch: Any, head: Any, first_line: Any) -> None:
+        barrier = self.ring.claim(turn, 2 * self.lines * self.depth)
+        for column in range(0, self.depth, ROW):
+            target = self.memory.at[self.start(turn) + column * self.lines]
+            tma_load(target, self.source[batch, head, first_line, column], barrier)
+
+    def along_depth(self, turn: Any, first_line: Any, k: int) -> Any:
+        return wgmma_tile(
+            self.memory.at[self.start(turn) + first_line * ROW + (k // ROW * ROW * self.lines + k % ROW)], ROW
+        )
+
+    def along_lines(self, turn: Any, k: int) -> Any:
+        return wgmma_tile(
+            self.memory.at[self.start(turn) + k * ROW], ROW, transposed=True, panel=self.lines * ROW
+        )
+
+
+def _new_stream(source: Any, lines: int, depth: int, stages: int) -> _Stream:
+    return _Stream(
+        source, shared(source.item, stages * lines * depth), new_ring(stages, _PLANES), lines, depth
+    )
+
+
+@kernel(cube_dim=_PLANES * 32 + GROUP_UNITS, mode="unchecked", fast_math=["reduced_precision"])
+def attend_on_warpgroups(
+    q: Queries,
+    k: Keys,
+    v: Keys,
+    out: Pieces,
+    scale: f32,
+    jobs: u32,
+    tiles: u32,
+    heads: u32,
+    group: u32,
+    key_count: u32,
+    shape: Comptime[Shape],
+    block: Comptime[int],
+) -> None:
+    """A job is one of the `tiles` of queries of one head. A `group` of heads shares its keys and values."""
+    queries, keys = (
+        _new_stream(q, _QUERIES, shape.key_depth, 1),
+        _new_stream(k, block, shape.key_depth, shape.stages),
+    )
+    values, outlet = (
+        _new_stream(v, block, shape.value_depth, shape.stages),
+        new_outlet(out.item, _PLANES, shape.buffers),
+    )
+    sync_cube()
+
+    def locate(job: Any) -> Any:
+        # The last tile of a head sees the most keys, so it goes first.
+        line, tile = divmod(job, tiles)
+        top = (tiles - 1 - tile) * _QUERIES
+        seen = min(key_count, top + _QUERIES) if shape.causal else key_count
+        return line // heads, line % heads, top, (seen + (block - 1)) // block
+
+    plane, turn, visit = u32(plane_uniform(plane_pos())), u32(0), u32(0)
+    if plane >= _PLANES:
+        become_producer()
+        if plane == _PLANES and plane_elect():
+            for job in range(u32(cube_pos()), jobs, u32(cube_count())):
+                batch, head, top, blocks = locate(job)
+                keys.load(turn, batch, head // group, 0)
+                queries.load(visit, batch, head, top)
+                for number in range(1, blocks):
+                    keys.load(turn + number, batch, head // group, number * block)
+                    values.load(turn + number - 1, batch, head // group, (number - 1) * block)
+                values.load(turn + blocks - 1, batch, head // group, (blocks - 1) * block)
+                turn, visit = turn + blocks, visit + 1
+    else:
+        become_consumer()
+        scores, sums = local(f32, block // 2), local(f32, shape.value_depth // 2)
+
+        def start_scores(at: Any) -> None:
+            keys.ring.wait(at)
+            wgmma_fence()
+            for depth in unroll(range(0, shape.key_depth, STEP)):
+                own = queries.along_depth(0, plane // GROUP_PLANES * GROUP_ROWS, depth)
+                wgmma(scores, own, keys.along_depth(at, 0, depth), depth > 0)
+            wgmma_commit()
+
+        def start_sums(at: Any, weights: Any, goes_on: Any) -> None:
+            values.ring.wait(at)
+            wgmma_fence()
+            for step, factor in enumerate(weights):
+                wgmma(sums, factor, values.along_lines(at, step * STEP), step > 0 or goes_on)
+            wgmma_commit()
+
+        def weigh(number: Any, first_query: Any, before: Any) -> Any:
+            if (number + 1) * block > (min(key_count, first_query + 1) if shape.causal else key_count):
+                softmax.hide(scores, number * block, key_count, first_query, shape.causal)
+            return softmax.weigh(scores, scale, before)
+
+        for job in range(u32(cube_pos()), jobs, u32(cube_count())):
+            batch, head, top, blocks = locate(job)
+            first_query = top + plane * PLANE_ROWS
+            queries.ring.wait(visit)
+            start_scores(turn)
+            wgmma_wait(0)
+            keys.ring.release(turn)
+            running, _ = weigh(u32(0), first_query, softmax.start())
+            weights = softmax.narrowed(scores, q.item)
+            for number in range(1, blocks):
+                start_scores(turn + number)
+                start_sums(turn + number - 1, weights, number > 1)
+                wgmma_wait(1)
+                keys.ring.release(turn + number)
+                running, factors = weigh(number, first_query, running)
+                wgmma_wait(0)
+                values.ring.release(turn + number - 1)
+                softmax.rescale(sums, factors)
+                weights = softmax.narrowed(scores, q.item)
+            queries.ring.release(visit)
+            start_sums(turn + blocks - 1, weights, blocks > 1)
+            normalisers = softmax.normalisers(running)
+            wgmma_wait(0)
+            values.ring.release(turn + blocks - 1)
+            pieces = shape.value_depth // ROW
+            for piece in unroll(range(pieces)):
+                held = range(piece * ROW // 2, (piece + 1) * ROW // 2)
+                results = [sums[i] * normalisers[softmax.row_of(i)] for i in held]
+                outlet.send(plane, piece, pieces, results, out[batch, head, first_query, piece * ROW])
+            turn, visit = turn + blocks, visit + 1
+        outlet.close()
+
+
+def plan_on_warpgroups(
+    plan: Plan, problem: Problem, block: int = 128, stages: int = 2, stay: bool | None = None
+) -> None:
+    q, k, v = (for_tma(plan, view) for view in problem[:3])
+    (batches, heads, length, _), depths = q.shape, [ceil_div(view.shape[3], ROW) * ROW for view in (k, v)]
+    if max(depths) > 2 * ROW:
+        block = 64
+    tiles = ceil_div(length, _QUERIES)
+    jobs = batches * heads * tiles
+    stay = not problem.causal if stay is None else stay
+    with written_by_tma(plan, problem.out) as out:
+        plan.launch(
+            attend_on_warpgroups,
+            # Causal jobs differ in length, and the hardware shares those out better than we can.
+            min(jobs, plan.processors) if stay else jobs,
+            *(q, k, v, out, problem.scale, jobs, tiles, heads, heads // k.shape[1], k.shape[2]),
+            Shape(depths[0], depths[1], stages, 2, problem.causal),
+            block,
+        )

@@ -1,0 +1,90 @@
+"""`attention`: checks its operands, brings them to four axes, and chooses the variant."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from cubec.kernels.attending import on_warpgroups
+from cubec.kernels.attending.on_units import plan_on_units
+from cubec.kernels.attending.problem import Problem
+from cubec.kernels.operation import Operation
+from cubec.kernels.planning import FLOATS, Plan
+from cubec.kernels.views import View
+from cubec.kernels.warpgroups import LONGEST, has_warpgroups
+
+if TYPE_CHECKING:
+    from cubec.clients import Client
+
+_LEAST_SCALE = 2.0**-100
+
+
+def _plan_attention(plan: Plan, q: View, k: View, v: View, causal: bool, scale: Any) -> None:
+    plan.check_dtype("q", q.dtype, FLOATS)
+    if not q.dtype == k.dtype == v.dtype:
+        raise plan.error(
+            f"'q', 'k' and 'v' have the dtypes {q.dtype}, {k.dtype} and {v.dtype}; make them one"
+        )
+    _check_shapes(plan, q, k, v)
+    if scale is None:
+        scale = 1 / math.sqrt(q.shape[-1] or 1)
+    elif isinstance(scale, bool) or not isinstance(scale, Real) or not abs(float(scale)) < 2.0**100:
+        raise plan.error(f"'scale' must be a finite number, not {scale!r}")
+    shape = (*q.shape[:-1], v.shape[-1])
+    whole = plan.result(
+        shape, q.dtype, accepts=lambda out: not out.size or bool(out.reshape(*_four_axes(shape)))
+    )
+    if not whole.size:
+        return
+    if not k.shape[-2]:
+        raise plan.error(f"'k' has the shape {k.shape}, but a softmax needs at least one key")
+    q, k, v, out = (plan.reshape(view, *_four_axes(view.shape)) for view in (q, k, v, whole))
+    problem = Problem(q, k, v, out, causal, float(scale) * math.log2(math.e))
+    # The tensor cores' variants find the peak before they scale, so they need a scale above zero.
+    suits = q.dtype.itemsize == 2 and scale > _LEAST_SCALE and q.size and max(*q.shape, *k.shape) < LONGEST
+    if suits and has_warpgroups(plan) and max(k.shape[3], v.shape[3]) <= on_warpgroups.MOST_DEPTH:
+        on_warpgroups.plan_on_warpgroups(plan, problem)
+    else:
+        plan_on_units(plan, problem)
+
+
+def _check_shapes(plan: Plan, q: View, k: View, v: View) -> None:
+    if q.ndim < 2 or not q.ndim == k.ndim == v.ndim:
+        problem = "each needs as many axes, and at least a length and a depth"
+    elif q.shape[-1] != k.shape[-1]:
+        problem = "'q' and 'k' need the same depth, which is the last axis"
+    elif k.shape[:-1] != v.shape[:-1]:
+        problem = "'k' and 'v' may differ only in the last axis"
+    elif q.shape[:-3] != k.shape[:-3]:
+        problem = "they need the same axes before the heads"
+    elif q.ndim > 2 and q.shape[-3] and (not k.shape[-3] or q.shape[-3] % k.shape[-3]):
+        problem = "the heads of 'k' must divide those of 'q'; the order is [..., heads, length, depth]"
+    else:
+        return
+    raise plan.error(f"'q', 'k' and 'v' have the shapes {q.shape}, {k.shape} and {v.shape}, but {problem}")
+
+
+def _four_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return math.prod(shape[:-3]), *(1, *shape)[-3:]
+
+
+_ATTENTION = Operation("attention", _plan_attention, operands=("q", "k", "v"))
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    out: Any = None,
+    stream: object = None,
+    client: Client | None = None,
+) -> Any:
+    """`softmax(scale * q @ k.T) @ v` over arrays of [..., heads, length, depth], with no matrix of scores.
+
+    `scale` is 1 / sqrt(depth) by default. With `causal`, query i sees the keys up to and with i.
+    """
+    return _ATTENTION((q, k, v, out), (bool(causal), scale), stream, client)

@@ -1,0 +1,79 @@
+"""The running softmax of scores that lie in registers as `mma` leaves them: four units share two rows."""
+
+import math
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+from cubec.lang import Vec, exp2, f32, fma, i32, plane_shuffle_xor, select, unit_pos_plane
+from cubec.lang.kernels import func
+
+STEP = 16
+"""The keys of one product of weights and values."""
+
+
+class Running(NamedTuple):
+    """For each of the unit's two rows."""
+
+    peaks: tuple[Any, ...]
+    totals: tuple[Any, ...]
+    """Of the unit's own weights alone."""
+
+
+def start() -> Running:
+    return Running((f32(-math.inf),) * 2, (f32(0),) * 2)
+
+
+def row_of(index: int) -> int:
+    return index // 2 % 2
+
+
+@func
+def hide(scores: Any, first_key: Any, key_count: Any, first_query: Any, causal: bool) -> None:
+    """Gives no weight to the keys that do not exist, or that come after the query."""
+    lane = i32(unit_pos_plane())
+    ends = [
+        min(i32(first_query) + lane // 4 + 8 * row + 1, i32(key_count)) if causal else i32(key_count)
+        for row in (0, 1)
+    ]
+    room = [end - i32(first_key) - lane % 4 * 2 for end in ends]
+    for i in list(range(len(scores))):
+        scores[i] = select(room[row_of(i)] > i // 4 * 8 + i % 2, scores[i], -math.inf)
+
+
+@func
+def weigh(scores: Any, scale: Any, before: Running) -> tuple[Running, tuple[Any, ...]]:
+    """Turns scores into weights, in place. Also gives the factors that bring earlier sums to the new peaks."""
+    held = list(scores)
+    peaks, totals, factors = [], [], []
+    for row in (0, 1):
+        own = [i for i in range(len(held)) if row_of(i) == row]
+        peak = max(before.peaks[row], *[held[i] for i in own])
+        for distance in (1, 2):
+            peak = max(peak, plane_shuffle_xor(peak, distance))
+        shift = -peak * scale
+        weights = [exp2(fma(held[i], scale, shift)) for i in own]
+        for i, weight in zip(own, weights, strict=True):
+            scores[i] = weight
+        peaks.append(peak)
+        factors.append(exp2((before.peaks[row] - peak) * scale))
+        totals.append(fma(before.totals[row], factors[row], reduce(add, weights)))
+    return Running(tuple(peaks), tuple(totals)), tuple(factors)
+
+
+def narrowed(weights: Any, element: Any) -> tuple[Any, ...]:
+    """The left operand of each product with the values."""
+    held = list(weights)
+    return tuple(element(Vec[f32, 8](held[first : first + 8])) for first in range(0, len(held), 8))
+
+
+def rescale(sums: Any, factors: tuple[Any, ...]) -> None:
+    for i in range(len(sums)):
+        sums[i] = sums[i] * factors[row_of(i)]
+
+
+def normalisers(running: Running) -> list[Any]:
+    totals = list(running.totals)
+    for distance in (1, 2):
+        totals = [total + plane_shuffle_xor(total, distance) for total in totals]
+    return [1 / total for total in totals]

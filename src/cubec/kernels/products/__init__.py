@@ -1,0 +1,1 @@
+"""Matrix products: `matmul` in `planner.py`, and a file for each kind of hardware."""

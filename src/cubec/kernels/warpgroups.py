@@ -1,0 +1,177 @@
+"""What the kernels for warpgroup MMA share: rings of stages in shared memory, and the way out for results."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from cubec.kernels.planning import Plan, ceil_div
+from cubec.kernels.views import KNOWN_ALIGNMENT, View, packed_strides
+from cubec.lang import (
+    Vec,
+    barrier_arrive,
+    barrier_arrive_at,
+    barrier_arrive_expect,
+    barrier_init,
+    barrier_wait_parity,
+    barriers,
+    fence_async,
+    plane_elect,
+    registers_lower,
+    registers_raise,
+    shared,
+    stmatrix,
+    sync_plane,
+    tma_commit,
+    tma_store,
+    tma_wait,
+    unit_pos,
+    unit_pos_plane,
+    unroll,
+)
+from cubec.lang.kernels import func
+
+ROW_BYTES = 128
+ROW = 64
+"""The 16-bit items of a swizzled row."""
+GROUP_PLANES, GROUP_ROWS, PLANE_ROWS = 4, 64, 16
+GROUP_UNITS = 128
+STEP = 16
+"""The depth of one `wgmma`."""
+OUTLET_BYTES = PLANE_ROWS * ROW_BYTES
+LONGEST = 1 << 30
+"""Of an axis, so that the corner of a tile fits an i32."""
+SHARED_BYTES = 227 << 10
+
+
+def become_producer() -> None:
+    """In a cube of three warpgroups, the one that loads gives most of its registers to the two that multiply."""
+    registers_lower(40)
+
+
+def become_consumer() -> None:
+    registers_raise(232)
+
+
+class Ring(NamedTuple):
+    """The barriers of stages that one unit fills and some planes drain. A `turn` counts the stages used."""
+
+    full: Any
+    empty: Any
+    stages: int
+    cubes: int
+    """Those of the cluster, if they fill each other's stages."""
+
+    def claim(self, turn: Any, bytes: int) -> Any:
+        """Waits until the stage is drained, and gives the barrier for its loads."""
+        barrier_wait_parity(self.empty[turn % self.stages], turn // self.stages + 1)
+        barrier_arrive_expect(self.full[turn % self.stages], bytes)
+        return self.full[turn % self.stages]
+
+    def wait(self, turn: Any) -> None:
+        barrier_wait_parity(self.full[turn % self.stages], turn // self.stages)
+
+    @func
+    def release(self, turn: Any) -> None:
+        if unit_pos_plane() < self.cubes:
+            if self.cubes == 1:
+                barrier_arrive(self.empty[turn % self.stages])
+            else:
+                barrier_arrive_at(self.empty[turn % self.stages], unit_pos_plane())
+
+
+@func
+def new_ring(stages: int, planes: int, cubes: int = 1) -> Ring:
+    """A sync must follow."""
+    full, empty = barriers(stages), barriers(stages)
+    if unit_pos() < stages:
+        barrier_init(full[unit_pos()], 1)
+        barrier_init(empty[unit_pos()], planes * cubes)
+    return Ring(full, empty, stages, cubes)
+
+
+class Outlet(NamedTuple):
+    """Each plane's own buffers of 16 swizzled rows, from which its results leave by `tma_store`."""
+
+    memory: Any
+    buffers: int
+
+    @property
+    def columns(self) -> int:
+        return int(ROW_BYTES // self.memory.item.size)
+
+    @func
+    def send(self, plane: Any, number: int, count: int, values: Any, place: Any) -> None:
+        """Stores the `number`th of `count` pieces of a tile. `values` are the unit's, in `wgmma`'s order."""
+        item, lane, buffers = self.memory.item, unit_pos_plane(), self.buffers
+        while_reading = 0 if count % buffers and number == 0 else buffers - 1
+        start = (plane * self.buffers + number % buffers) * (PLANE_ROWS * self.columns)
+        if plane_elect():
+            tma_wait(while_reading)
+        sync_plane()
+        if item.size == 2:
+            for block in unroll(range(0, len(values), 8)):
+                row, piece = lane % 16, lane // 16 + block // 4
+                narrow = Vec[item, 8](Vec[values[0].type, 8](values[block : block + 8]))
+                stmatrix(self.memory.at[start + row * ROW + (piece ^ row % 8) * 8], narrow)
+        else:
+            pairs = self.memory.view(Vec[item, 2])
+            for first in unroll(range(0, len(values), 2)):
+                row, piece = lane // 4 + first % 4 * 4, lane % 4 // 2 + first // 4 * 2
+                pairs[start // 2 + row * 16 + (piece ^ row % 8) * 2 + lane % 2] = Vec[item, 2](
+                    values[first : first + 2]
+                )
+        fence_async()
+        sync_plane()
+        if plane_elect():
+            tma_store(place, self.memory.at[start])
+            tma_commit()
+
+    @func
+    def close(self) -> None:
+        if plane_elect():
+            tma_wait(0)
+
+
+def new_outlet(item: Any, planes: int, buffers: int) -> Outlet:
+    return Outlet(shared(item, planes * buffers * OUTLET_BYTES // item.size), buffers)
+
+
+def has_warpgroups(plan: Plan) -> bool:
+    features = plan.properties.features
+    needed = ("wgmma", "tma.base", "cube_cluster", "stmatrix", "register_reallocation")
+    return all(map(features.has, needed)) and plan.properties.hardware.max_shared_memory_size >= SHARED_BYTES
+
+
+def _suits_tma(view: View) -> bool:
+    """Whether a tensor map can describe it."""
+    steps = [step for length, step in zip(view.shape[:-1], view.strides, strict=False) if length > 1]
+    return (
+        (view.strides[-1] == 1 or view.shape[-1] == 1)
+        and view.alignment == KNOWN_ALIGNMENT
+        and not any(step * view.dtype.itemsize % KNOWN_ALIGNMENT for step in steps)
+    )
+
+
+def _pitched(plan: Plan, shape: tuple[int, ...], dtype: Any) -> View:
+    """A temporary that suits a tensor map."""
+    pitch = ceil_div(shape[-1] * dtype.itemsize, ROW_BYTES) * ROW_BYTES // dtype.itemsize
+    whole = plan.temporary((*shape[:-1], pitch), dtype)
+    return whole.strided(shape, packed_strides(whole.shape))
+
+
+@contextmanager
+def written_by_tma(plan: Plan, out: View) -> Iterator[View]:
+    """Gives where the launches that are planned inside should write."""
+    written = out if _suits_tma(out) else _pitched(plan, out.shape, out.dtype)
+    yield written
+    if written is not out:
+        plan.copy(written, out)
+
+
+def for_tma(plan: Plan, view: View) -> View:
+    """The view, or a copy with longer rows."""
+    if _suits_tma(view):
+        return view
+    copy = _pitched(plan, view.shape, view.dtype)
+    plan.copy(view, copy)
+    return copy
