@@ -56,11 +56,21 @@ class Source:
 
 
 def names_read(node: ast.AST) -> set[str]:
-    read = {
-        name.id for name in ast.walk(node) if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Load)
-    }
-    changed = (step.target for step in ast.walk(node) if isinstance(step, ast.AugAssign))
-    return read | {target.id for target in changed if isinstance(target, ast.Name)}
+    """Of the scope that it stands in. An inner function or a comprehension has names of its own."""
+    if isinstance(node, ast.Name):
+        return {node.id} if isinstance(node.ctx, ast.Load) else set()
+    read = set[str]().union(*map(names_read, ast.iter_child_nodes(node)))
+    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+        return read | {node.target.id}
+    if isinstance(node, Definition):
+        body = node.body if isinstance(node.body, list) else []
+        own = {name for name, whole in names_assigned(body).items() if whole}
+        own |= {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+        return read - own | names_read(node.args)
+    if isinstance(node, ast.ListComp | ast.GeneratorExp):
+        own = set(names_assigned([each.target for each in node.generators]))
+        return read - own | names_read(node.generators[0].iter)
+    return read
 
 
 def names_assigned(nodes: Iterable[ast.AST]) -> dict[str, bool]:
