@@ -7,7 +7,8 @@ from cubec.codegen.ptx.inline import register_list
 from cubec.codegen.ptx.instructions import Instructions, Isa
 from cubec.ir import ops
 from cubec.ir import types as t
-from cubec.ir.core import Op, Value
+from cubec.ir.core import Literal, Op, Value, defining_op
+from cubec.ir.literals import as_signed
 
 _TYPE_NAMES: dict[t.Type, str] = {t.I8: "s8", t.I32: "s32", t.E2M1X2: "e2m1"}
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
@@ -22,6 +23,15 @@ _PLAIN: dict[type[Op], str] = {
 
 def _names(*types: t.Type) -> str:
     return ".".join(_TYPE_NAMES.get(ty, str(ty)) for ty in types)
+
+
+def _peel(index: Value, unit: int) -> tuple[Value, int]:
+    """What is left of a sum without its literal terms, and how many whole `unit`s those come to."""
+    op = defining_op(index)
+    if isinstance(op, ops.Add) and isinstance(term := op.args[1], Literal) and term.value % unit == 0:
+        rest, fixed = _peel(op.args[0], unit)
+        return rest, fixed + as_signed(term.value % (1 << 32), 32) // unit
+    return index, 0
 
 
 class ProductLowering(Instructions):
@@ -100,11 +110,16 @@ class ProductLowering(Instructions):
         """A descriptor counts 16 bytes: the start, the distance between panels, and that between 8 rows."""
         b, tile = self.b, op.result.ty
         assert isinstance(tile, t.Tile)
-        start = b.arith("shrui", b.arith("andi", self.address(op, "memory"), 0x3FFFF), 4)
-        panel = (
-            b.arith("shrui", b.resize(self.value(op, "panel"), I32), 3) if tile.transposed else const(1, I32)
-        )
-        low = b.arith("ori", start, b.arith("shli", panel, 16))
+        memory, index = op.named("memory")
+        bound = self.lowering.memories[memory]
+        origin = b.arith("shrui", b.arith("andi", b.op("llvm.ptrtoint", I32, bound.pointer), 0x3FFFF), 4)
+        panel = b.resize(self.value(op, "panel"), I32)
+        panel = b.arith("shrui", panel, 3) if tile.transposed else const(1, I32)
+        # Tiles a fixed distance apart then differ by one addition.
+        index, fixed = _peel(index, 16 // bound.item_bytes)
+        moving = b.arith("muli", b.resize(self.lowering.operand(index), I32), bound.item_bytes)
+        low = b.arith("addi", b.arith("ori", origin, b.arith("shli", panel, 16)), b.arith("shrsi", moving, 4))
+        low = b.arith("addi", low, fixed)
         high = _SWIZZLE_CODES[tile.row_bytes] << 30 | 8 * tile.row_bytes >> 4
         self.lowering.define(op.result, b.arith("ori", b.resize(low, I64), high << 32))
 

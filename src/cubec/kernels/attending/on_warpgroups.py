@@ -27,6 +27,7 @@ from cubec.lang import (
     cube_count,
     cube_pos,
     f32,
+    index,
     local,
     plane_elect,
     plane_pos,
@@ -73,7 +74,7 @@ class _Stream(NamedTuple):
     depth: int
 
     def start(self, turn: Any) -> Any:
-        return turn % self.ring.stages * (self.lines * self.depth)
+        return index(turn % self.ring.stages * (self.lines * self.depth))
 
     def load(self, turn: Any, batch: Any, head: Any, first_line: Any) -> None:
         barrier = self.ring.claim(turn, 2 * self.lines * self.depth)
@@ -83,7 +84,10 @@ class _Stream(NamedTuple):
 
     def along_depth(self, turn: Any, first_line: Any, k: int) -> Any:
         return wgmma_tile(
-            self.memory.at[self.start(turn) + first_line * ROW + (k // ROW * ROW * self.lines + k % ROW)], ROW
+            self.memory.at[
+                self.start(turn) + index(first_line * ROW) + (k // ROW * ROW * self.lines + k % ROW)
+            ],
+            ROW,
         )
 
     def along_lines(self, turn: Any, k: int) -> Any:
@@ -137,12 +141,13 @@ def attend_on_warpgroups(
         if plane == _PLANES and plane_elect():
             for job in range(u32(cube_pos()), jobs, u32(cube_count())):
                 batch, head, top, blocks = locate(job)
-                keys.load(turn, batch, head // group, 0)
+                # The keys come last block first, since only that one has any to hide.
+                keys.load(turn, batch, head // group, (blocks - 1) * block)
                 queries.load(visit, batch, head, top)
                 for number in range(1, blocks):
-                    keys.load(turn + number, batch, head // group, number * block)
-                    values.load(turn + number - 1, batch, head // group, (number - 1) * block)
-                values.load(turn + blocks - 1, batch, head // group, (blocks - 1) * block)
+                    keys.load(turn + number, batch, head // group, (blocks - 1 - number) * block)
+                    values.load(turn + number - 1, batch, head // group, (blocks - number) * block)
+                values.load(turn + blocks - 1, batch, head // group, 0)
                 turn, visit = turn + blocks, visit + 1
     else:
         become_consumer()
@@ -163,11 +168,6 @@ def attend_on_warpgroups(
                 wgmma(sums, factor, values.along_lines(at, step * STEP), step > 0 or goes_on)
             wgmma_commit()
 
-        def weigh(number: Any, first_query: Any, before: Any) -> Any:
-            if (number + 1) * block > (min(key_count, first_query + 1) if shape.causal else key_count):
-                softmax.hide(scores, number * block, key_count, first_query, shape.causal)
-            return softmax.weigh(scores, scale, before)
-
         for job in range(u32(cube_pos()), jobs, u32(cube_count())):
             batch, head, top, blocks = locate(job)
             first_query = top + plane * PLANE_ROWS
@@ -175,14 +175,17 @@ def attend_on_warpgroups(
             start_scores(turn)
             wgmma_wait(0)
             keys.ring.release(turn)
-            running, _ = weigh(u32(0), first_query, softmax.start())
+            softmax.hide(scores, (blocks - 1) * block, key_count, first_query, shape.causal)
+            running, _ = softmax.weigh(scores, scale, softmax.start())
             weights = softmax.narrowed(scores, q.item)
             for number in range(1, blocks):
                 start_scores(turn + number)
                 start_sums(turn + number - 1, weights, number > 1)
                 wgmma_wait(1)
                 keys.ring.release(turn + number)
-                running, factors = weigh(number, first_query, running)
+                if shape.causal and block < _QUERIES and number < _QUERIES // block:
+                    softmax.hide(scores, (blocks - 1 - number) * block, key_count, first_query, True)
+                running, factors = softmax.weigh(scores, scale, running)
                 wgmma_wait(0)
                 values.ring.release(turn + number - 1)
                 softmax.rescale(sums, factors)

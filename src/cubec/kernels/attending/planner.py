@@ -17,7 +17,7 @@ from cubec.kernels.warpgroups import LONGEST, has_warpgroups
 if TYPE_CHECKING:
     from cubec.clients import Client
 
-_LEAST_SCALE = 2.0**-100
+_LEAST_SCALE = 2.0**-20
 
 
 def _plan_attention(plan: Plan, q: View, k: View, v: View, causal: bool, scale: Any) -> None:
@@ -41,8 +41,13 @@ def _plan_attention(plan: Plan, q: View, k: View, v: View, causal: bool, scale: 
         raise plan.error(f"'k' has the shape {k.shape}, but a softmax needs at least one key")
     q, k, v, out = (plan.reshape(view, *_four_axes(view.shape)) for view in (q, k, v, whole))
     problem = Problem(q, k, v, out, causal, float(scale) * math.log2(math.e))
-    # The tensor cores' variants find the peak before they scale, so they need a scale above zero.
-    suits = q.dtype.itemsize == 2 and scale > _LEAST_SCALE and q.size and max(*q.shape, *k.shape) < LONGEST
+    # The tensor cores' variants find the peak before they scale, so they need a plain positive scale.
+    suits = (
+        q.dtype.itemsize == 2
+        and _LEAST_SCALE < scale < 1 / _LEAST_SCALE
+        and q.size
+        and max(*q.shape, *k.shape) < LONGEST
+    )
     if suits and has_warpgroups(plan) and max(k.shape[3], v.shape[3]) <= on_warpgroups.MOST_DEPTH:
         on_warpgroups.plan_on_warpgroups(plan, problem)
     else:

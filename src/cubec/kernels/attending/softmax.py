@@ -21,7 +21,8 @@ class Running(NamedTuple):
 
 
 def start() -> Running:
-    return Running((f32(-math.inf),) * 2, (f32(0),) * 2)
+    # A finite peak, because all of a row's first scores may be hidden.
+    return Running((f32(-(2.0**100)),) * 2, (f32(0),) * 2)
 
 
 def row_of(index: int) -> int:

@@ -32,6 +32,7 @@ from cubec.lang import (
     cube_pos,
     cube_pos_cluster,
     f32,
+    index,
     local,
     plane_elect,
     plane_pos,
@@ -103,8 +104,8 @@ def _load(
 
 def _tile(stage: Any, start: Any, k: int, along_k: bool) -> Any:
     if along_k:
-        return wgmma_tile(stage.at[start + k], ROW)
-    return wgmma_tile(stage.at[start + k * ROW], ROW, transposed=True, panel=_PANEL)
+        return wgmma_tile(stage.at[index(start) + k], ROW)
+    return wgmma_tile(stage.at[index(start) + k * ROW], ROW, transposed=True, panel=_PANEL)
 
 
 @kernel(cube_dim="units", cluster_dim="cubes", mode="unchecked")
