@@ -74,6 +74,8 @@ class KernelManifest(TypedDict):
     shared_bytes: int
     dynamic_shared_bytes: NotRequired[int]
     """CUDA: the part of `shared_bytes` that the launch must ask for."""
+    starts_early: NotRequired[bool]
+    """CUDA: it waits for earlier work by itself, so it may be launched with programmatic serialization."""
     scratch_bytes: NotRequired[int]
     """CPU: the working memory that each thread must pass, aligned to 64 bytes."""
     features: list[str]

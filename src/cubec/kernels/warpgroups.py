@@ -26,7 +26,6 @@ from cubec.lang import (
     tma_wait,
     unit_pos,
     unit_pos_plane,
-    unroll,
 )
 from cubec.lang.kernels import func
 
@@ -67,6 +66,11 @@ class Ring(NamedTuple):
         barrier_arrive_expect(self.full[turn % self.stages], bytes)
         return self.full[turn % self.stages]
 
+    def close(self, turn: Any) -> None:
+        """Waits until every stage is drained: a cube must not end while another may arrive at its barriers."""
+        for later in range(self.stages):
+            barrier_wait_parity(self.empty[(turn + later) % self.stages], (turn + later) // self.stages + 1)
+
     def wait(self, turn: Any) -> None:
         barrier_wait_parity(self.full[turn % self.stages], turn // self.stages)
 
@@ -99,26 +103,30 @@ class Outlet(NamedTuple):
     def columns(self) -> int:
         return int(ROW_BYTES // self.memory.item.size)
 
+    def narrowed(self, values: list[Any]) -> tuple[Any, ...]:
+        """What `send` takes, from the unit's values of one piece in `wgmma`'s order."""
+        lanes = 8 if self.memory.item.size == 2 else 2
+        wide = Vec[values[0].type, lanes]
+        return tuple(
+            self.memory.item(wide(values[first : first + lanes])) for first in range(0, len(values), lanes)
+        )
+
     @func
-    def send(self, plane: Any, number: int, count: int, values: Any, place: Any) -> None:
-        """Stores the `number`th of `count` pieces of a tile. `values` are the unit's, in `wgmma`'s order."""
-        item, lane, buffers = self.memory.item, unit_pos_plane(), self.buffers
-        while_reading = 0 if count % buffers and number == 0 else buffers - 1
-        start = (plane * self.buffers + number % buffers) * (PLANE_ROWS * self.columns)
+    def send(self, plane: Any, turn: Any, vectors: tuple[Any, ...], place: Any) -> None:
+        """Stores a piece of 16 rows. `turn` counts the plane's pieces."""
+        item, lane = self.memory.item, unit_pos_plane()
+        start = (plane * self.buffers + turn % self.buffers) * (PLANE_ROWS * self.columns)
         if plane_elect():
-            tma_wait(while_reading)
+            tma_wait(self.buffers - 1)
         sync_plane()
-        if item.size == 2:
-            for block in unroll(range(0, len(values), 8)):
-                row, piece = lane % 16, lane // 16 + block // 4
-                narrow = Vec[item, 8](Vec[values[0].type, 8](values[block : block + 8]))
-                stmatrix(self.memory.at[start + row * ROW + (piece ^ row % 8) * 8], narrow)
-        else:
-            pairs = self.memory.view(Vec[item, 2])
-            for first in unroll(range(0, len(values), 2)):
-                row, piece = lane // 4 + first % 4 * 4, lane % 4 // 2 + first // 4 * 2
-                pairs[start // 2 + row * 16 + (piece ^ row % 8) * 2 + lane % 2] = Vec[item, 2](
-                    values[first : first + 2]
+        for number, vector in enumerate(vectors):
+            if item.size == 2:
+                row, chunk = lane % 16, lane // 16 + 2 * number
+                stmatrix(self.memory.at[start + row * ROW + (chunk ^ row % 8) * 8], vector)
+            else:
+                row, chunk = lane // 4 + number % 2 * 8, lane % 4 // 2 + number // 2 * 2
+                self.memory.view(vector.type)[start // 2 + row * 16 + (chunk ^ row % 8) * 2 + lane % 2] = (
+                    vector
                 )
         fence_async()
         sync_plane()

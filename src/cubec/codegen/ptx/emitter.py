@@ -9,6 +9,7 @@ from cubec.codegen.mlir.model import MlirModule
 from cubec.codegen.mlir.text import to_llvm, to_mlir
 from cubec.codegen.ptx.instructions import Isa
 from cubec.codegen.ptx.lowering import PtxLowering
+from cubec.codegen.ptx.prologue import starts_early
 from cubec.codegen.ptx.workarounds import avoid_assembler_bugs
 from cubec.ir import ops
 from cubec.ir import types as t
@@ -57,6 +58,8 @@ class PtxEmitter(Emitter):
             lowering = PtxLowering(module, kernel, entry["symbol"], isa)
             lowering.run()
             entry["dynamic_shared_bytes"] = lowering.dynamic_shared_bytes
+            if starts_early(kernel):
+                entry["starts_early"] = True
         dump("lowered.mlir", lambda: to_mlir(module))
         text = to_llvm(module)
         dump("translated.ll", lambda: text)

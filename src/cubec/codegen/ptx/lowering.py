@@ -14,6 +14,7 @@ from cubec.codegen.ptx.asynchronous import AsyncLowering
 from cubec.codegen.ptx.inline import lower_inline_ptx
 from cubec.codegen.ptx.instructions import Isa
 from cubec.codegen.ptx.products import ProductLowering
+from cubec.codegen.ptx.prologue import prologue_of, starts_early
 from cubec.ir import ops
 from cubec.ir import types as t
 from cubec.ir.core import Block, Op
@@ -111,9 +112,25 @@ class PtxLowering(Lowering):
             self.dynamic_shared = self.add_global(_SHARED, 0, alignment=self.shared_alignment)
         if self.following:
             self.active = b.slot(self._present_lanes(), "active")
-        self.block(kernel.body)
+        prologue = prologue_of(kernel)
+        if starts_early(kernel):
+            self._start_early(prologue)
+        for op in kernel.body.statements()[len(prologue) :]:
+            self.statement(op)
         b.return_()
         self.module.functions.append(b.finish())
+
+    def _start_early(self, prologue: list[Op]) -> None:
+        with self.b.if_(self.b.compare("eq", self._register("tid.x"), 0)):
+            for param in self.kernel.params:
+                if isinstance(param.ty, t.TensorMap):
+                    self.copies.write(80, "prefetch.tensormap [$0];", [self.operand(param)])
+        for op in prologue:
+            if isinstance(op, ops.SyncCluster):
+                self.copies.write(80, "barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
+            else:
+                self.statement(op)
+        self.copies.write(80, "griddepcontrol.launch_dependents; griddepcontrol.wait;")
 
     def _parameter(self, slot: ParameterSlot, name: str) -> V:
         if slot.element is not None:

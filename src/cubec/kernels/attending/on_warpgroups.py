@@ -199,7 +199,8 @@ def attend_on_warpgroups(
             for piece in unroll(range(pieces)):
                 held = range(piece * ROW // 2, (piece + 1) * ROW // 2)
                 results = [sums[i] * normalisers[softmax.row_of(i)] for i in held]
-                outlet.send(plane, piece, pieces, results, out[batch, head, first_query, piece * ROW])
+                place = out[batch, head, first_query, piece * ROW]
+                outlet.send(plane, visit * pieces + piece, outlet.narrowed(results), place)
             turn, visit = turn + blocks, visit + 1
         outlet.close()
 

@@ -1,5 +1,6 @@
 """16-bit products by `wgmma`. A cube stays for many tiles: one unit loads stages, and warpgroups multiply."""
 
+from itertools import product
 from typing import Any, NamedTuple
 
 from cubec.kernels.planning import Plan, ceil_div
@@ -57,6 +58,15 @@ _PANEL = ROW * ROW
 """The items that one `tma_load` brings: 64 lines by 64 of k, with either axis along the rows."""
 _BARRIER_BYTES = 256
 _MOST_STAGES = 8
+_STEP_TIMES = {
+    (128, 256): 0.68,
+    (128, 192): 0.53,
+    (128, 128): 0.4,
+    (64, 256): 0.42,
+    (64, 128): 0.245,
+    (64, 64): 0.18,
+}
+"""The microseconds that each tile takes for 64 of k, on an H100 whose multiprocessors are all busy."""
 
 Panels = Swizzled[TensorMap[T, 1, ROW, ROW]]
 Pieces = Swizzled[MutTensorMap[Out, 1, PLANE_ROWS, "out_columns"]]
@@ -86,6 +96,15 @@ class Shape(NamedTuple):
     buffers: int
     a_along_k: bool
     b_along_k: bool
+
+
+class _Leaving(NamedTuple):
+    """A plane's results that are yet to be stored."""
+
+    pieces: tuple[Any, ...]
+    corner: tuple[Any, ...]
+    count: Any
+    turn: Any
 
 
 @func
@@ -176,14 +195,23 @@ def matmul_on_warpgroups(
                         barrier,
                     )
                     turn += 1
+            if cubes > 1:
+                ring.close(turn)
     else:
         if planes > GROUP_PLANES:
             become_consumer()
         sums, own_panel = local(f32, shape.columns // 2), plane // GROUP_PLANES * (GROUP_ROWS * ROW)
+        pieces, share = shape.columns // out_columns, out_columns // 2
+        # 16-bit results wait in registers, and leave during the first steps of the next job.
+        leaving = _Leaving((outlet.narrowed([f32(0)] * share),) * pieces, (u32(0),) * 3, u32(0), u32(0))
+
+        def send_one(now: _Leaving) -> _Leaving:
+            outlet.send(plane, now.turn, now.pieces[0], out[now.corner])
+            corner = *now.corner[:2], now.corner[2] + out_columns
+            return _Leaving((*now.pieces[1:], now.pieces[-1]), corner, now.count - 1, now.turn + 1)
+
         for job in range(first_job, jobs, all_jobs):
             z, top, left, _ = locate(job)
-            first_pair = left // 2 + u32(unit_pos_plane()) % 4
-            biases = [bias.padded[first_pair + 4 * n] for n in range(shape.columns // 8 * epilogue.has_bias)]
             for step in range(steps):
                 stage = turn % shape.stages
                 ring.wait(turn)
@@ -195,19 +223,24 @@ def matmul_on_warpgroups(
                 wgmma_wait(1)
                 if step > 0:
                     ring.release(turn - 1)
+                if out.item.size == 2 and leaving.count > 0:
+                    leaving = send_one(leaving)
                 turn += 1
+            while out.item.size == 2 and leaving.count > 0:
+                leaving = send_one(leaving)
+            first_pair = left // 2 + u32(unit_pos_plane()) % 4
+            biases = [bias.padded[first_pair + 4 * n] for n in range(shape.columns // 8 * epilogue.has_bias)]
             wgmma_wait(0)
             ring.release(turn - 1)
-            pieces = shape.columns // out_columns
-            for piece in unroll(range(pieces)):
-                held = range(piece * out_columns // 2, (piece + 1) * out_columns // 2)
-                values = [epilogue(sums[i], biases[i // 4][i % 2] if biases else None) for i in held]
-                place = out[z, top + plane * PLANE_ROWS, left + piece * out_columns]
-                outlet.send(plane, piece, pieces, values, place)
+            results = [epilogue(sums[i], biases[i // 4][i % 2] if biases else None) for i in range(len(sums))]
+            ready = tuple([outlet.narrowed(results[i : i + share]) for i in range(0, len(results), share)])
+            leaving = _Leaving(ready, (z, top + plane * PLANE_ROWS, left), u32(pieces), leaving.turn)
+            for _ in unroll(range(pieces * (out.item.size > 2))):
+                leaving = send_one(leaving)
+        if out.item.size == 2:
+            for _ in unroll(range(pieces)):
+                leaving = send_one(leaving)
         outlet.close()
-    if cubes > 1:
-        # The other cube may still be arriving at this one's barriers.
-        sync_cluster()
 
 
 def plan_on_warpgroups(plan: Plan, problem: Problem, tiling: Tiling | None = None) -> None:
@@ -245,4 +278,20 @@ def _launch(plan: Plan, problem: Problem, tiling: Tiling) -> None:
 
 
 def choose_tiling(plan: Plan, problem: Problem) -> Tiling:
-    return Tiling(128, 256, 2, 1)
+    batches, m, n, k = problem.sizes
+    # Rows that straddle cache lines cost twice the requests, so sharing them matters more.
+    askew = any(max(view.strides[1:]) % ROW for view in (problem.a, problem.b))
+
+    def microseconds(tiling: Tiling) -> float:
+        rows, columns, down, across, parts = tiling[:5]
+        jobs = batches * parts * ceil_div(m, rows * down) * ceil_div(n, columns * across)
+        step = _STEP_TIMES[rows, columns] * (1.35 if askew and down * across == 1 else 1)
+        turns = ceil_div(jobs, max(plan.processors // (down * across), 1))
+        adding = 2 + 3e-6 * batches * parts * m * n if parts > 1 else 0
+        return turns * (ceil_div(k, ROW * parts) * step + 0.3) + adding + (down * across > 1)
+
+    clusters, parts = ((1, 1), (2, 1), (1, 2)), (1, 2, 3, 4, 6, 8, 16, 32, 64, 128)
+    tilings = [
+        Tiling(*tile, *cluster, count) for tile, cluster, count in product(_STEP_TIMES, clusters, parts)
+    ]
+    return min(tilings, key=microseconds)

@@ -16,8 +16,10 @@ from cubec.runtime.cuda.context import Context
 from cubec.runtime.cuda.driver import checked, failure
 
 _JIT_LOG_BYTES = 1 << 16
-_LAUNCH_CONFIG = struct.Struct("=7I4xQ16x")
-"""CUlaunchConfig, with no attributes: the grid, the block, the shared bytes and the stream."""
+_LAUNCH_CONFIG = struct.Struct("=7I4xQQI4x")
+"""CUlaunchConfig: the grid, the block, the shared bytes, the stream, the attributes and their number."""
+_START_EARLY = ctypes.create_string_buffer(struct.pack("=I4xI60x", 6, 1))
+"""CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, allowed."""
 
 
 class _Module:
@@ -77,6 +79,7 @@ class CudaCode(Code):
         context, shared_bytes, pack = self._context, self._shared_bytes, _LAUNCH_CONFIG.pack
         function = ctypes.c_void_p(int(self._function))
         dim_x, dim_y, dim_z = kernel["cube_dim"]
+        attributes, count = ctypes.addressof(_START_EARLY), int(kernel.get("starts_early", False))
         own = threading.local()  # The driver reads the block without the GIL.
 
         def prepare_thread() -> tuple[Any, Any]:
@@ -93,7 +96,7 @@ class CudaCode(Code):
                 block, pointers = own.buffers
             except AttributeError:
                 block, pointers = prepare_thread()
-            block.raw = pack(x, y, z, dim_x, dim_y, dim_z, shared_bytes, stream) + params
+            block.raw = pack(x, y, z, dim_x, dim_y, dim_z, shared_bytes, stream, attributes, count) + params
             # Ours is nearly always the current context, and in any other the launch is refused.
             if launch(block, function, pointers, None):
                 with context:

@@ -1,0 +1,32 @@
+"""The start of a kernel that has tensor maps, which sets up barriers before it touches any data.
+
+That much may run while the launch before it is ending, and a `sync_cluster` there has nothing to publish.
+"""
+
+from itertools import takewhile
+
+from cubec.ir import ops
+from cubec.ir import types as t
+from cubec.ir.core import Effect, Op
+from cubec.ir.module import Kernel
+
+
+def starts_early(kernel: Kernel) -> bool:
+    return any(isinstance(param.ty, t.TensorMap) for param in kernel.params)
+
+
+def prologue_of(kernel: Kernel) -> list[Op]:
+    def is_quiet(statement: Op) -> bool:
+        return all(
+            map(_touches_nothing, (statement, *(op for block in statement.blocks for op in block.all_ops())))
+        )
+
+    return list(takewhile(is_quiet, kernel.body.statements())) if starts_early(kernel) else []
+
+
+def _touches_nothing(op: Op) -> bool:
+    if isinstance(op, ops.Access):
+        return op.container.space is t.Space.LOCAL
+    return op.effect is Effect.NONE or isinstance(
+        op, ops.Alloc | ops.If | ops.For | ops.PlaneOp | ops.SyncCube | ops.BarrierInit
+    )
