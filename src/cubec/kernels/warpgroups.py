@@ -15,6 +15,8 @@ from cubec.lang import (
     barrier_wait_parity,
     barriers,
     fence_async,
+    leading_zeros,
+    mul_hi,
     plane_elect,
     registers_lower,
     registers_raise,
@@ -24,6 +26,7 @@ from cubec.lang import (
     tma_commit,
     tma_store,
     tma_wait,
+    u32,
     unit_pos,
     unit_pos_plane,
 )
@@ -49,6 +52,19 @@ def become_producer() -> None:
 
 def become_consumer() -> None:
     registers_raise(232)
+
+
+def divisor(length: int) -> int:
+    """What `divide` takes: a length, and above it the multiplier that stands for dividing by it."""
+    shift = (length - 1).bit_length()
+    return (((1 << shift) - length << 32) // length + 1) << 32 | length
+
+
+def divide(number: Any, by: Any) -> tuple[Any, Any]:
+    """`divmod` of a u32 below 2**31. A real division would hold up the first load by a microsecond."""
+    length = u32(by)
+    quotient = (mul_hi(number, u32(by >> 32)) + number) >> 32 - leading_zeros(length - 1)
+    return quotient, number - quotient * length
 
 
 class Ring(NamedTuple):

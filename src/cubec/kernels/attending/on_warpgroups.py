@@ -14,6 +14,8 @@ from cubec.kernels.warpgroups import (
     STEP,
     become_consumer,
     become_producer,
+    divide,
+    divisor,
     for_tma,
     new_outlet,
     new_ring,
@@ -36,6 +38,7 @@ from cubec.lang import (
     sync_cube,
     tma_load,
     u32,
+    u64,
     unroll,
     wgmma,
     wgmma_commit,
@@ -110,9 +113,9 @@ def attend_on_warpgroups(
     out: Pieces,
     scale: f32,
     jobs: u32,
-    tiles: u32,
-    heads: u32,
-    group: u32,
+    tiles: u64,
+    heads: u64,
+    group: u64,
     key_count: u32,
     shape: Comptime[Shape],
     block: Comptime[int],
@@ -130,10 +133,10 @@ def attend_on_warpgroups(
 
     def locate(job: Any) -> Any:
         # The last tile of a head sees the most keys, so it goes first.
-        line, tile = divmod(job, tiles)
-        top = (tiles - 1 - tile) * _QUERIES
+        line, tile = divide(job, tiles)
+        top = (u32(tiles) - 1 - tile) * _QUERIES
         seen = min(key_count, top + _QUERIES) if shape.causal else key_count
-        return line // heads, line % heads, top, (seen + (block - 1)) // block
+        return *divide(line, heads), top, (seen + (block - 1)) // block
 
     plane, turn, visit = u32(plane_uniform(plane_pos())), u32(0), u32(0)
     if plane >= _PLANES:
@@ -141,13 +144,14 @@ def attend_on_warpgroups(
         if plane == _PLANES and plane_elect():
             for job in range(u32(cube_pos()), jobs, u32(cube_count())):
                 batch, head, top, blocks = locate(job)
+                shared_head, _ = divide(head, group)
                 # The keys come last block first, since only that one has any to hide.
-                keys.load(turn, batch, head // group, (blocks - 1) * block)
+                keys.load(turn, batch, shared_head, (blocks - 1) * block)
                 queries.load(visit, batch, head, top)
                 for number in range(1, blocks):
-                    keys.load(turn + number, batch, head // group, (blocks - 1 - number) * block)
-                    values.load(turn + number - 1, batch, head // group, (blocks - number) * block)
-                values.load(turn + blocks - 1, batch, head // group, 0)
+                    keys.load(turn + number, batch, shared_head, (blocks - 1 - number) * block)
+                    values.load(turn + number - 1, batch, shared_head, (blocks - number) * block)
+                values.load(turn + blocks - 1, batch, shared_head, 0)
                 turn, visit = turn + blocks, visit + 1
     else:
         become_consumer()
@@ -220,7 +224,16 @@ def plan_on_warpgroups(
             attend_on_warpgroups,
             # Causal jobs differ in length, and the hardware shares those out better than we can.
             min(jobs, plan.processors) if stay else jobs,
-            *(q, k, v, out, problem.scale, jobs, tiles, heads, heads // k.shape[1], k.shape[2]),
+            *(
+                q,
+                k,
+                v,
+                out,
+                problem.scale,
+                jobs,
+                *map(divisor, (tiles, heads, heads // k.shape[1])),
+                k.shape[2],
+            ),
             Shape(depths[0], depths[1], stages, 2, problem.causal),
             block,
         )

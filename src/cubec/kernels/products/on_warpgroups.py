@@ -17,6 +17,8 @@ from cubec.kernels.warpgroups import (
     STEP,
     become_consumer,
     become_producer,
+    divide,
+    divisor,
     for_tma,
     new_outlet,
     new_ring,
@@ -44,6 +46,7 @@ from cubec.lang import (
     tma_load,
     tma_multicast,
     u32,
+    u64,
     unit_pos_plane,
     unroll,
     wgmma,
@@ -107,24 +110,35 @@ class _Leaving(NamedTuple):
     turn: Any
 
 
-@func
-def _load(
-    stage: Any, start: Any, panels: Any, corner: Any, lines: int, along_k: bool, cubes: int, barrier: Any
-) -> None:
-    batch, line, k = corner
-    for panel in unroll(range(lines // ROW)):
-        first, target = line + panel * ROW, stage.at[start + panel * _PANEL]
-        source = panels[batch, first, k] if along_k else panels[batch, k, first]
-        if cubes == 1:
-            tma_load(target, source, barrier)
-        elif cube_pos_cluster() == panel % cubes:
-            tma_multicast(target, source, barrier, (1 << cubes) - 1)
+class _Operand(NamedTuple):
+    """The stages of a or of b."""
+
+    panels: Any
+    memory: Any
+    lines: int
+    along_k: bool
+    cubes: int
+    """Those that share its loads."""
+
+    @func
+    def load(self, stage: Any, batch: Any, line: Any, k: Any, barrier: Any) -> None:
+        for panel in unroll(range(self.lines // ROW)):
+            first, target = line + panel * ROW, self.memory.at[stage * (self.lines * ROW) + panel * _PANEL]
+            source = self.panels[batch, first, k] if self.along_k else self.panels[batch, k, first]
+            if self.cubes == 1:
+                tma_load(target, source, barrier)
+            elif cube_pos_cluster() == panel % self.cubes:
+                tma_multicast(target, source, barrier, (1 << self.cubes) - 1)
+
+    def tile(self, stage: Any, panel: Any, k: int) -> Any:
+        start = index(stage * (self.lines * ROW) + panel * _PANEL)
+        if self.along_k:
+            return wgmma_tile(self.memory.at[start + k], ROW)
+        return wgmma_tile(self.memory.at[start + k * ROW], ROW, transposed=True, panel=_PANEL)
 
 
-def _tile(stage: Any, start: Any, k: int, along_k: bool) -> Any:
-    if along_k:
-        return wgmma_tile(stage.at[index(start) + k], ROW)
-    return wgmma_tile(stage.at[index(start) + k * ROW], ROW, transposed=True, panel=_PANEL)
+def _new_operand(panels: Any, lines: int, stages: int, along_k: bool, cubes: int) -> _Operand:
+    return _Operand(panels, shared(panels.item, stages * lines * ROW), lines, along_k, cubes)
 
 
 @kernel(cube_dim="units", cluster_dim="cubes", mode="unchecked")
@@ -133,34 +147,40 @@ def matmul_on_warpgroups(
     b: Panels,
     out: Pieces,
     bias: Buffer[Vec[Bias, 2]],
-    tiles_down: u32,
-    tiles_across: u32,
-    band: u32,
     jobs: u32,
-    parts: u32,
+    per_slab: u64,
+    per_band: u64,
+    band_height: u64,
+    last_height: u64,
+    parts: u64,
+    tiles_across: u32,
     steps: u32,
-    a_batches: u32,
-    b_batches: u32,
+    a_is_batched: u32,
+    b_is_batched: u32,
     shape: Comptime[Shape],
     epilogue: Comptime[Epilogue],
     units: Comptime[int],
     cubes: Comptime[int],
     out_columns: Comptime[int],
 ) -> None:
-    """A job is one part of k for the tiles of one cluster; `tiles_down`, `tiles_across` and `band` count those."""
-    planes, a_items, b_items = shape.rows // PLANE_ROWS, shape.rows * ROW, shape.columns * ROW
-    lefts, rights = shared(a.item, shape.stages * a_items), shared(a.item, shape.stages * b_items)
+    """A job is one part of k for the tiles of one cluster. Each u64 is a `divisor` that counts jobs."""
+    planes = shape.rows // PLANE_ROWS
+    lefts = _new_operand(a, shape.rows, shape.stages, shape.a_along_k, shape.across)
+    rights = _new_operand(b, shape.columns, shape.stages, shape.b_along_k, shape.down)
     outlet, ring = new_outlet(out.item, planes, shape.buffers), new_ring(shape.stages, planes, cubes)
     sync_cluster() if cubes > 1 else sync_cube()
 
     def locate(job: Any) -> Any:
-        z, tile = divmod(job, tiles_down * tiles_across)
-        strip, within = divmod(tile, band * tiles_across)
-        column, row = divmod(within, min(band, tiles_down - strip * band))
-        column = tiles_across - 1 - column if strip % 2 == 1 else column
-        top = ((strip * band + row) * shape.down + u32(cube_pos_cluster()) % shape.down) * shape.rows
-        left = (column * shape.across + u32(cube_pos_cluster()) % shape.across) * shape.columns
-        return z, top, left, z % parts * steps
+        z, tile = divide(job, per_slab)
+        band, within = divide(tile, per_band)
+        column, row = divide(
+            within, band_height if (band + 1) * u32(per_band) <= u32(per_slab) else last_height
+        )
+        column = tiles_across - 1 - column if band % 2 == 1 else column
+        top = (
+            (band * u32(band_height) + row) * shape.down + u32(cube_pos_cluster()) % shape.down
+        ) * shape.rows
+        return z, top, (column * shape.across + u32(cube_pos_cluster()) % shape.across) * shape.columns
 
     plane, turn = u32(plane_uniform(plane_pos())), u32(0)
     first_job, all_jobs = u32(cube_pos() // cubes), u32(cube_count() // cubes)
@@ -169,38 +189,19 @@ def matmul_on_warpgroups(
             become_producer()
         if plane == planes and plane_elect():
             for job in range(first_job, jobs, all_jobs):
-                z, top, left, first = locate(job)
-                of_a, of_b = z // parts % a_batches, z // parts % b_batches
-                for step in range(steps):
-                    stage, k = turn % shape.stages, (first + step) * ROW
-                    barrier = ring.claim(turn, 2 * (a_items + b_items))
-                    _load(
-                        lefts,
-                        stage * a_items,
-                        a,
-                        (of_a, top, k),
-                        shape.rows,
-                        shape.a_along_k,
-                        shape.across,
-                        barrier,
-                    )
-                    _load(
-                        rights,
-                        stage * b_items,
-                        b,
-                        (of_b, left, k),
-                        shape.columns,
-                        shape.b_along_k,
-                        shape.down,
-                        barrier,
-                    )
+                z, top, left = locate(job)
+                batch, part = divide(z, parts)
+                for k in range(part * steps * ROW, (part + 1) * steps * ROW, ROW):
+                    barrier = ring.claim(turn, (shape.rows + shape.columns) * ROW_BYTES)
+                    lefts.load(turn % shape.stages, batch * a_is_batched, top, k, barrier)
+                    rights.load(turn % shape.stages, batch * b_is_batched, left, k, barrier)
                     turn += 1
             if cubes > 1:
                 ring.close(turn)
     else:
         if planes > GROUP_PLANES:
             become_consumer()
-        sums, own_panel = local(f32, shape.columns // 2), plane // GROUP_PLANES * (GROUP_ROWS * ROW)
+        sums = local(f32, shape.columns // 2)
         pieces, share = shape.columns // out_columns, out_columns // 2
         # 16-bit results wait in registers, and leave during the first steps of the next job.
         leaving = _Leaving((outlet.narrowed([f32(0)] * share),) * pieces, (u32(0),) * 3, u32(0), u32(0))
@@ -211,14 +212,17 @@ def matmul_on_warpgroups(
             return _Leaving((*now.pieces[1:], now.pieces[-1]), corner, now.count - 1, now.turn + 1)
 
         for job in range(first_job, jobs, all_jobs):
-            z, top, left, _ = locate(job)
             for step in range(steps):
                 stage = turn % shape.stages
                 ring.wait(turn)
                 wgmma_fence()
                 for k in unroll(range(0, ROW, STEP)):
-                    from_a = _tile(lefts, stage * a_items + own_panel, k, shape.a_along_k)
-                    wgmma(sums, from_a, _tile(rights, stage * b_items, k, shape.b_along_k), k > 0 or step > 0)
+                    wgmma(
+                        sums,
+                        lefts.tile(stage, plane // GROUP_PLANES, k),
+                        rights.tile(stage, 0, k),
+                        k > 0 or step > 0,
+                    )
                 wgmma_commit()
                 wgmma_wait(1)
                 if step > 0:
@@ -228,6 +232,7 @@ def matmul_on_warpgroups(
                 turn += 1
             while out.item.size == 2 and leaving.count > 0:
                 leaving = send_one(leaving)
+            z, top, left = locate(job)
             first_pair = left // 2 + u32(unit_pos_plane()) % 4
             biases = [bias.padded[first_pair + 4 * n] for n in range(shape.columns // 8 * epilogue.has_bias)]
             wgmma_wait(0)
@@ -260,15 +265,19 @@ def _launch(plan: Plan, problem: Problem, tiling: Tiling) -> None:
     room -= rows // PLANE_ROWS * buffers * OUTLET_BYTES
     stages = min(room // ((rows + columns) * ROW_BYTES), _MOST_STAGES)
     tiles_down, tiles_across, cubes = ceil_div(m, rows * down), ceil_div(n, columns * across), down * across
-    jobs = slabs * tiles_down * tiles_across
+    jobs, height = slabs * tiles_down * tiles_across, min(max(band // (rows * down), 1), tiles_down)
     # Fewer cubes that take as many turns leave more of the cache, and of the power, to each.
     clusters = ceil_div(jobs, ceil_div(jobs, max(plan.processors // cubes, 1)))
     plan.launch(
         problem.kernel(matmul_on_warpgroups),
         clusters * cubes,
         *(for_tma(plan, a), for_tma(plan, b), problem.out, bias),
-        *(tiles_down, tiles_across, max(band // (rows * down), 1), jobs),
-        *(parts, ceil_div(k, ROW * parts), a.shape[0], b.shape[0]),
+        jobs,
+        *map(
+            divisor,
+            (tiles_down * tiles_across, height * tiles_across, height, tiles_down % height or height, parts),
+        ),
+        *(tiles_across, ceil_div(k, ROW * parts), int(a.shape[0] > 1), int(b.shape[0] > 1)),
         Shape(rows, columns, down, across, stages, buffers, a_along_k, b_along_k),
         problem.epilogue,
         units=(rows // GROUP_ROWS + 1) * GROUP_UNITS,
