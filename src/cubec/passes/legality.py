@@ -38,7 +38,7 @@ def is_basic(op: Op, kernel: Kernel) -> bool:
     if isinstance(op, ops.Topology):
         given = op.axis is not None and op.flat in (ops.UnitPos, ops.CubePos, ops.CubeCount)
         return given and evaluate(op, (), kernel) is None
-    if isinstance(op, ops.PlaneExchange):
+    if isinstance(op, ops.PlaneExchange | ops.PlaneUniform):
         return op.result.ty is t.U32 and not isinstance(op, ops.PlaneBroadcast)
     if isinstance(op, ops.PlaneOp):
         return isinstance(op, ops.PlaneBallot)

@@ -144,7 +144,7 @@ class Function:
                 return bitcast(operands[0], form)
             case ops.Topology():
                 return [self._position(op).to(form.element).text]
-            case ops.PlaneOp():
+            case ops.PlaneOp() if not isinstance(op, ops.PlaneUniform):
                 return [plane_op(op, scope)]
             case ops.Vec():
                 return form.group(operands)
@@ -152,7 +152,7 @@ class Function:
                 return [f"{form.part}({operands[0]})"] * form.part_count
             case ops.Extract():
                 return [_extract(*operands)]
-        assert isinstance(op, ops.AssumeUniform), f"{op.opcode} is not legal here"
+        assert isinstance(op, ops.AssumeUniform | ops.PlaneUniform), f"{op.opcode} is not legal here"
         return [part.text for part in operands[0].parts()]
 
     def _position(self, op: ops.Topology) -> Expression:

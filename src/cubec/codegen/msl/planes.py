@@ -23,7 +23,9 @@ _FUNCTIONS: dict[type[Op], str] = {
 
 def is_native(op: ops.PlaneOp, index_bits: int) -> bool:
     ty = op.result.ty
-    if not isinstance(ty, t.Element) or isinstance(op, ops.PlaneUniform):
+    if isinstance(op, ops.PlaneUniform):
+        return True
+    if not isinstance(ty, t.Element):
         return False
     if ty is t.BOOL:
         return not isinstance(op, ops.PlaneExchange)

@@ -184,6 +184,13 @@ class PtxLowering(Lowering):
                 b.do("llvm.call_intrinsic", self.active.get(), callee="llvm.nvvm.bar.warp.sync")
             case ops.PlaneBallot():
                 self.define(op.result, b.resize(self._ballot(self.operand(op.args[0])), I64))
+            case ops.PlaneUniform():
+                # A shuffle shows the assembler that the value may live in a register of the whole warp.
+                active, value, last = self.active.get(), self.operand(op.args[0]), const(_WARP - 1, I32)
+                lowest = b.op("math.cttz", I32, active)
+                self.define(
+                    op.result, b.intrinsic("nvvm.shfl.sync.idx.i32", I32, active, value, lowest, last)
+                )
             case _:
                 self.define(op.result, self._shuffle(op, *map(self.operand, op.args)))
 

@@ -16,11 +16,8 @@ def expand_plane_op(op: ops.PlaneOp, writer: Writer, plane_dim: int) -> Term:
     x, *others = [Term(writer, arg) for arg in op.args]
     if isinstance(x.ty, t.Vector):
         return from_lanes([lane.apply(type(op), *others) for lane in x.lanes()])
-    if isinstance(op, ops.PlaneUniform):
-        # A shuffle shows NVIDIA's assembler that the value may live in a register of the whole warp.
-        return x.apply(ops.PlaneShuffle, plane.lowest())
-    if isinstance(op, ops.PlaneExchange):
-        return _exchange(op, x, others[0])
+    if isinstance(op, ops.PlaneExchange | ops.PlaneUniform):
+        return _exchange(op, x, *others)
     if isinstance(op, ops.PlaneAll):
         return (~x).apply(ops.PlaneBallot).eq(0)
     if isinstance(op, ops.PlaneAny):
@@ -31,17 +28,17 @@ def expand_plane_op(op: ops.PlaneOp, writer: Writer, plane_dim: int) -> Term:
     return plane.scan(op.combine, x, op.inclusive)
 
 
-def _exchange(op: ops.PlaneExchange, x: Term, lane: Term) -> Term:
+def _exchange(op: ops.PlaneOp, x: Term, *lane: Term) -> Term:
     """Hardware moves 32-bit words."""
     kind = ops.PlaneShuffle if isinstance(op, ops.PlaneBroadcast) else type(op)
     if kind is not type(op):
-        return x.apply(kind, lane)
+        return x.apply(kind, *lane)
     if x.ty is t.BOOL:
-        return x.cast(t.U32).apply(kind, lane).ne(0)
+        return x.cast(t.U32).apply(kind, *lane).ne(0)
     bits = x.unsigned()
-    moved = bits.cast(t.U32).apply(kind, lane).cast(bits.element)
+    moved = bits.cast(t.U32).apply(kind, *lane).cast(bits.element)
     if x.bits == 64:
-        moved |= (bits >> 32).cast(t.U32).apply(kind, lane).cast(t.U64) << 32
+        moved |= (bits >> 32).cast(t.U32).apply(kind, *lane).cast(t.U64) << 32
     return x.wrap(x.writer.bitcast(moved.value, x.ty))
 
 

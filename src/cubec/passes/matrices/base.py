@@ -10,6 +10,7 @@ from cubec.ir.terms import Term
 from cubec.ir.writer import Writer
 from cubec.passes.context import Context
 from cubec.passes.evaluate import KnownValues
+from cubec.passes.uniformity import Uniformity
 
 Corner = tuple[int, int]
 """The row and the column at which a piece starts."""
@@ -24,6 +25,7 @@ class MatrixLowering(ABC):
         self.kernel = kernel
         self.context = context
         self.known = KnownValues(kernel)
+        self._uniformity = Uniformity.of_gang(kernel, kernel.plane_dim)
 
     @classmethod
     def shared_arrays(cls, kernel: Kernel) -> list[t.Array]:
@@ -79,6 +81,10 @@ class MatrixLowering(ABC):
 
     def term(self, value: Value) -> Term:
         return Term(self.writer, self.known.of(value) or value)
+
+    def agreed(self, op: ops.MatrixAccess, test: Term) -> Value:
+        """A test of the op's operands, in a form that shows that it does not split the plane."""
+        return (test.apply(ops.PlaneAll) if any(map(self._uniformity.varies, op.args)) else test).value
 
     def place(self, op: ops.MatrixAccess) -> list[Term]:
         """The subscripts, and then the steps."""

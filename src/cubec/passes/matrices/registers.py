@@ -60,7 +60,7 @@ class InRegisters(MatrixLowering):
     def load(self, op: ops.MatrixAccess) -> None:
         if (fits := self._fits_ldmatrix(op)) is None:
             return self._load_elements(op)
-        with self.writer.if_(fits.value) as branch:
+        with self.writer.if_(self.agreed(op, fits)) as branch:
             self._load_blocks(op)
         with self.writer.else_(branch):
             return self._load_elements(op)

@@ -114,7 +114,7 @@ class InSimdgroups(MatrixLowering):
         fits = self._fits(op)
         if isinstance(fits, bool):
             return self._access_pieces(op) if fits else self._access_elements(op)
-        with self.writer.if_(fits.value) as branch:
+        with self.writer.if_(self.agreed(op, fits)) as branch:
             self._access_pieces(op)
         with self.writer.else_(branch):
             return self._access_elements(op)
