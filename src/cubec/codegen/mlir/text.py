@@ -113,9 +113,14 @@ class _Mlir(_Syntax):
             for param in function.params
         )
         passed = ", ".join(f'["{name}", "{value}"]' for name, value in function.attributes.items())
-        attributes = ", ".join([*["gpu.kernel"] * function.is_gpu_kernel, f"passthrough = [{passed}]"])
+        dialect, mark = "func", "gpu.kernel, " * function.is_gpu_kernel
         body = self._body(function, "    ")
-        self.lines.append(f"  func.func @{function.symbol}({params}) attributes {{{attributes}}} {{")
+        if function.by_value:
+            # Upstream takes `nvvm.grid_constant` on no other kind of function.
+            dialect, mark = "llvm", "nvvm.kernel, "
+            body = ["    llvm.return" if line == "    func.return" else line for line in body]
+        attributes = f"{mark}passthrough = [{passed}]"
+        self.lines.append(f"  {dialect}.func @{function.symbol}({params}) attributes {{{attributes}}} {{")
         self.lines += [f"    {name} = arith.constant {text}" for text, name in self._constants.items()]
         self.lines += [*body, "  }"]
 
