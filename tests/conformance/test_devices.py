@@ -1,5 +1,6 @@
 """The suite on every device that this machine has, or can stand in for."""
 
+import re
 from functools import cache
 
 import pytest
@@ -13,11 +14,18 @@ from tests.standin import standin_client
 
 ARCHES = ("x86-64", "x86-64-v3", "x86-64-v4")
 DEVICES = ("interp", "cpu", *ARCHES, "standin", "cuda", "cuda-O0")
+ALIKE = re.compile(r"/u8/.8/|i8/i8|/tf32|/sides/(16|64)|/control/(2|8|16|32/32)|unchecked|casts/bf16")
+"""The matrix cases that differ least from others, on a CPU."""
 
 
 def is_chosen(number, case, device):
     """Four CPUs take a small machine too long, so there the named architectures run a sample of the cases."""
-    if EXHAUSTIVE or device not in ARCHES:
+    if EXHAUSTIVE:
+        return True
+    if case.family == "matrices" and device in ("cpu", *ARCHES):
+        # Each takes most of a second to compile.
+        return case.name.endswith("sides/32/16/32") if device in ARCHES else not ALIKE.search(case.name)
+    if device not in ARCHES:
         return True
     # The baseline lacks instructions for floats that the host has, so those get other code.
     if device == "x86-64" and case.family in ("arithmetic", "casts") and "literals" not in case.name:

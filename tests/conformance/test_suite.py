@@ -19,6 +19,7 @@ from cubec.conformance.suite import Case, Verdict, all_cases
 from cubec.conformance.table import _is_near
 from cubec.conformance.trial import Skip, Subject
 from cubec.ir.core import OPS
+from cubec.ir.ops import BarrierOp
 
 CASES = {case.name: case for case in all_cases()}
 
@@ -49,11 +50,17 @@ def test_every_op_is_in_some_case():
 
     reader = Subject(SimpleNamespace(properties=cubec.properties("host"), kernel=note_ops))
     for name, case in CASES.items():
-        if not re.search(
+        if name == "matrices/casts/f16" or not re.search(
             r"literals$|/vec\d|/uniform$|casts/(to|every)|limits/|/(b?f16|f64|flex32|[iu](8|16|64))", name
         ):
             case.run(reader)
-    assert set(OPS) - seen == {"fault_buffer", "fault_site", "inline_ptx"}
+    portable = {
+        opcode
+        for opcode, op in OPS.items()
+        if not issubclass(op, BarrierOp)
+        and (not op.feature or cubec.properties("host").features.has(op.feature))
+    }
+    assert portable - seen == {"fault_buffer", "fault_site"}
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,11 @@ def run(body, values=(2**31 - 1, 0, -1, 0, 0, 0, 0, 0), seconds=60):
         ("float4 f = int4(1);", "no viable conversion"),
         ("x[0] = as_type<int>(ushort(1));", "one size"),
         ("x[0] = simd_sum(1ul);", "no bool, long or ulong"),
+        (
+            "simdgroup_half8x8 h; simdgroup_float8x8 f; simdgroup_multiply_accumulate(f, h, h, f);",
+            "no matching",
+        ),
+        ("simdgroup_float8x8 f; float own[64]; simdgroup_load(f, own);", "no matching"),
         ("x[0] = min(1, 1u);", "no matching function"),
         (
             "threadgroup atomic_float a; atomic_fetch_add_explicit(&a, 1.0f, memory_order_relaxed);",
@@ -74,6 +79,8 @@ def test_an_ill_formed_signature_is_refused(arguments, message):
         ("x[3] = int2(1)[i];", "no such lane"),
         ("x[n] = 1;", "outside its buffer"),
         ("x[3] = ((device int4*)(x + 1))->x;", "misaligned"),
+        ("make_filled_simdgroup_matrix<float, 8, 8>(0);", "the whole SIMD group"),
+        ("simdgroup_float8x8 f; simdgroup_store(f, (device float*)x, 1);", "rows of a matrix overlap"),
         ("if (i) x[3] = simd_shuffle(1, 0);", "not active"),
         (f"if (i) {{ {BARRIER} }} else {{ {BARRIER} }}", "different barriers"),
     ],

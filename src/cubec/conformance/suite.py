@@ -26,6 +26,7 @@ _FAMILIES = (
     "arguments",
     "atomics",
     "planes",
+    "matrices",
     "topology",
     "debug",
     "limits",

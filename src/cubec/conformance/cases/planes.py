@@ -338,3 +338,31 @@ def who_is_active(trial: Trial, size: int) -> None:
         for number in np.unique(group[group != 0]):
             expected = np.where(group == number, _ballot((group == number) & launch.exists), expected)
         trial.expect(f"the active units at mark {mark}", out[:, mark], expected[launch.exists], [x])
+
+
+@case([32, 4])
+def uniform_values(trial: Trial, size: int) -> None:
+    """Only the active units need agree, and in the first arm lane 0 is not among them."""
+    hardware = trial.properties.hardware
+    if not hardware.plane_size_min <= size <= hardware.plane_size_max:
+        raise Skip(f"the device has no planes of {size} units")
+    text = """
+    kernel @same(%x: buffer<i64>, %out: mut tensor<i64, 2>) cube_dim($units) plane_dim($size) {
+      %i = absolute_pos; %lane = unit_pos_plane; %v = load %x[%i]; %bit = and %lane, 1; %odd = ne %bit, 0
+      if %odd {
+        %same = plane_uniform %v; store %out[0, %i], %same
+      } else {
+        %low: i16 = cast %v; %pair = vec 1, %low; %both = plane_uniform %pair
+        %second = extract %both, 1; %wide: i64 = cast %second; store %out[0, %i], %wide
+      }
+      %id = unit_pos; %plane = div %id, $size; %number = plane_uniform %plane
+      %truth = eq %plane, 1; %holds = plane_uniform %truth
+      if %holds { %marked: i64 = cast %number; store %out[1, %i], %marked }
+    }"""
+    units = 2 * size + 3
+    cube, unit = np.divmod(np.arange(2 * units), units)
+    plane, odd = unit // size, unit % 2
+    x = np.array(noise("i64", 12))[6 * cube + 2 * plane + odd]
+    out = trial.run(fill(text, units=units, size=size), 2, x, blank("i64", 2, len(x)))[1]
+    trial.expect("plane_uniform in each arm", out[0], np.where(odd, x, x.astype(np.int16)), [x])
+    trial.expect("plane_uniform of a position", out[1], np.where(plane == 1, 1, blank("i64", 1)))

@@ -38,7 +38,7 @@ def positions(trial: Trial, shape: str, index_bits: int) -> None:
     for name, sizes in (("cube_dim", dims), ("cube_count", counts)):
         expected |= {name: math.prod(sizes), **{f"{name}_{axis}": sizes[n] for n, axis in enumerate("xyz")}}
     plane, lane = np.divmod(_flat(unit, dims), 32)
-    expected |= {"plane_dim": 32, "plane_pos": plane, "unit_pos_plane": lane}
+    expected |= {"plane_dim": 32, "plane_pos": plane, "unit_pos_plane": lane, "cube_pos_cluster": 0}
     body = "\n".join(f"%{op} = {op}; store %out[{row}, %i], %{op}" for row, op in enumerate(expected))
     text = f"""
     kernel @positions(%out: mut tensor<index, 2>) cube_dim{tuple(dims)} index({index_bits}) {{
@@ -48,6 +48,17 @@ def positions(trial: Trial, shape: str, index_bits: int) -> None:
     (out,) = trial.run(text, counts, blank(f"u{index_bits}", len(expected), math.prod(extents)))
     for got, (op, values) in zip(out, expected.items(), strict=True):
         trial.expect(op, got, values)
+
+
+@case()
+def positions_in_clusters(trial: Trial) -> None:
+    trial.require_features("cube_cluster")
+    text = """
+    kernel @clusters(%out: mut buffer<index>) cube_dim(1) cluster_dim(2, 3) {
+      %cube = cube_pos; %within = cube_pos_cluster; store %out[%cube], %within
+    }"""
+    _, y, x = np.indices((2, 6, 4)).reshape(3, -1)
+    trial.expect("cube_pos_cluster", trial.run(text, (4, 6, 2), blank("u32", 48))[0], x % 2 + 2 * (y % 3))
 
 
 _LAST_UNIT = """
