@@ -20,6 +20,7 @@ from cubec.ir.core import OPS
 from cubec.ir.ops.generic import Generic, Lanewise, Slot
 from cubec.target.arches import ARCHES
 from tests.conformance.effort import EXHAUSTIVE
+from tests.ir.formed import map_of, use_of
 from tests.standin import type_check
 from tests.tools import require
 
@@ -27,6 +28,7 @@ PROFILES = {arch: target for target in ("ptx", "msl", "obj") for arch in ARCHES[
 SCALARS = (*t.ELEMENTS.values(), t.E2M1X2)
 TYPES = (*SCALARS, *(t.Vector(lane, (2, 4, 8, 2, 2)[n % 5]) for n, lane in enumerate(SCALARS)))
 
+FORMED = [opcode for opcode, op in OPS.items() if issubclass(op, ops.Formed)]
 WRITTEN_BY_PASSES = {"fault_buffer", "fault_site"}
 ROUNDING = ("fma", "floor", "ceil", "trunc", "rint", "nearbyint", "roundeven")
 C_LIBRARY = {"memset", "memcpy", "memmove", *ROUNDING, *(f"{name}f" for name in ROUNDING)}
@@ -69,6 +71,8 @@ def statements(opcode, ty):
     if opcode in FORMS:
         zero, one = ("false", "true") if t.lane_of(ty) is t.BOOL else (0, 1)
         return [Template(form).substitute(T=ty, zero=zero, one=one) for form in FORMS[opcode]]
+    if opcode in FORMED:
+        return [use_of(opcode, ty)]
     if issubclass(op, ops.Conversion):
         targets = [t.with_lanes(lane, lanes) for lane in SCALARS]
         targets += [t.with_lanes(t.E2M1X2, max(lanes // 2, 1)), t.Vector(t.F32, 2 * lanes)]
@@ -101,6 +105,13 @@ def frame(ty):
     return lines
 
 
+def formed_frame(ty):
+    """These ops take whole planes and warpgroups, so they have a kernel of their own."""
+    lines = ["kernel @table(%bytes: mut buffer<u8>,", f"%memory: mut buffer<{ty}>,"]
+    lines += [f"%map: {map_of(ty)},"] * (ty not in (t.BOOL, t.INDEX, t.E2M1X2))
+    return [*lines, ") cube_dim(128) $attributes {", "%i = cube_pos"]
+
+
 @lru_cache(maxsize=8)
 def parse(lines, attributes=""):
     return cubec.parse("\n".join([*lines, "}"]).replace("$attributes", attributes))
@@ -119,11 +130,12 @@ def without_refused(lines, attempt):
 
 
 @cache
-def table(ty):
+def table(ty, formed=False):
     """The kernel's lines, each with the op that it tries, if any. Every result is stored."""
-    head = frame(ty)
-    tried = [(opcode, text) for opcode in OPS for text in statements(opcode, ty)]
-    tried += [("store", "store %memory[%at], %scalar")] * isinstance(ty, t.Element)
+    head = formed_frame(ty) if formed else frame(ty)
+    opcodes = [opcode for opcode in OPS if (opcode in FORMED) == formed]
+    tried = [(opcode, text) for opcode in opcodes for text in statements(opcode, ty)]
+    tried += [("store", "store %memory[%at], %scalar")] * (isinstance(ty, t.Element) and not formed)
     lines = [
         re.sub(r"%(r|v|w|at)\b", rf"%\1.{n}", f"%at = add %i, {8 * n}; {text}")
         for n, (_, text) in enumerate(tried)
@@ -161,7 +173,13 @@ def judge(artifact, arch, folder):
         type_check(artifact.code)
     elif PROFILES[arch] == "ptx":
         (folder / "table.ptx").write_text(artifact.code)
-        command = [require("ptxas"), "-O0", "-arch", arch, "table.ptx"]
+        command = [
+            require("ptxas"),
+            "-O0",
+            "-arch",
+            re.search(r"\.target (\w+)", artifact.code)[1],
+            "table.ptx",
+        ]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
     elif not artifact.code.startswith(b"\x7fELF"):
@@ -207,9 +225,32 @@ def test_what_the_check_accepts_compiles(ty, arch, tmp_path):
     judge(artifact, arch, tmp_path)
 
 
+def formed_pairs():
+    if EXHAUSTIVE:
+        return [(ty, arch) for ty in SCALARS for arch in PROFILES]
+    on_cuda = [(t.F16, "sm_75"), (t.TF32, "sm_80"), (t.BF16, "sm_90"), (t.I8, "sm_90"), (t.E4M3, "sm_120")]
+    return [*on_cuda, (t.I64, "apple7"), (t.U8, "aarch64")]
+
+
+@pytest.mark.parametrize(("ty", "arch"), formed_pairs(), ids=lambda each: str(each).replace(" ", ""))
+def test_the_formed_ops_that_the_check_accepts_compile(ty, arch, tmp_path):
+    opcodes, lines = zip(*table(ty, formed=True), strict=True)
+    artifact, refusals = without_refused(
+        lines, lambda kept: cubec.compile(parse(kept), target=PROFILES[arch], arch=arch)
+    )
+    for fault in refusals.values():
+        assert fault.message.startswith(f"{arch} does not support") or "is not defined" in fault.message
+    kept = {opcode for place, opcode in enumerate(opcodes) if place not in refusals}
+    features = cubec.properties(arch).features
+    for opcode in ("matrix_mma", "wgmma"):
+        assert (opcode in kept) == any(each.a_type is ty for each in getattr(features, OPS[opcode].feature))
+    judge(artifact, arch, tmp_path)
+
+
 def test_no_op_is_missing_from_the_table():
-    types = (t.BOOL, t.INDEX, t.F16, t.Vector(t.F16, 4))
-    assert {opcode for ty in types for opcode, _ in table(ty)} - {None} == set(OPS) - WRITTEN_BY_PASSES
+    tables = [table(ty) for ty in (t.BOOL, t.INDEX, t.F16, t.Vector(t.F16, 4))]
+    tables += [table(ty, formed=True) for ty in (t.BF16, t.TF32)]
+    assert {opcode for rows in tables for opcode, _ in rows} - {None} == set(OPS) - WRITTEN_BY_PASSES
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,12 @@ import cubec
 from cubec.codegen.mlir.dialects import FORMS
 from cubec.codegen.mlir.llvm import Optimised
 from cubec.compiler import Compilation
+from cubec.ir import ops
+from cubec.ir.core import OPS
+from cubec.ir.types import F16
 from cubec.target.cpu import cpu_target
 from cubec.target.profiles import ARCHES
+from tests.ir.formed import map_of, use_of
 from tests.tools import EXAMPLES, ROOT, require
 
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
@@ -61,15 +65,25 @@ kernel @k(%x: buffer<i32>, %f: buffer<f32>, %out: mut tensor<f64, 2>, %count: mu
 }"""
 
 
+def every_formed_op():
+    """But for the two that take no f16."""
+    chosen = [
+        op for op in OPS.values() if issubclass(op, ops.Formed) and op not in (ops.CopyAsync, ops.MmaScaled)
+    ]
+    uses = "\n".join(f"if true {{ {use_of(op.opcode, F16)} }}" for op in chosen)
+    params = f"%memory: mut buffer<f16>, %map: {map_of(F16)}, %at: index"
+    return cubec.parse(f"kernel @k({params}) cube_dim(128) cluster_dim(2) {{\n{uses}\n}}")
+
+
 def run(tool, text, *flags):
     done = subprocess.run([require(tool), *flags], input=text, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
-def lowered(module, target, arch):
+def lowered(module, target, arch, **options):
     stages = {}
-    Compilation(module, target, arch, observer=stages.__setitem__).run()
+    Compilation(module, target, arch, observer=stages.__setitem__, **options).run()
     return next(text for name, text in stages.items() if name.endswith(".mlir"))
 
 
@@ -86,6 +100,8 @@ def test_mlir_opt_accepts_every_form_in_the_table():
         lowered(module, *choice)
         for choice in [("mlir", "x86-64-v3"), ("mlir", "x86-64-v4"), ("ptx", "sm_90")]
     ]
+    texts.append(lowered(every_formed_op(), "ptx", "sm_90", opt_level=0))
+    assert "llvm.byval" in texts[-1] and "!llvm.struct<(f32, f32, f32, f32)>" in texts[-1]
     for text in texts:
         run("mlir-opt", text)
     used = set(re.findall(r"^ +(?:%\w+ = )?([a-z]+\.[\w.]+)", "\n".join(texts), re.MULTILINE))

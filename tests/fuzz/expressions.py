@@ -56,7 +56,8 @@ def _apply(g, candidates, routines):
     if not suitable:
         return
     op = g.pick(suitable)
-    uniform = op is ops.AssumeUniform or g.chance(0.1)
+    promises = op in (ops.AssumeUniform, ops.PlaneUniform)
+    uniform = promises or g.chance(0.1)
     operands = [_operand(g, op, slot, ty, uniform) for slot in op.takes]
     if len(operands) > 1 and operands[0] is operands[1] and g.chance(0.8):
         operands[1] = fresh(g, ty, uniform) if g.chance(0.6) else g.literal(ty)
@@ -65,7 +66,7 @@ def _apply(g, candidates, routines):
     if op is ops.Select and g.chance(0.5):
         operands[0] = condition(g)
     text = f"{op.opcode} {', '.join(operand.typed for operand in operands)}"
-    g.define(op.gives.given(ty), text, *operands, uniform=op not in _PLANE, needed=op is ops.AssumeUniform)
+    g.define(op.gives.given(ty), text, *operands, uniform=op not in _PLANE, needed=promises)
     g.size += _ROUTINE_SIZE * routines + 2 * (op in _PLANE)
 
 

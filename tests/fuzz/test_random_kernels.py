@@ -49,8 +49,11 @@ def test_random_kernels_agree_with_the_interpreter(device):
 
 
 def test_every_op_that_people_write_is_generated():
-    # The interpreter, which judges these kernels, cannot run inline PTX.
-    properties, missing = cubec.properties("sm_90"), set(OPS) - {"fault_buffer", "fault_site", "inline_ptx"}
+    # The interpreter, which judges these kernels, cannot run inline PTX. The formed ops and clusters have
+    # rules of order that random kernels would break.
+    unwritten = (ops.FaultBuffer, ops.FaultSite, ops.InlinePtx, ops.Formed, ops.SyncCluster)
+    missing = {opcode for opcode, op in OPS.items() if not issubclass(op, unwritten)}
+    properties = cubec.properties("sm_90")
     for seed in range(5000):
         missing -= set(re.findall(r"\w+", generate(seed, properties).source))
         if not missing:

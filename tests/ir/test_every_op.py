@@ -1,6 +1,7 @@
 """Every declared op can be written, printed and read back, and refuses what it cannot take."""
 
 import io
+import re
 
 import pytest
 from xdsl.printer import Printer
@@ -9,12 +10,14 @@ import cubec
 from cubec.ir import ops
 from cubec.ir.core import OPS, Literal
 from cubec.ir.ops.generic import Generic
-from cubec.ir.types import parse_type
+from cubec.ir.types import F16, F32, parse_type
 from cubec.ir.verifier import verify
+from tests.ir.formed import map_of, use_of
 from tests.ir.texts import PARAMS, faults, kernel, round_trip
 from tests.tools import EXAMPLES
 
 _PARAMS = PARAMS + ", %v: vec<f32, 4>, %w: vec<i32, 4>, %b: vec<bool, 4>"
+_PARAMS += f", %memory: mut buffer<f16>, %map: {map_of(F16)}, %at: index"
 _BY_HAND = {
     "vec": "vec %f, 1",
     "splat": "%r: vec<f32, 4> = splat %f",
@@ -49,6 +52,10 @@ def statements(opcode):
     op = OPS[opcode]
     if opcode in _BY_HAND:
         yield _BY_HAND[opcode]
+    elif op is ops.CopyAsync:
+        yield use_of(opcode, F32).replace("%memory", "%x")
+    elif issubclass(op, ops.Formed):
+        yield use_of(opcode, F16)
     elif issubclass(op, ops.AtomicAccess):
         yield f"{opcode} %m[%i]" + ", 1" * op.inputs
     elif issubclass(op, Generic):
@@ -86,6 +93,18 @@ def test_an_op_refuses_an_operand_too_many(opcode):
     (fault,) = faults(cubec.parse, in_func(statement + (", %t" if " " in statement else " %t")))
     assert fault.location.line == 3
     assert fault.notes, "it gives no way out"
+
+
+@pytest.mark.parametrize("opcode", [name for name, op in OPS.items() if getattr(op, "parts", None)])
+def test_a_formed_op_refuses_a_strange_operand_anywhere(opcode):
+    before, _, operands = next(statements(opcode)).removesuffix(" padded").rpartition(f"{opcode} ")
+    operands = re.split(r", (?![^\[]*\])", operands)
+    for place in range(len(operands)):
+        for strange in ("%t", "%m", "%m[0]", "%f[0]", '"text"', "[1]", "nan"):
+            if (opcode, place, strange) != ("matrix_fill", 1, "nan"):
+                given = ", ".join([*operands[:place], strange, *operands[place + 1 :]])
+                fault, *_ = faults(cubec.parse, in_func(f"{before}{opcode} {given}"))
+                assert fault.location.line == 3 and fault.notes, given
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)

@@ -12,6 +12,7 @@ from cubec import lang
 from cubec.ir import ops
 from cubec.ir.core import OPS
 from cubec.lang import intrinsics
+from cubec.lang.matrices import PLAIN_FORMS
 from tests.lang.running import SENTINEL, define, kernel_of, results
 
 TYPES = {
@@ -174,6 +175,39 @@ def test_print_and_assert(capsys):
     assert capsys.readouterr().out == "n=3 {}|(3, a)|[3]\n"
 
 
+FORMED = """
+@cubec.kernel(cube_dim=128)
+def k(x: MutBuffer[f16], words: Buffer[u32], tiles: MutTensorMap[f16, 8, 16]):
+    a, b, c = matrix(f16, 16, 16, "a"), matrix(f16, 16, 16, "b"), matrix(f32, 16, 16, "acc")
+    halves, floats, bars, queue = shared(f16, 1024), shared(f32, 256), barriers(1), pipeline_new()
+    matrix_fill(c, 1)
+    matrix_load(b, x.at[0], 16, 1)
+    matrix_cast(a, c)
+    matrix_mma(c, a, b, c)
+    matrix_store(c, floats.at[0], 16, 1)
+    left, right = ldmatrix(halves.at[0], 4), ldmatrix(halves.at[0], 2, transposed=True)
+    mma_scaled(left, right, mma(left, right, Vec[f32, 4](0)), ue8m0(x[0]), ue8m0(x[1]))
+    stmatrix(halves.at[0], left)
+    stmatrix(halves.at[0], right, transposed=True)
+    barrier_init(bars.at[0], 128)
+    barrier_wait(bars.at[0], barrier_arrive(bars.at[0]))
+    barrier_arrive_expect(bars.at[0], 256)
+    barrier_arrive_at(bars.at[0], 0)
+    barrier_wait_parity(bars.at[0], 1)
+    copy_async(queue, halves.view(u32).at[0], words.at[0])
+    pipeline_commit(queue)
+    pipeline_wait(queue, 0)
+    pipeline_arrive(queue, bars.at[0])
+    tma_load(halves.at[0], tiles.at[0, 0], bars.at[0])
+    tma_multicast(halves.at[0], tiles.at[0, 0], bars.at[0], 1)
+    tma_store(tiles.at[0, 0], halves.at[0])
+    tma_commit(), tma_wait(0), fence_async()
+    wgmma_fence()
+    wgmma(local(f32, 4), left, wgmma_tile(halves.at[0], 16), True)
+    wgmma_commit(), wgmma_wait(0), registers_lower(40), registers_raise(232)
+"""
+
+
 def test_every_op_is_reachable():
     special = {"fma": "f, f, f", "clamp": "f, f, f", "powi": "f, n", "dot": "v, v", "atomic_load": "a[0]"}
     special |= {"atomic_cas": "a[0], 1, 2", "plane_broadcast": "f, 0", "assume_uniform": "f"}
@@ -188,6 +222,7 @@ def test_every_op_is_reachable():
     calls = "\n    ".join(
         f"{name}({special.get(name) or next(v for k, v in patterns.items() if re.fullmatch(k, name))})"
         for name in intrinsics.OPS
+        if name not in PLAIN_FORMS
     )
     source = f"""
 @cubec.kernel(cube_dim=2)
@@ -211,7 +246,8 @@ def k(n: i32, f: f32, x: MutBuffer[f32], t: Tensor[f32, 2], a: MutBuffer[Atomic[
         case 1:
             return
 """
-    text = str(define(source)["k"].module())
+    formed = define(FORMED)["k"].module(cubec.properties("sm_90"))
+    text = f"{define(source)['k'].module()}{formed}"
     # Funcs are inlined, and only passes report faults.
     wanted = {name for name, op in OPS.items() if op not in (ops.Call, ops.FaultBuffer, ops.FaultSite)}
     assert wanted - set(re.findall(r"(?m)(?:^ +|= )(\w+)", text)) == set()
