@@ -18,9 +18,10 @@ _DEPTH = 4
 """The vectors that a unit loads before it uses any."""
 _ROUNDS = 8
 """How often a GPU's unit does that along one part of a row."""
+_CPU_LONG_ROW = 512
+_CPU_LANES = 16
 _CPU_PART = 1 << 14
-_CPU_COLUMN_PART = 32
-"""A CPU prefetches only so many rows at once."""
+_PAGE = 4096
 _LONGEST_CHAIN = 256
 """The most elements that one accumulator takes down a column, which bounds its rounding error."""
 
@@ -110,8 +111,8 @@ def _fold(plan: Plan, job: _Job, x: View, out: View, places: View | None = None)
     """Folds the middle one of three axes. `places` has the layout of `x`."""
     outer, length, inner = x.shape
     is_rows = x.strides[1] == 1 and length >= PLANE
-    layout = (_rows if is_rows else _columns)(plan, x, follows=places is not None)
     how = job.how._replace(follows=places is not None)
+    layout = (_rows if is_rows else _columns)(plan, x, how)
     results, new_places = out, None
     if layout.parts > 1:
         how = how._replace(is_last=False)
@@ -144,13 +145,17 @@ def _most_lanes(plan: Plan, x: View, follows: bool) -> int:
     return 1 if plan.is_cpu or follows else min(16 // x.dtype.itemsize, 8)
 
 
-def _rows(plan: Plan, x: View, follows: bool) -> _Layout:
+def _rows(plan: Plan, x: View, how: Fold) -> _Layout:
     (outer, length, inner), (outer_stride, _, inner_stride) = x.shape, x.strides
-    lanes = _most_lanes(plan, x, follows)
-    ragged = x.transpose(0, 2, 1).lanes(lanes * x.dtype.itemsize) < lanes
+    is_long = plan.is_cpu and length >= _CPU_LONG_ROW and not how.follows
+    lanes = _CPU_LANES if is_long else _most_lanes(plan, x, how.follows)
+    # Positions must be seen in order.
+    spread = is_long and not how.locates and length * x.dtype.itemsize >= _DEPTH * _PAGE
+    memory, lead = from_aligned(x, 1 if plan.is_cpu else lanes)
+    ragged = math.gcd(lanes, lead, length, outer_stride * (outer > 1), inner_stride * (inner > 1)) < lanes
     if plan.is_cpu:
-        units = group = PLANE
-        depth = 1
+        units = group = 1 if is_long else PLANE if length >= 4 * PLANE else 8
+        depth = _DEPTH if is_long else 1
         parts, part_length = split(length, _CPU_PART, PLANE)
     else:
         units, depth = _UNITS, _DEPTH
@@ -160,21 +165,21 @@ def _rows(plan: Plan, x: View, follows: bool) -> _Layout:
         parts, part_length = split(length, most, units * lanes)
         rounds = ceil_div(min(length, part_length), depth * lanes)
         group = units if rounds > units else min(max(power_of_two(rounds), 4), PLANE)
-    memory, lead = from_aligned(x, lanes)
     tuning = {"units": units, "group": group, "lanes": lanes, "depth": depth, "ragged": ragged}
+    tuning |= {"spread": spread, "plane": group if plan.is_cpu else PLANE}
     cubes = ceil_div(outer * inner * parts, units // group)
     return _Layout(cubes, memory, (lead, inner, outer_stride, inner_stride), parts, part_length, tuning)
 
 
-def _columns(plan: Plan, x: View, follows: bool) -> _Layout:
+def _columns(plan: Plan, x: View, how: Fold) -> _Layout:
     (outer, length, inner), (outer_stride, stride, inner_stride) = x.shape, x.strides
-    lanes = x.lanes(_most_lanes(plan, x, follows) * x.dtype.itemsize)
+    lanes = x.lanes(_most_lanes(plan, x, how.follows) * x.dtype.itemsize)
     inner //= lanes
-    tiled = inner_stride == 1 and inner >= PLANE and plan.is_cpu
+    tiled = inner >= 8 and plan.is_cpu
     depth = _DEPTH if lanes > 1 or plan.is_cpu else 2 * _DEPTH
     if plan.is_cpu:
-        units = width = _UNITS
-        most = _CPU_COLUMN_PART if tiled and stride * x.dtype.itemsize > 1024 else _LONGEST_CHAIN
+        units = width = 64 if inner <= 256 else 1024
+        most = _LONGEST_CHAIN
     else:
         units = _UNITS
         width = units if length <= 8 * depth else PLANE
@@ -184,4 +189,5 @@ def _columns(plan: Plan, x: View, follows: bool) -> _Layout:
     cubes = outer * parts * ceil_div(inner, width) if tiled else ceil_div(outer * parts * inner, width)
     strides = inner, outer_stride // lanes, 1 if lanes > 1 else inner_stride, stride // lanes
     tuning = {"units": units, "width": width, "lanes": lanes, "depth": depth, "tiled": tiled}
+    tuning["consecutive"] = tiled and inner_stride == 1
     return _Layout(cubes, x.flat(), strides, parts, part_length, tuning)

@@ -1,6 +1,5 @@
 """The kernels of reductions: one for contiguous rows, and one for columns and every other layout."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +12,7 @@ from cubec.kernels.groups import (
     group_pos,
     lanes_of,
     less,
+    pairwise,
     post,
     widen,
 )
@@ -78,6 +78,13 @@ class Fold(NamedTuple):
         wins = self._beats(value, state[0])
         return select(wins, value, state[0]), select(wins, ValueType(state[1].ty)(u32(position)), state[1])
 
+    def take_all(self, state: State, values_at: list[tuple[Any, Any]]) -> State:
+        if not self.locates:  # Among themselves first, which loses less to rounding.
+            return self.combine(state, pairwise([(value,) for value, _ in values_at], self.combine))
+        for value, position in values_at:
+            state = self.take(state, value, position)
+        return state
+
     def placed(self, state: State) -> State:
         """With each lane's own position."""
         lanes = ValueType(state[0].ty).lanes
@@ -116,15 +123,18 @@ class Fold(NamedTuple):
             out[at], new_places[at] = state[0], place
 
 
-@kernel(cube_dim="units", mode="unchecked")
+@kernel(cube_dim="units", plane_dim="plane", mode="unchecked")
 def fold_rows(
     x: Buffer[T], out: MutBuffer[R], places: Buffer[i64], new_places: MutBuffer[i64],
     lead: index, inner: index, outer_stride: index, inner_stride: index,
     length: index, parts: index, part_length: index, count: i64,
     how: Comptime[Fold], units: Comptime[int], group: Comptime[int], lanes: Comptime[int],
-    depth: Comptime[int], ragged: Comptime[bool],
+    depth: Comptime[int], ragged: Comptime[bool], spread: Comptime[bool], plane: Comptime[int],
 ) -> None:  # fmt: skip
-    """A group of units folds one part of a row, with `depth` loads in flight. Results are [row, part]."""
+    """A group of units folds one part of a row, with `depth` loads in flight. Results are [row, part].
+
+    If `spread`, those loads are far apart, since a CPU prefetches several streams faster than one.
+    """
     at, unit = group_pos(group, units)
     row, first = at, index(0)
     if parts > 1:
@@ -139,19 +149,18 @@ def fold_rows(
     head, vectors, round_length = run.head, len(run.vectors), depth * group
     whole = vectors // round_length * round_length
     state = how.start(lanes)
-    for base in range(0, whole, round_length):
-        numbers = [base + k * group + unit for k in range(depth)]
-        for number, value in zip(numbers, [run.vectors[number] for number in numbers], strict=True):
-            state = how.take(state, how.widen(value), head + number * lanes)
+    for base in range(0, whole // depth if spread else whole, 1 if spread else round_length):
+        numbers = [base + k * (whole // depth if spread else group) + unit for k in range(depth)]
+        state = how.take_all(state, [(how.widen(run.vectors[n]), head + n * lanes) for n in numbers])
     if whole < vectors:
         numbers = [whole + k * group + unit for k in range(depth)]
         for number, value in zip(numbers, [run.vectors.padded[number] for number in numbers], strict=True):
             state = how.take(state, how.widen(value, number < vectors), head + number * lanes)
     total = across_lanes(how.placed(state), how.combine)
     if ragged:
-        for k in unroll(range(math.ceil((2 * lanes - 2) / group))):
-            edge = run.edge(unit + k * group, lanes)
-            value = how.widen(run.elements.padded[edge], edge < size)
+        for few in range(unit, less(size, vectors * lanes), group):
+            edge = run.edge(few, lanes)
+            value = how.widen(run.elements[edge])
             total = how.combine(total, how.take(how.start(1), value, edge))
     total = across_group(total, how.combine, group)
     if unit == 0 and at < len(out):
@@ -164,18 +173,18 @@ def fold_columns(
     inner: index, outer_stride: index, inner_stride: index, stride: index,
     length: index, parts: index, part_length: index, count: i64,
     how: Comptime[Fold], units: Comptime[int], width: Comptime[int], lanes: Comptime[int],
-    depth: Comptime[int], tiled: Comptime[bool],
+    depth: Comptime[int], tiled: Comptime[bool], consecutive: Comptime[bool],
 ) -> None:  # fmt: skip
     """A cube folds one part of `width` columns of vectors. Results are [outer, part, inner].
 
-    Lengths and strides count vectors. If `tiled`, columns are consecutive and a cube's are of one matrix.
+    Lengths and strides count vectors. If `tiled`, a cube's columns are all of one matrix.
     """
     levels = units // width
     side, level = (unit_pos(), 0) if levels == 1 else (unit_pos() % width, unit_pos() // width)
     if tiled:
         tiles = (inner + (width - 1)) // width
         slab, column = cube_pos() // tiles, cube_pos() % tiles * width + side
-        offset, is_inside = column, column < inner
+        offset, is_inside = column if consecutive else column * inner_stride, column < inner
     else:
         number = absolute_pos() if levels == 1 else cube_pos() * width + side
         slab, column = number // inner, number % inner
@@ -186,12 +195,14 @@ def fold_columns(
 
     vectors = x.view(Vec[T, lanes])
     state = how.start(lanes)
-    if is_inside:
-        whole = size // (depth * levels) * (depth * levels)
-        for base in range(0, whole, depth * levels):
+    whole = size // (depth * levels) * (depth * levels)
+    for base in range(0, whole, depth * levels):
+        if is_inside:
             rows = [base + k * levels + level for k in range(depth)]
-            for row, value in zip(rows, [vectors[start + row * stride] for row in rows], strict=True):
-                state = how.take(state, how.widen(value), row)
+            state = how.take_all(state, [(how.widen(vectors[start + row * stride]), row) for row in rows])
+        if consecutive:
+            sync_cube()  # So that a CPU goes along these rows, and not down the columns.
+    if is_inside:
         for rest in range(whole + level, size, levels):
             state = how.take(state, how.widen(vectors[start + rest * stride]), rest)
     if levels > 1:

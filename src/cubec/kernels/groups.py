@@ -35,6 +35,12 @@ def fold(start: Any, stop: Any, step: Any, state: Any, body: Callable[[Any, Any]
 
 
 @func
+def repeat(stop: Any, step: Any, action: Callable[[Any], None]) -> None:
+    for position in range(0, stop, step):
+        action(position)
+
+
+@func
 def step_if(condition: Any, position: Any, state: Any, body: Callable[[Any, Any], Any]) -> Any:
     if condition:
         state = body(position, state)
@@ -91,7 +97,8 @@ def post(boards: list[Any], at: Any, state: State) -> None:
 
 
 def _across_plane(state: State, combine: Combine, width: int) -> State:
-    for bit in range(width.bit_length() - 1):
+    # From the farthest lane, which on a CPU is only another register.
+    for bit in reversed(range(width.bit_length() - 1)):
         state = combine(state, tuple(plane_shuffle_xor(value, 1 << bit) for value in state))
     return state
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from cubec.kernels.groups import State, across_group, group_pos, less
+from cubec.kernels.groups import State, across_group, group_pos, less, step_if
 from cubec.kernels.rows import Finish, HeldRow, LoopedRow, Row, Span, Tiling
 from cubec.lang import (
     Buffer,
@@ -69,10 +69,24 @@ class Method(NamedTuple):
             (peak,) = row.reduce(lambda x: (x,), _larger if row.tiling.held else _larger_on_cpu, -math.inf)
             row = self.shifted(row, peak)
             return (peak, *row.reduce(lambda x: (x,), _add, 0.0), 0), row
+        if isinstance(row, LoopedRow) and row.tiling.group > 1:
+            return self._measure_in_one_pass(row, count)
         # The first moment holds what rounding took from the mean, which matters if that dwarfs the spread.
         mean = row.reduce(lambda x: (x,), _add, 0.0)[0] / count
         row = self.shifted(row, mean)
-        return (mean, *row.reduce(lambda x: (x, x * x), _add, 0.0)), row
+        return (mean, *_moments(row)), row
+
+    def _measure_in_one_pass(self, row: LoopedRow, count: Any) -> tuple[State, Row]:
+        """Guesses the mean from the first elements, and tries again if it is off by over the deviation."""
+
+        def about(centre: Any, _: object = None) -> State:
+            return centre, *_moments(self.shifted(row, centre))
+
+        group = row.tiling.group
+        guess, first, second = about(across_group((row.first_elements(),), _add, group)[0] * (1 / group))
+        drift = first / count
+        measures = step_if(2 * first * drift > second, guess + drift, (guess, first, second), about)
+        return measures, self.shifted(row, measures[0])
 
     def recentre(self, measures: State, count: Any, centre: Any) -> State:
         """A part's moments about another centre."""
@@ -99,6 +113,10 @@ class Method(NamedTuple):
             return y * fetch(weight) if self.has_weight else y + fetch(bias) if self.has_bias else y
 
         return finish
+
+
+def _moments(row: Row) -> State:
+    return row.reduce(lambda x: (x, x * x), _add, 0.0)
 
 
 def _finite_peak(peak: Any) -> Any:

@@ -154,14 +154,17 @@ def _as_matrices(x: View, y: View, axis: int) -> tuple[View, View] | None:
 
 def _choose_tiling(plan: Plan, x: View, y: View) -> tuple[Tiling, int, int]:
     """And the parts of each row, and their length."""
-    _, inner, length = x.shape
+    outer, inner, length = x.shape
     if x.strides[2] != 1 or y.strides[2] != 1 or length < (8 if plan.is_cpu else 2):
         tiled = plan.is_cpu and x.strides[1] == y.strides[1] == 1 and inner >= PLANE
         return Tiling(_UNITS, 1, tiled=tiled), *split(length, _COLUMN_PART, 1)
     if plan.is_cpu:
         group = PLANE if length >= 4 * PLANE else 8
         most = _CPU_ROW if group == PLANE else 4 * PLANE
-        return Tiling(group, group, stashed=most // group), *split(length, most, group)
+        if plan.name == "softmax":
+            return Tiling(group, group, stashed=most // group), *split(length, most, group)
+        has_rows_for_all = outer * inner >= 2 * plan.processors
+        return Tiling(group, group), *split(length, 16 * most if has_rows_for_all else most, group)
 
     itemsize = x.dtype.itemsize
     lanes = KNOWN_ALIGNMENT // itemsize
@@ -171,32 +174,42 @@ def _choose_tiling(plan: Plan, x: View, y: View) -> tuple[Tiling, int, int]:
     in_step = math.gcd(x.skew + x.offset - y.skew - y.offset, *gaps) % KNOWN_ALIGNMENT == 0
     if ragged and not (in_step and length >= 8 * lanes):
         lanes, ragged = 1, False
-    group, held, stashed = _share_row(
-        plan, max(length // lanes, 1), lanes * itemsize, _wide(x).itemsize * lanes
-    )
-    tiling = Tiling(max(group, 128) if group <= PLANE else group, group, lanes, held, stashed, ragged)
-    capacity = group * (held + stashed) * lanes
-    return (
-        (tiling, 1, length)
-        if length // lanes * lanes <= capacity
-        else (tiling, *split(length, capacity, lanes))
-    )
+    vectors = max(length // lanes, 1)
+    group, held, stashed = _share_row(plan, vectors, lanes * itemsize, lanes == 8, ragged)
+    tiling = Tiling(group if group > PLANE else _UNITS // 2, group, lanes, held, stashed, ragged)
+    if vectors <= group * (held + stashed):
+        return tiling, 1, length
+    return tiling, *split(length, group * held * lanes, lanes)
 
 
-def _share_row(plan: Plan, vectors: int, vector_bytes: int, wide_bytes: int) -> tuple[int, int, int]:
-    """The units that share a GPU's row, and the vectors that each has in registers and in shared memory."""
+def _share_row(plan: Plan, vectors: int, nbytes: int, is_narrow: bool, ragged: bool) -> tuple[int, int, int]:
+    """The units that share a GPU's row, and the vectors that each has in registers and in shared memory.
+
+    A cube loads, computes and stores in turn, so memory is kept busy by several small cubes on each
+    multiprocessor. A row too long for that has one cube, which fills the registers. A narrow vector takes
+    twice the registers once it is widened. The thresholds are from an H100.
+    """
     hardware = plan.properties.hardware
-    most_units = min(hardware.max_units_per_cube, 1024)
-    most_held = min(128 // wide_bytes, 8)
-    group = min(power_of_two(ceil_div(vectors, _HELD)), most_units)
-    each = ceil_div(vectors, group)
-    if each <= most_held:
-        return group, each + each % 2 if each > _HELD else each, 0
-    stashed = each - most_held + each % 2
     # The rest of shared memory is for the planes' partial results.
-    if stashed * group * vector_bytes <= hardware.max_shared_memory_size - 1024 and stashed <= 16:
-        return group, most_held, stashed
-    return _UNITS, most_held, 0
+    room = (hardware.max_shared_memory_size - 1024) // nbytes
+    group = min(power_of_two(ceil_div(vectors, _HELD)), 512, hardware.max_units_per_cube)
+    if is_narrow and group >= 256 and vectors <= 3 * group:
+        group //= 2
+    each = ceil_div(vectors, group)
+    each += each % 2 if each > 8 else 0
+    if each <= (7 if is_narrow else 12):
+        held = _HELD
+    elif not is_narrow:
+        held = 16
+    elif ragged and 2 * (each - 2) * group <= room:
+        held = 2
+    else:
+        group = min(2 * group, hardware.max_units_per_cube)
+        each, held = ceil_div(vectors, group), _HELD
+    held = min(held, each)
+    if each <= 40 and (each - held) * group <= room:
+        return group, held, each - held
+    return _UNITS, _HELD, 0
 
 
 def _table(plan: Plan, values: View, tiling: Tiling) -> View:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -30,6 +31,13 @@ _PLAIN_ROLES = ("scalar", "pointer", "length", "shape", "stride")
 
 _spare_scratch: dict[Device, list[Memory]] = {}
 """Small blocks for temporaries on the default stream, since allocating costs more than a launch."""
+
+
+@atexit.register
+def _free_spare_scratch() -> None:
+    """While the runtime's modules are still whole."""
+    for blocks in _spare_scratch.values():
+        blocks.clear()
 
 
 class Step:

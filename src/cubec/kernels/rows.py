@@ -11,11 +11,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from cubec.kernels.groups import Combine, State, across_group, cut, fold, lanes_of, pairwise, step_if, widen
-from cubec.lang import Vec, index, minimum, select, shared, unit_pos
+from cubec.kernels.groups import (
+    Combine,
+    State,
+    across_group,
+    cut,
+    fold,
+    lanes_of,
+    less,
+    pairwise,
+    repeat,
+    step_if,
+    widen,
+)
+from cubec.lang import Vec, minimum, select, shared, sync_plane, unit_pos
 from cubec.lang.annotations import ValueType
 
-_BLOCK = 32
+_BLOCK = 64
 
 Map = Callable[[Any], Any]
 Terms = Callable[[Any], State]
@@ -150,7 +162,10 @@ def _then(function: Map, get: Callable[[], Any]) -> Callable[[], Any]:
 
 @dataclass
 class LoopedRow:
-    """A row of any stride that is read again for each pass: from a CPU's cache, or down a column."""
+    """A row of any stride that is read again for each pass: from a CPU's cache, or down a column.
+
+    It is at least as long as its group. Its last step goes back over some elements, so no unit is ever idle.
+    """
 
     tiling: Tiling
     size: Any
@@ -164,45 +179,37 @@ class LoopedRow:
     def load(cls, tiling: Tiling, x: Span, size: Any, unit: Any, wide: ValueType) -> LoopedRow:
         return cls(tiling, size, unit, wide, lambda at: wide(x.memory[x.start + at * x.stride]))
 
-    def _walk(self, state: State, step: Callable[[Any, State], State], combine: Combine | None = None) -> Any:
-        """With `combine`, each block of steps starts afresh from `state`, so that rounding errors stay small.
-
-        The loops are the same for the whole group, so a CPU runs them with no mask.
-        """
-        group = self.tiling.group
-        if group == 1:
-            return fold(0, self.size, 1, state, step)
-        whole, block = self.size // group * group, _BLOCK * group
-
-        def run(start: Any, stop: Any) -> Any:
-            return fold(start, stop, group, state, lambda base, so_far: step(base + self.unit, so_far))
-
-        if combine is None:
-            total = run(0, whole)
-        else:
-            total = fold(
-                0,
-                whole,
-                block,
-                state,
-                lambda at, so_far: combine(so_far, run(at, minimum(at + block, whole))),
-            )
-        return step_if(whole + self.unit < self.size, whole + self.unit, total, step)
-
     def reduce(self, terms: Terms, combine: Combine, identity: float) -> State:
-        kept, get = self.kept, self.get
+        kept, get, group = self.kept, self.get, self.tiling.group
+        whole, start = self.size // group * group, tuple(self.wide(identity) for _ in terms(self.wide(0)))
 
-        def step(at: Any, state: State) -> State:
-            value = get(at)
+        def terms_at(base: Any) -> State:
+            value = get(base + self.unit)
             if kept is not None:
-                kept[at] = value
-            return combine(state, terms(value))
+                kept[base + self.unit] = value
+            return terms(value)
 
-        start = tuple(self.wide(identity) for _ in terms(self.wide(0)))
-        total = self._walk(start, step, combine)
+        def block(first: Any, total: State) -> State:
+            """Each starts afresh, so that rounding errors stay small."""
+            stop = minimum(first + _BLOCK * group, whole)
+            return combine(total, fold(first, stop, group, start, lambda at, own: combine(own, terms_at(at))))
+
+        def last_step(base: Any, total: State) -> State:
+            is_new = base + self.unit >= whole
+            return combine(total, tuple(select(is_new, term, identity) for term in terms_at(base)))
+
+        total = fold(0, whole, _BLOCK * group, start, block)
+        if group > 1:
+            self._sync()
+            total = step_if(whole < self.size, less(self.size, group), total, last_step)
+            self._sync()
         if kept is not None:
             self.get, self.kept = kept.__getitem__, None
-        return across_group(total, combine, self.tiling.group)
+        return across_group(total, combine, group)
+
+    def first_elements(self) -> Any:
+        """One for each unit."""
+        return self.get(self.unit)
 
     def map(self, function: Map, is_costly: bool = False) -> LoopedRow:
         room = self.tiling.stashed * self.tiling.units
@@ -210,11 +217,24 @@ class LoopedRow:
         return replace(self, get=lambda at: function(self.get(at)), kept=kept)
 
     def store(self, y: Span, column: Any, table_stride: Any, finish: Finish) -> None:
-        def step(at: Any, state: State) -> State:
-            y.memory[y.start + at * y.stride] = finish(self.get(at), lambda table: table[column + at])
-            return state
+        def result(base: Any) -> Any:
+            return finish(self.get(base + self.unit), lambda table: table[column + base + self.unit])
 
-        self._walk((index(0),), step)
+        def write(base: Any, value: Any) -> None:
+            y.memory[y.start + (base + self.unit) * y.stride] = value
+
+        # The last step comes from elements that the others may overwrite.
+        last = less(self.size, self.tiling.group)
+        ending = result(last)
+        self._sync()
+        repeat(last, self.tiling.group, lambda base: write(base, result(base)))
+        self._sync()
+        write(last, ending)
+
+    def _sync(self) -> None:
+        """In the last step a unit takes elements that were another's."""
+        if self.tiling.group > 1:
+            sync_plane()
 
 
 Row = HeldRow | LoopedRow
