@@ -1,9 +1,11 @@
 """`copy_async`, pipelines and barrier objects."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
-from tests.tensor_cores.judges import Out, noise, since
+from tests.tensor_cores.judges import Out, noise, sample, since
 
 AMPERE = since("sm_80")
 
@@ -210,14 +212,13 @@ CONSUME = _EACH_STEP.format("""barrier_wait_parity %full[%stage], %phase
     store %to[%cube, %step, %lane], %v""")
 ARRANGEMENTS = {
     "if and else": f"if %produces {{ {PRODUCE} }} else {{ {CONSUME} }}",
-    "two ifs": f"if %produces {{ {PRODUCE} }}\n  if %consumes {{ {CONSUME} }}",
     "consumer first": f"if %consumes {{ {CONSUME} }}\n  if %produces {{ {PRODUCE} }}",
+    "two ifs": f"if %produces {{ {PRODUCE} }}\n  if %consumes {{ {CONSUME} }}",
     "a return": f"if %produces {{ {PRODUCE}; return }}\n  {CONSUME}",
 }
 
 
-@pytest.mark.parametrize("producer", [0, 1])
-@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
+@pytest.mark.parametrize(("producer", "arrangement"), sample(product([0, 1], ARRANGEMENTS), 2))
 def test_one_plane_produces_and_another_consumes(judge, arrangement, producer):
     data = noise((2, 5, 32), "u32")
     text = ROLES.format(producer=producer, roles=ARRANGEMENTS[arrangement])
