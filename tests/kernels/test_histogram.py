@@ -31,10 +31,12 @@ def test_signed_bytes_in_many_cubes(device):
 def test_floats_on_and_beside_every_edge(device):
     edges = np.linspace(-1.1, 2.3, 78).astype(np.float32)
     near = [edges, np.nextafter(edges, 9), np.nextafter(edges, -9), [np.nan, np.inf, -np.inf], random(900)]
-    check(device, np.concatenate(near).astype(np.float32), 77, (-1.1, 2.3))
+    x = np.concatenate(near).astype(np.float32)
+    check(device, x, 77, (-1.1, 2.3))
+    check(device, x, 77, (np.float64(-1.1), np.float64(2.3)))  # NumPy's edges are then finer than x.
 
 
-@on("cpu", "interp:sm_90", "cuda")
+@on("interp:sm_90", "cuda")
 def test_other_types_and_many_bins(device):
     check(device, random(3000, bf16)[1:], 1000, (-2, 2))
     check(device, random(3000, np.float64)[::2], 70_000, (-3, 3))
@@ -42,6 +44,12 @@ def test_other_types_and_many_bins(device):
         check(device, random(3000, np.int32), bins, span)
     check(device, np.array([-(2**31), -1, 0, 2**31 - 1], np.int32), 8, (-(2**32), 2**32))
     check(device, np.array([0, 2**62, 2**63, 2**64 - 1], np.uint64), 4, (0, 2.0**64))
+
+
+def test_many_bins_on_the_cpu():
+    x = random(3000, np.int32)
+    wanted, _ = np.histogram(x, 70_000, (-50, 80))
+    np.testing.assert_array_equal(kernels.histogram(x, 70_000, (-50, 80)), wanted)
 
 
 @on("cpu", "cuda")
@@ -59,7 +67,7 @@ def test_the_range_of_the_data(device):
         (np.ones(3), {"range": (2, 1)}, r"the range \(2, 1\)"),
         (np.ones(0), {"range": (2, 1)}, r"the range \(2, 1\)"),
         (np.ones(3, np.float32), {"range": (0, 1e300)}, "the range"),
-        (np.array([1, np.nan]), {}, r"the range \(nan, nan\)"),
+        (np.full(5000, np.nan, np.float32), {}, r"the range \(nan, nan\)"),
         (np.ones(3, bool), {}, "'x' has the dtype bool"),
     ],
 )

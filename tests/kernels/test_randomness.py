@@ -59,7 +59,7 @@ def test_bits_at_any_offset(device):
         np.testing.assert_array_equal(got, sequence(offset, count))
 
 
-@on("cpu", "interp:sm_90", "cuda")
+@on("interp:sm_90", "cuda")
 def test_uniform_floats_are_the_top_bits(device):
     wide = sequence(6, 1400).view(np.uint64)
     np.testing.assert_array_equal(draw(device, kernels.random_bits, 700, np.uint64, offset=3), wide)

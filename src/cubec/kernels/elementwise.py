@@ -10,7 +10,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from cubec.kernels.nesting import Divisor, Indexing, Passed, buffer, launch_nested, offset_of, unravel
+from cubec.kernels.nesting import (
+    Divisor,
+    Passed,
+    buffer,
+    divisors,
+    indices,
+    launch_nested,
+    offset_of,
+    unravel,
+)
 from cubec.kernels.planning import Plan, ceil_div
 from cubec.kernels.views import KNOWN_ALIGNMENT, View, merge_axes
 from cubec.lang import Vec, bitcast, cube_pos_x, index, select, u32, u64, unit_pos_x, unroll
@@ -91,11 +100,9 @@ def _shift_down(low: Any, high: Any, lanes: Any) -> Any:
 
 
 @func
-def _locate(
-    number: Any, row: Any, out: Strided, divisors: Any, rows: Any, columns: Any, tiling: Tiling
-) -> Slot:
+def _locate(number: Any, row: Any, out: Strided, grid: Any, rows: Any, columns: Any, tiling: Tiling) -> Slot:
     if not tiling.rows_apart:
-        *row, number = unravel(number, divisors)
+        *row, number = unravel(number, grid)
     column = number * tiling.lanes
     if tiling.ragged:
         lead = _place(out, row, 0) % tiling.lanes
@@ -157,17 +164,17 @@ def each_element(
     function: Any,
     operands: tuple[Any, ...],
     out: Strided,
-    divisors: tuple[Divisor, ...],
+    grid: tuple[Divisor, ...],
     rows: Any,
     columns: Any,
     tiling: Tiling,
 ) -> None:
     row, chunk = (), cube_pos_x()
     if tiling.rows_apart:
-        *row, chunk = unravel(chunk, divisors)  # type: ignore[assignment]
+        *row, chunk = unravel(chunk, grid)  # type: ignore[assignment]
     first = chunk * (tiling.units * tiling.repeats) + unit_pos_x()
     slots = [
-        _locate(first + repeat * tiling.units, row, out, divisors, rows, columns, tiling)
+        _locate(first + repeat * tiling.units, row, out, grid, rows, columns, tiling)
         for repeat in range(tiling.repeats)
     ]
     loads = [
@@ -228,16 +235,14 @@ def plan_elementwise(
     if not destination.size:
         return
     out, *sources = in_order_of(destination, *(each for each in operands if isinstance(each, View)))
-    tiling, indexing = _tiling(plan, out, sources), Indexing.of(out, *sources)
+    tiling = _tiling(plan, out, sources)
 
     def strided(view: View, writable: bool = False) -> Strided:
         access = _access(plan, view, out, tiling.lanes)
         found = window(plan, view, tiling.lanes if access in ("aligned", "shifted") else 1)
         assert found
         memory, first = found
-        return Strided(
-            buffer(memory, writable), indexing.number(first), indexing.numbers(view.strides), access
-        )
+        return Strided(buffer(memory, writable), Passed(index, first), indices(*view.strides), access)
 
     *rows, columns = out.shape
     most_lead = tiling.lanes - 1 if tiling.ragged else 0
@@ -246,9 +251,9 @@ def plan_elementwise(
     cubes = math.prod(grid) if tiling.rows_apart else ceil_div(math.prod(grid), per_cube)
     arrays = iter(sources)
     passed = tuple(strided(next(arrays)) if isinstance(each, View) else each for each in operands)
-    sizes = indexing.divisors(grid), *indexing.numbers((grid[0], columns))
+    sizes = divisors(grid), *indices(grid[0], columns)
     args = function, passed, strided(out, writable=True), *sizes, tiling
-    launch_nested(plan, each_element, cubes, args, units=tiling.units, indexing=indexing, fast_math=fast_math)
+    launch_nested(plan, each_element, cubes, args, units=tiling.units, fast_math=fast_math)
 
 
 def _zero() -> int:

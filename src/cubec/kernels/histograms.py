@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +10,14 @@ import numpy as np
 from cubec.diagnostics import LaunchError
 from cubec.kernels import reductions
 from cubec.kernels.elementwise import in_order_of, plan_zeros, vector_type
-from cubec.kernels.nesting import Indexing, Passed, atomic_type, buffer, launch_nested, type_of
+from cubec.kernels.nesting import (
+    Passed,
+    atomic_type,
+    buffer,
+    indices,
+    launch_nested,
+    type_of,
+)
 from cubec.kernels.operation import Operation
 from cubec.kernels.planning import FLOATS, INTEGERS, Plan, ceil_div
 from cubec.kernels.views import KNOWN_ALIGNMENT, View
@@ -119,9 +125,9 @@ def count_shares(x: Any, ends: Any, parts: Any, sizes: Any, bins: Bins | None, h
     if how.room:
         sync_cube()
         for number in range(unit, count, how.units):
-            # Each unit starts at another copy, and so in another bank.
-            turns = [(unit + turn) % how.copies for turn in range(how.copies)]
-            total = sum([atomic_load(counts[number * how.copies + turn]) for turn in turns])
+            total = u32(0)
+            for turn in range(unit, unit + how.copies):  # Each unit starts in another bank.
+                total += atomic_load(counts[number * how.copies + turn % how.copies])
             parts[cube * count + number] = total
 
 
@@ -142,6 +148,19 @@ def _compared_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype if dtype.itemsize >= 4 else np.dtype("f4" if dtype.name in FLOATS else "i4")
 
 
+def _nearest(edges: NDArray[Any], dtype: np.dtype[Any], up: bool) -> NDArray[Any]:
+    """Rounds one way to a dtype's values, as far as those go."""
+    if dtype.kind == "f":
+        near = np.clip(edges, np.finfo(dtype).min, np.finfo(dtype).max).astype(dtype)
+        is_short = (near < edges if up else near > edges) & (np.abs(near) < np.finfo(dtype).max)
+        return np.nextafter(near, np.inf if up else -np.inf, out=near, where=is_short)  # type: ignore[no-any-return]
+    limits, whole = np.iinfo(dtype), np.ceil(edges) if up else np.floor(edges)
+    is_over = whole >= float(limits.max + 1)  # A float may not hold the greatest value itself.
+    return np.where(
+        is_over, dtype.type(limits.max), np.where(is_over, 0, np.maximum(whole, limits.min)).astype(dtype)
+    )
+
+
 @lru_cache(maxsize=64, typed=True)
 def _host_bins(dtype: np.dtype[Any], count: int, start: Any, stop: Any) -> Bins:
     key = _compared_as(dtype)
@@ -153,19 +172,14 @@ def _host_bins(dtype: np.dtype[Any], count: int, start: Any, stop: Any) -> Bins:
     except (ValueError, OverflowError, TypeError) as error:
         raise _error(f"the range ({start}, {stop}) cannot have {count} bins: {error}") from None
     left, right = float(edges[0]), float(edges[-1])
-    low: Any = left
-    high: Any = right
-    if key.kind != "f":
-        limits = np.iinfo(key)
-        low, high = max(math.ceil(left), limits.min), min(math.floor(right), limits.max)
-        low, high = (low, high) if low <= high else (1, 0)
+    low, high = _nearest(edges[:1], key, up=True).item(), _nearest(edges[-1:], key, up=False).item()
+    if not left <= low <= high <= right:  # The type has no value in the range.
+        low, high = 1, 0
     first, last = np.clip(np.searchsorted(edges, [float(low), float(high)], "right") - 1, 0, count - 1)
-    if key.kind != "f":
-        inside = np.clip(np.ceil(edges), low, np.nextafter(float(limits.max + 1), 0))
-        edges = inside.astype(key)
     most = float(np.finfo(key if key.kind == "f" else np.dtype("f4")).max)
     scale = min(count / (right - left), most)
-    return Bins(edges, low, high, int(first), int(last), scale, min(max((low - left) * scale, 0), count))
+    offset = min(max((low - left) * scale, 0), count)
+    return Bins(_nearest(edges, key, up=True), low, high, int(first), int(last), scale, offset)
 
 
 @lru_cache(maxsize=64, typed=True)
@@ -191,10 +205,11 @@ def _plan_histogram(plan: Plan, x: View, table: View | None, count: int, start: 
         return plan_zeros(plan, out)
     (x,) = in_order_of(x)
     x = (x if x.contiguous else plan.packed(x)).flat()
-    how, indexing = _counting(plan, x.dtype, count, table is None), Indexing.of(x)
+    how = _counting(plan, x.dtype, count, table is None)
     head = min(-(x.skew + x.offset) // x.dtype.itemsize % how.lanes, x.size)
     vectors, tail = divmod(x.size - head, how.lanes)
-    ends = buffer(x.narrow(0, 0, head)), buffer(x.narrow(0, x.size - tail, tail))
+    outside = (x.narrow(0, 0, head), x.narrow(0, x.size - tail, tail)) if how.lanes > 1 else ()
+    ends = tuple(map(buffer, outside))
     # A cube must count enough to pay for clearing and adding up its bins.
     stride, least_share = how.units * how.batch, max(how.room * how.copies * 4 // how.lanes, 1)
     share = min(max(ceil_div(vectors, plan.processors * 4), least_share), _LONGEST_SHARE // how.lanes)
@@ -207,15 +222,15 @@ def _plan_histogram(plan: Plan, x: View, table: View | None, count: int, start: 
     bins = None
     if table:
         known, key = _host_bins(x.dtype, count, start, stop), type_of(table.dtype)
-        bounds = Passed(key, known.low), Passed(key, known.high), *indexing.numbers((known.first, known.last))
+        bounds = Passed(key, known.low), Passed(key, known.high), *indices(known.first, known.last)
         guess = (Passed(key if key.is_float else f32, number) for number in (known.scale, known.offset))
         bins = Bins(buffer(table), *bounds, *guess)
     arrays = buffer(x.narrow(0, head, vectors * how.lanes)), ends, buffer(parts, True, atomic=not how.room)
-    args: tuple[Any, ...] = *arrays, indexing.numbers((share, count, cubes_per_part)), bins, how
-    launch_nested(plan, count_shares, cubes, args, units=how.units, indexing=indexing)
+    args: tuple[Any, ...] = *arrays, indices(share, count, cubes_per_part), bins, how
+    launch_nested(plan, count_shares, cubes, args, units=how.units)
     sharers = _PLANE if parts.shape[0] > 8 and not plan.is_cpu else 1
-    args = buffer(parts), buffer(out, writable=True), indexing.number(parts.shape[0]), sharers, 128
-    return launch_nested(plan, add_parts, ceil_div(count * sharers, 128), args, units=128, indexing=indexing)
+    args = buffer(parts), buffer(out, writable=True), *indices(parts.shape[0]), sharers, 128
+    return launch_nested(plan, add_parts, ceil_div(count * sharers, 128), args, units=128)
 
 
 _HISTOGRAM = Operation("histogram", _plan_histogram, operands=("x", "table"), optional=("table",))

@@ -50,45 +50,42 @@ def buffer(view: View, writable: bool = False, atomic: bool = False) -> Passed:
     return Passed(form[atomic_type(type_of(view.dtype)) if atomic else type_of(view.dtype)], view)
 
 
-class Indexing(NamedTuple):
-    """The width of one launch's index, and its arguments of that type."""
+class _Reciprocal(NamedTuple):
+    """A divisor's multiplier, which must wait for the width of the index."""
 
-    bits: int
+    length: int
 
-    @classmethod
-    def of(cls, *views: View) -> Indexing:
-        # Rounding a shape up to whole tiles must not reach the limit either.
-        most = max(max(view.size, view.span) for view in views)
-        return cls(64 if most >= INDEX_LIMIT // 2 else 32)
-
-    def number(self, value: int) -> Passed:
-        """A negative one wraps, as the sums that it goes into do."""
-        return Passed(index, value % (1 << self.bits))
-
-    def numbers(self, values: Sequence[int]) -> tuple[Passed, ...]:
-        return tuple(map(self.number, values))
-
-    def divisor(self, length: int) -> Divisor:
-        shift = (length - 1).bit_length()
-        multiplier = ((1 << shift) - length << self.bits) // length + 1
-        return Divisor(*self.numbers((length, multiplier, shift)))
-
-    def divisors(self, shape: Sequence[int]) -> tuple[Divisor, ...]:
-        """What `unravel` needs of a shape."""
-        return tuple(map(self.divisor, shape[1:]))
+    def of_width(self, bits: int) -> int:
+        return ((1 << (self.length - 1).bit_length()) - self.length << bits) // self.length + 1
 
 
-def divide(number: Any, divisor: Divisor) -> tuple[Any, Any]:
+def indices(*values: int) -> tuple[Passed, ...]:
+    """A negative one wraps, as the sums that it goes into do."""
+    return tuple(Passed(index, value) for value in values)
+
+
+def divisor(length: int) -> Divisor:
+    return Divisor(
+        Passed(index, length), Passed(index, _Reciprocal(length)), *indices((length - 1).bit_length())
+    )
+
+
+def divisors(shape: Sequence[int]) -> tuple[Divisor, ...]:
+    """What `unravel` needs of a shape."""
+    return tuple(map(divisor, shape[1:]))
+
+
+def divide(number: Any, by: Divisor) -> tuple[Any, Any]:
     """The quotient and the remainder."""
-    quotient = (mul_hi(number, divisor.multiplier) + number) >> divisor.shift
-    return quotient, index(number - quotient * divisor.length)
+    quotient = (mul_hi(number, by.multiplier) + number) >> by.shift
+    return quotient, index(number - quotient * by.length)
 
 
-def unravel(number: Any, divisors: Sequence[Divisor]) -> tuple[Any, ...]:
+def unravel(number: Any, grid: Sequence[Divisor]) -> tuple[Any, ...]:
     """A subscript for each axis. The first is out of bounds if the number is."""
     subscripts = []
-    for divisor in reversed(divisors):
-        number, along = divide(number, divisor)
+    for length in reversed(grid):
+        number, along = divide(number, length)
         subscripts.append(along)
     return number, *reversed(subscripts)
 
@@ -106,16 +103,20 @@ def launch_nested(
     args: tuple[Any, ...],
     *,
     units: int,
-    indexing: Indexing,
     fast_math: tuple[str, ...] = (),
 ) -> None:
-    values: list[Any] = []
+    leaves = list(_leaves(args))
+    sizes = [max(leaf.value.size, leaf.value.span) for leaf in leaves if isinstance(leaf.value, View)]
+    # Rounding a size up to whole tiles must not reach the limit either.
+    bits = 64 if max(cubes * units, 2 * max(sizes)) >= INDEX_LIMIT else 32
 
-    def outline(leaf: Passed) -> Passed:
-        values.append(leaf.value)
-        return Passed(leaf.annotation)
+    def value_of(leaf: Passed) -> Any:
+        if isinstance(leaf.value, _Reciprocal):
+            return leaf.value.of_width(bits)
+        return leaf.value % (1 << bits) if leaf.annotation is index else leaf.value
 
-    plan.launch(flat_kernel(body, _replaced(args, outline), units, indexing.bits, fast_math), cubes, *values)
+    outline = _replaced(args, lambda leaf: Passed(leaf.annotation))
+    plan.launch(flat_kernel(body, outline, units, bits, fast_math), cubes, *map(value_of, leaves))
 
 
 @lru_cache(maxsize=512)

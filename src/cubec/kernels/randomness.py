@@ -15,7 +15,7 @@ import numpy as np
 from cubec.diagnostics import LaunchError
 from cubec.kernels.elementwise import vector_of
 from cubec.kernels.maps import as_dtype
-from cubec.kernels.nesting import Indexing, Passed, buffer, launch_nested
+from cubec.kernels.nesting import Passed, buffer, indices, launch_nested
 from cubec.kernels.operation import Operation
 from cubec.kernels.planning import FLOATS, Plan, Scalar, ceil_div
 from cubec.lang import absolute_pos_x, bf16, cos, f16, f32, f64, fma, index, log, mul_hi, sin, sqrt, u32, u64
@@ -97,14 +97,14 @@ def _plan_random(plan: Plan, draw: Draw, wanted: Any, phase: int, *lengths: Any)
     except (TypeError, ValueError):
         raise plan.error(f"'shape' must be integers, none negative, not {lengths}") from None
     out = plan.result(shape, dtype).flat()
-    per_block, indexing = 2 if dtype.itemsize == 8 else 4, Indexing.of(out)
+    per_block = 2 if dtype.itemsize == 8 else 4
     skipped = phase % per_block
     is_aligned = not skipped and out.alignment >= per_block * dtype.itemsize
     seed, block = Scalar(0, "seed"), Scalar(1 if per_block == 4 else 2, "offset")
-    numbers = Passed(u64, seed), Passed(u64, block), indexing.number(skipped)
+    numbers = Passed(u64, seed), Passed(u64, block), *indices(skipped)
     cubes = ceil_div(out.size + skipped, per_block * _UNITS) if out.size else 0
     args = buffer(out, writable=True), *numbers, draw, is_aligned
-    launch_nested(plan, draw_blocks, cubes, args, units=_UNITS, indexing=indexing)
+    launch_nested(plan, draw_blocks, cubes, args, units=_UNITS)
 
 
 def _generator(name: str, draw: Draw, usual: Any, meaning: str) -> Any:

@@ -17,7 +17,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from cubec.kernels.elementwise import plan_zeros, vector_of, vector_type
-from cubec.kernels.nesting import Divisor, Indexing, Passed, buffer, divide, launch_nested, type_of
+from cubec.kernels.nesting import (
+    Divisor,
+    Passed,
+    buffer,
+    divide,
+    divisor,
+    indices,
+    launch_nested,
+    type_of,
+)
 from cubec.kernels.planning import Plan, ceil_div
 from cubec.kernels.views import KNOWN_ALIGNMENT, View
 from cubec.lang import (
@@ -291,14 +300,14 @@ def plan_rows(plan: Plan, x: View, out: View, length: int, how: Scan) -> None:
     if plan.is_cpu or any(view.alignment < lanes * view.dtype.itemsize for view in (x, out)):
         lanes = 1
     units, repeats = _shape(plan)
-    count, indexing = ceil_div(x.size, units * repeats * lanes), Indexing.of(x, out)
+    count = ceil_div(x.size, units * repeats * lanes)
     levels = next(levels for levels in (2, 4, 7) if count <= _PLANE**levels)
     tiles = Tiles(units, repeats, lanes, levels, x.size % lanes != 0, "all")
-    row = None if length == x.size else indexing.divisor(length)
+    row = None if length == x.size else divisor(length)
 
     def launch(posts: Passed | None, tiles: Tiles) -> None:
-        args = buffer(x), buffer(out, writable=True), posts, indexing.number(count), row, how, tiles
-        launch_nested(plan, scan_tiles, count, args, units=units, indexing=indexing)
+        args = buffer(x), buffer(out, writable=True), posts, *indices(count), row, how, tiles
+        launch_nested(plan, scan_tiles, count, args, units=units)
 
     if count == 1:
         return launch(None, tiles._replace(part="results"))
@@ -310,7 +319,7 @@ def plan_rows(plan: Plan, x: View, out: View, length: int, how: Scan) -> None:
     launch(posts, tiles._replace(part="totals"))
     for level in range(1, levels):
         groups, span = count // _PLANE**level, tiles.size * _PLANE ** (level - 1)
-        numbers = indexing.numbers((_level_start(count, level - 1), _level_start(count, level), groups, span))
+        numbers = indices(_level_start(count, level - 1), _level_start(count, level), groups, span)
         args = posts, *numbers, row, how
-        launch_nested(plan, total_groups, ceil_div(groups, 64), args, units=64, indexing=indexing)
+        launch_nested(plan, total_groups, ceil_div(groups, 64), args, units=64)
     return launch(posts, tiles._replace(part="results"))

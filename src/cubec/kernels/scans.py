@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cubec.kernels.elementwise import vector_type
-from cubec.kernels.nesting import Indexing, buffer, launch_nested, type_of, unravel
+from cubec.kernels.nesting import buffer, divisors, indices, launch_nested, type_of, unravel
 from cubec.kernels.operation import Operation
 from cubec.kernels.planning import FLOATS, INTEGERS, Plan, ceil_div
 from cubec.kernels.scan_rows import OPERATORS, Scan, plan_rows
@@ -67,7 +67,7 @@ def _plan_columns(plan: Plan, x: View, out: View, how: Scan) -> None:
     matrices, length, width = x.shape
     most = 1 if plan.is_cpu else 16 // how.wide.itemsize
     lanes = min(view.lanes(most * view.dtype.itemsize) for view in (x, out))
-    columns, indexing = width // lanes, Indexing.of(x, out)
+    columns = width // lanes
     in_step = plan.is_cpu and columns >= 8
     walk = Walk(256 if in_step else 128, lanes, 2 if plan.is_cpu else 8, in_step)
     across = ceil_div(columns, walk.units) if in_step else columns
@@ -77,12 +77,12 @@ def _plan_columns(plan: Plan, x: View, out: View, how: Scan) -> None:
     piece_length = ceil_div(length, pieces) if pieces >= 4 else length
     grid = matrices, ceil_div(length, piece_length), across
     cubes = math.prod(grid) if in_step else ceil_div(math.prod(grid), walk.units)
-    sizes = indexing.divisors(grid), indexing.numbers((matrices, length, columns, piece_length))
+    sizes = divisors(grid), indices(matrices, length, columns, piece_length)
 
     def launch(carries: View | None, walk: Walk) -> None:
         arrays = buffer(x), buffer(out, writable=True), carries and buffer(carries, walk.totals_only)
         args = *arrays, *sizes, how, walk
-        launch_nested(plan, scan_columns, cubes, args, units=walk.units, indexing=indexing)
+        launch_nested(plan, scan_columns, cubes, args, units=walk.units)
 
     carries = None
     if piece_length < length:

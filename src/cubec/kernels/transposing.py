@@ -10,7 +10,16 @@ import math
 from typing import Any, NamedTuple
 
 from cubec.kernels.elementwise import vector_of, vector_type, window
-from cubec.kernels.nesting import Divisor, Indexing, buffer, launch_nested, offset_of, unravel
+from cubec.kernels.nesting import (
+    Divisor,
+    Passed,
+    buffer,
+    divisors,
+    indices,
+    launch_nested,
+    offset_of,
+    unravel,
+)
 from cubec.kernels.planning import Plan, ceil_div, power_of_two
 from cubec.kernels.views import KNOWN_ALIGNMENT, View
 from cubec.lang import cube_pos_x, index, shared, sync_cube, unit_pos_x, unroll
@@ -18,7 +27,7 @@ from cubec.lang.kernels import func
 
 _SECTOR_BYTES = 32
 """A GPU writes less than this slowly."""
-_VECTOR_TILES = {1: (512, 256, 128), 2: (512, 128, 128), 4: (256, 64, 64), 8: (256, 64, 32)}
+_VECTOR_TILES = {1: (512, 256, 128), 2: (512, 128, 128), 4: (512, 64, 128), 8: (256, 64, 32)}
 """By the size of an element: a cube's units, and a tile's rows and columns."""
 _ROOMY_SHARED_BYTES = 64 << 10
 
@@ -183,15 +192,18 @@ def _cpu_tile(itemsize: int) -> Tile:
 def _vector_tile(plan: Plan, source: View, turned: View) -> Tile:
     itemsize, (rows, columns) = source.dtype.itemsize, source.shape[-2:]
     lanes = KNOWN_ALIGNMENT // itemsize
-    skew = _SECTOR_BYTES // itemsize if turned.lanes() < lanes else 0
+    shifted, sector = source.lanes() < lanes, _SECTOR_BYTES // itemsize
+    skew = sector if turned.lanes() < lanes or math.gcd(*turned.strides[:-1]) % sector else 0
     units, height, width = _VECTOR_TILES[itemsize]
+    if itemsize == 1 and (shifted or skew):  # Sixteen lanes' addresses take many registers.
+        units, height = units // 2, height // 2
     if plan.properties.hardware.max_shared_memory_size < _ROOMY_SHARED_BYTES:
         units, width = units // 2, width // 2
     while width >= 2 * columns and width > 4 * lanes and rows > height:
         height, width = height * 2, width // 2
     while height >= 2 * (rows + skew) and height > 8 * lanes:
         height, width = height // 2, width * 2
-    return Tile(units, height, width, lanes, source.lanes() < lanes, skew)
+    return Tile(units, height, width, lanes, shifted, skew)
 
 
 def _scalar_tile(itemsize: int, rows: int, columns: int) -> Tile:
@@ -222,17 +234,16 @@ def plan_tiles(plan: Plan, source: View, out: View) -> bool:
         body, tile = transpose_scalars, _scalar_tile(itemsize, rows, columns)
         if 4 * rows * columns < tile.rows * tile.columns:
             return False
-    indexing = Indexing.of(source, out)
 
     def matrices(view: View, writable: bool) -> Matrices:
         found = window(plan, view, 1 if plan.is_cpu else tile.lanes)
         assert found
-        *strides, pitch = indexing.numbers(view.strides[:-1])
-        return Matrices(buffer(found[0], writable), indexing.number(found[1]), tuple(strides), pitch)
+        *strides, pitch = indices(*view.strides[:-1])
+        return Matrices(buffer(found[0], writable), Passed(index, found[1]), tuple(strides), pitch)
 
     down, across = ceil_div(rows + max(tile.skew - 1, 0), tile.rows), ceil_div(columns, tile.columns)
     grid = (*batch, across, down) if tile.down_first else (*batch, down, across)
-    sizes = indexing.divisors(grid), *indexing.numbers((rows, columns))
+    sizes = divisors(grid), *indices(rows, columns)
     args = matrices(source, False), matrices(turned, True), *sizes, tile
-    launch_nested(plan, body, math.prod(grid), args, units=tile.units, indexing=indexing)
+    launch_nested(plan, body, math.prod(grid), args, units=tile.units)
     return True
