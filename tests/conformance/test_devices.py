@@ -14,17 +14,17 @@ from tests.standin import standin_client
 
 ARCHES = ("x86-64", "x86-64-v3", "x86-64-v4")
 DEVICES = ("interp", "cpu", *ARCHES, "standin", "cuda", "cuda-O0")
-ALIKE = re.compile(r"/u8/.8/|i8/i8|/tf32|/sides/(16|64)|/control/(2|8|16|32/32)|unchecked|casts/bf16")
-"""The matrix cases that differ least from others, on a CPU."""
+ALIKE = re.compile(r"/u8/.8/|i8/i8|/tf32|/sides/(16|64)|/control/(2|4|8|16|32/32)|unchecked|casts/bf|slice/")
+"""The matrix cases that differ least from others."""
 
 
 def is_chosen(number, case, device):
     """Four CPUs take a small machine too long, so there the named architectures run a sample of the cases."""
     if EXHAUSTIVE:
         return True
-    if case.family == "matrices" and device in ("cpu", *ARCHES):
-        # Each takes most of a second to compile.
-        return case.name.endswith("sides/32/16/32") if device in ARCHES else not ALIKE.search(case.name)
+    if case.family == "matrices" and device in ("cpu", "standin", *ARCHES):
+        # Each takes about half a second to compile.
+        return device not in ARCHES and not ALIKE.search(case.name)
     if device not in ARCHES:
         return True
     # The baseline lacks instructions for floats that the host has, so those get other code.

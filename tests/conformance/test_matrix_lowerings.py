@@ -11,6 +11,7 @@ from cubec.conformance.cases.matrices import PRODUCTS
 from cubec.conformance.suite import Verdict, all_cases
 from cubec.conformance.trial import Subject
 from cubec.ir.module import Module
+from cubec.ir.printer import print_module
 from cubec.target.arches import ARCHES
 from tests.conformance.effort import EXHAUSTIVE
 from tests.tools import require
@@ -23,7 +24,7 @@ CASES = {
 SAMPLE = {
     "sm_75": ["product/f16/f16/f16", "casts/f16", "uniform_values/32"],
     "sm_80": ["product/tf32/tf32/f32", "product/i8/u8/i32", "sides/32/16/32", "control/32/64", "casts/bf16"],
-    "sm_89": ["product/e4m3/e5m2/f32", "product/bf16/bf16/f32", "steps/slice/validate"],
+    "sm_89": ["product/e4m3/e5m2/f32", "product/bf16/bf16/f32", "validate_reports"],
     "x86-64-v4": ["sides/32/16/32"],
 }
 
@@ -43,7 +44,9 @@ class AfterThePasses:
             module, "ptx" if arch in ARCHES["ptx"] else "mlir", arch, mode=mode, **options
         )
         self.codes.append(compilation.run().code)
-        lowered = str(Module({kernel.symbol: kernel for kernel in compilation.kernels}))
+        lowered = print_module(
+            Module({kernel.symbol: kernel for kernel in compilation.kernels}), locations=True
+        )
         assert "matrix<" not in lowered
         return self._client.kernel(cubec.parse(lowered), mode=mode)
 

@@ -199,7 +199,7 @@ kernel @tensors(%x: tensor<$T, 3>, %y: tensor<$T, 2>, %z: mut tensor<f32, 3>) cu
 }"""
 _LAYOUTS: dict[str, Callable[[Any], Any]] = {
     "rows": lambda whole: whole[..., 1:-1, 2:-2],
-    "columns": lambda whole: np.swapaxes(whole[..., 1:-1, 2:-2], -1, -2),
+    "columns": lambda whole: whole[..., 1:-1, 2:-2].transpose(*range(whole.ndim - 2), -1, -2),
     "spaced": lambda whole: whole[..., 1:-1, 2:-2:2],
 }
 
