@@ -198,7 +198,7 @@ def _share_row(plan: Plan, vectors: int, nbytes: int, is_narrow: bool, ragged: b
     each = ceil_div(vectors, group)
     each += each % 2 if each > 8 else 0
     if each <= (7 if is_narrow else 12):
-        held = _HELD
+        held = _HELD if is_narrow or each > 6 else each
     elif not is_narrow:
         held = 16
     elif ragged and 2 * (each - 2) * group <= room:
