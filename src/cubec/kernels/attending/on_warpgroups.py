@@ -48,7 +48,6 @@ from cubec.lang import (
 )
 from cubec.lang.kernels import kernel
 
-MOST_DEPTH = 256
 _QUERIES = 2 * GROUP_ROWS
 _PLANES = _QUERIES // PLANE_ROWS
 

@@ -6,8 +6,9 @@ import math
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from cubec.kernels.attending import on_warpgroups
+from cubec.kernels.attending.on_planes import plan_on_planes, suits_planes
 from cubec.kernels.attending.on_units import plan_on_units
+from cubec.kernels.attending.on_warpgroups import plan_on_warpgroups
 from cubec.kernels.attending.problem import Problem
 from cubec.kernels.operation import Operation
 from cubec.kernels.planning import FLOATS, Plan
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from cubec.clients import Client
 
 _LEAST_SCALE = 2.0**-20
+_MOST_DEPTH = 256
 
 
 def _plan_attention(plan: Plan, q: View, k: View, v: View, causal: bool, scale: Any) -> None:
@@ -41,17 +43,21 @@ def _plan_attention(plan: Plan, q: View, k: View, v: View, causal: bool, scale: 
         raise plan.error(f"'k' has the shape {k.shape}, but a softmax needs at least one key")
     q, k, v, out = (plan.reshape(view, *_four_axes(view.shape)) for view in (q, k, v, whole))
     problem = Problem(q, k, v, out, causal, float(scale) * math.log2(math.e))
-    # The tensor cores' variants find the peak before they scale, so they need a plain positive scale.
-    suits = (
-        q.dtype.itemsize == 2
-        and _LEAST_SCALE < scale < 1 / _LEAST_SCALE
-        and q.size
-        and max(*q.shape, *k.shape) < LONGEST
-    )
-    if suits and has_warpgroups(plan) and max(k.shape[3], v.shape[3]) <= on_warpgroups.MOST_DEPTH:
-        on_warpgroups.plan_on_warpgroups(plan, problem)
+    if _suits_tensor_cores(problem) and has_warpgroups(plan):
+        plan_on_warpgroups(plan, problem)
+    elif _suits_tensor_cores(problem) and suits_planes(plan, problem):
+        plan_on_planes(plan, problem)
     else:
         plan_on_units(plan, problem)
+
+
+def _suits_tensor_cores(problem: Problem) -> bool:
+    """Their variants find the peak before they scale, and keep a query's sums in registers."""
+    return (
+        problem.q.dtype.itemsize == 2
+        and _LEAST_SCALE < problem.scale < 1 / _LEAST_SCALE
+        and all(0 < view.shape[3] <= _MOST_DEPTH and max(view.shape) < LONGEST for view in problem[:3])
+    )
 
 
 def _check_shapes(plan: Plan, q: View, k: View, v: View) -> None:

@@ -8,9 +8,6 @@ from typing import Any, NamedTuple
 from cubec.lang import Vec, exp2, f32, fma, i32, plane_shuffle_xor, select, unit_pos_plane
 from cubec.lang.kernels import func
 
-STEP = 16
-"""The keys of one product of weights and values."""
-
 
 class Running(NamedTuple):
     """For each of the unit's two rows."""
