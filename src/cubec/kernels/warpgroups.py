@@ -185,11 +185,13 @@ def _pitched(plan: Plan, shape: tuple[int, ...], dtype: Any) -> View:
 
 @contextmanager
 def written_by_tma(plan: Plan, out: View) -> Iterator[View]:
-    """Gives where the launches that are planned inside should write."""
-    written = out if _suits_tma(out) else _pitched(plan, out.shape, out.dtype)
+    """Gives where the launches that are planned inside should write. Rows are stored 16 bytes at a time."""
+    *outer, columns = out.shape
+    spare = -columns % (KNOWN_ALIGNMENT // out.dtype.itemsize)
+    written = out if _suits_tma(out) and not spare else _pitched(plan, (*outer, columns + spare), out.dtype)
     yield written
     if written is not out:
-        plan.copy(written, out)
+        plan.copy(written.narrow(len(outer), 0, columns), out)
 
 
 def for_tma(plan: Plan, view: View) -> View:

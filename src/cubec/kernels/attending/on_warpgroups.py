@@ -1,5 +1,6 @@
 """16-bit attention by `wgmma`. The softmax of one block of keys runs during the product of the one before."""
 
+import math
 from typing import Any, NamedTuple
 
 from cubec.kernels.attending import softmax
@@ -49,6 +50,7 @@ from cubec.lang import (
 from cubec.lang.kernels import kernel
 
 _QUERIES = 2 * GROUP_ROWS
+_STAGES = _BUFFERS = 2
 _PLANES = _QUERIES // PLANE_ROWS
 
 Queries = Swizzled[TensorMap[T, 1, 1, _QUERIES, ROW]]
@@ -61,8 +63,6 @@ class Shape(NamedTuple):
 
     key_depth: int
     value_depth: int
-    stages: int
-    buffers: int
     causal: bool
 
 
@@ -122,11 +122,11 @@ def attend_on_warpgroups(
     """A job is one of the `tiles` of queries of one head. A `group` of heads shares its keys and values."""
     queries, keys = (
         _new_stream(q, _QUERIES, shape.key_depth, 1),
-        _new_stream(k, block, shape.key_depth, shape.stages),
+        _new_stream(k, block, shape.key_depth, _STAGES),
     )
     values, outlet = (
-        _new_stream(v, block, shape.value_depth, shape.stages),
-        new_outlet(out.item, _PLANES, shape.buffers),
+        _new_stream(v, block, shape.value_depth, _STAGES),
+        new_outlet(out.item, _PLANES, _BUFFERS),
     )
     sync_cube()
 
@@ -208,21 +208,19 @@ def attend_on_warpgroups(
         outlet.close()
 
 
-def plan_on_warpgroups(
-    plan: Plan, problem: Problem, block: int = 128, stages: int = 2, stay: bool | None = None
-) -> None:
+def plan_on_warpgroups(plan: Plan, problem: Problem) -> None:
     q, k, v = (for_tma(plan, view) for view in problem[:3])
     (batches, heads, length, _), depths = q.shape, [ceil_div(view.shape[3], ROW) * ROW for view in (k, v)]
-    if max(depths) > 2 * ROW:
-        block = 64
     tiles = ceil_div(length, _QUERIES)
     jobs = batches * heads * tiles
-    stay = not problem.causal if stay is None else stay
+    cubes = min(jobs, plan.processors)
+    # Causal jobs differ in length, so each cube must meet every tile of a head in turn.
+    while problem.causal and cubes < jobs and math.gcd(cubes, tiles) > 1:
+        cubes -= 1
     with written_by_tma(plan, problem.out) as out:
         plan.launch(
             attend_on_warpgroups,
-            # Causal jobs differ in length, and the hardware shares those out better than we can.
-            min(jobs, plan.processors) if stay else jobs,
+            cubes,
             *(
                 q,
                 k,
@@ -233,6 +231,6 @@ def plan_on_warpgroups(
                 *map(divisor, (tiles, heads, heads // k.shape[1])),
                 k.shape[2],
             ),
-            Shape(depths[0], depths[1], stages, 2, problem.causal),
-            block,
+            Shape(depths[0], depths[1], problem.causal),
+            block=128 if max(depths) <= 128 else 64,
         )

@@ -131,11 +131,11 @@ def matmul_on_units(
 _LARGE, _SMALL = Tiling(2, 2, 16, 8, 8), Tiling(2, 2, 8, 4, 16)
 
 
-def plan_on_units(plan: Plan, problem: Problem, tiling: Tiling | None = None) -> None:
+def plan_on_units(plan: Plan, problem: Problem) -> None:
     # The large tile takes nearly all the registers that NVIDIA allows a unit, and more than Apple does.
     has_registers = plan.properties.hardware.num_tensor_cores and problem.a.dtype.itemsize <= 4
     is_large = has_registers and count_tiles(problem, _LARGE.rows, _LARGE.columns) >= plan.processors
-    tiling = tiling or (_LARGE if is_large else _SMALL)
+    tiling = _LARGE if is_large else _SMALL
     parts = parts_to_fill(plan, problem, tiling.rows, tiling.columns)
     (a, a_along_k), (b, b_along_k) = k_last(problem.a), k_last(problem.b.transpose(0, 2, 1))
     with plan_in_parts(plan, problem, parts) as part:

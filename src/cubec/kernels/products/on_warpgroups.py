@@ -60,12 +60,13 @@ from cubec.lang.kernels import func, kernel
 _PANEL = ROW * ROW
 """The items that one `tma_load` brings: 64 lines by 64 of k, with either axis along the rows."""
 _BARRIER_BYTES = 256
+_BUFFERS = 2
 _MOST_STAGES = 8
 _STEP_TIMES = {
     (128, 256): 0.68,
     (128, 192): 0.53,
     (128, 128): 0.4,
-    (64, 256): 0.42,
+    (64, 256): 0.39,
     (64, 128): 0.245,
     (64, 64): 0.18,
 }
@@ -83,7 +84,6 @@ class Tiling(NamedTuple):
     """The cubes of a cluster lie so many down or across, and share the loads of b or of a."""
     parts: int = 1
     """Of k, each summed by another cube."""
-    buffers: int = 2
     band: int = 2048
     """Cubes take the tiles of this many rows column by column, so that they share what is in the cache."""
 
@@ -96,7 +96,6 @@ class Shape(NamedTuple):
     down: int
     across: int
     stages: int
-    buffers: int
     a_along_k: bool
     b_along_k: bool
 
@@ -167,7 +166,7 @@ def matmul_on_warpgroups(
     planes = shape.rows // PLANE_ROWS
     lefts = _new_operand(a, shape.rows, shape.stages, shape.a_along_k, shape.across)
     rights = _new_operand(b, shape.columns, shape.stages, shape.b_along_k, shape.down)
-    outlet, ring = new_outlet(out.item, planes, shape.buffers), new_ring(shape.stages, planes, cubes)
+    outlet, ring = new_outlet(out.item, planes, _BUFFERS), new_ring(shape.stages, planes, cubes)
     sync_cluster() if cubes > 1 else sync_cube()
 
     def locate(job: Any) -> Any:
@@ -248,8 +247,8 @@ def matmul_on_warpgroups(
         outlet.close()
 
 
-def plan_on_warpgroups(plan: Plan, problem: Problem, tiling: Tiling | None = None) -> None:
-    tiling = tiling or choose_tiling(plan, problem)
+def plan_on_warpgroups(plan: Plan, problem: Problem) -> None:
+    tiling = choose_tiling(plan, problem)
     with plan_in_parts(plan, problem, tiling.parts) as part, written_by_tma(plan, part.out) as out:
         _launch(plan, part._replace(out=out), tiling)
 
@@ -260,9 +259,9 @@ def _launch(plan: Plan, problem: Problem, tiling: Tiling) -> None:
     if bias.size % 2 or bias.alignment < 2 * bias.dtype.itemsize:
         bias = plan.temporary((bias.size + bias.size % 2,), bias.dtype)
         plan.copy(problem.bias, bias.narrow(0, 0, problem.bias.size))
-    rows, columns, down, across, parts, buffers, band = tiling
+    rows, columns, down, across, parts, band = tiling
     room = plan.properties.hardware.max_shared_memory_size - _BARRIER_BYTES
-    room -= rows // PLANE_ROWS * buffers * OUTLET_BYTES
+    room -= rows // PLANE_ROWS * _BUFFERS * OUTLET_BYTES
     stages = min(room // ((rows + columns) * ROW_BYTES), _MOST_STAGES)
     tiles_down, tiles_across, cubes = ceil_div(m, rows * down), ceil_div(n, columns * across), down * across
     jobs, height = slabs * tiles_down * tiles_across, min(max(band // (rows * down), 1), tiles_down)
@@ -278,7 +277,7 @@ def _launch(plan: Plan, problem: Problem, tiling: Tiling) -> None:
             (tiles_down * tiles_across, height * tiles_across, height, tiles_down % height or height, parts),
         ),
         *(tiles_across, ceil_div(k, ROW * parts), int(a.shape[0] > 1), int(b.shape[0] > 1)),
-        Shape(rows, columns, down, across, stages, buffers, a_along_k, b_along_k),
+        Shape(rows, columns, down, across, stages, a_along_k, b_along_k),
         problem.epilogue,
         units=(rows // GROUP_ROWS + 1) * GROUP_UNITS,
         cubes=cubes,
@@ -294,7 +293,8 @@ def choose_tiling(plan: Plan, problem: Problem) -> Tiling:
     def microseconds(tiling: Tiling) -> float:
         rows, columns, down, across, parts = tiling[:5]
         jobs = batches * parts * ceil_div(m, rows * down) * ceil_div(n, columns * across)
-        step = _STEP_TIMES[rows, columns] * (1.35 if askew and down * across == 1 else 1)
+        own_share = (rows / across + columns / down) / (rows + columns)
+        step = _STEP_TIMES[rows, columns] * (1 + (own_share - 2 / 3) * (1.3 if askew else 0.03))
         turns = ceil_div(jobs, max(plan.processors // (down * across), 1))
         adding = 2 + 3e-6 * batches * parts * m * n if parts > 1 else 0
         return turns * (ceil_div(k, ROW * parts) * step + 0.3) + adding + (down * across > 1)

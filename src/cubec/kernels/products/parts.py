@@ -53,7 +53,5 @@ def plan_in_parts(plan: Plan, problem: Problem, parts: int) -> Iterator[Problem]
         yield problem
         return
     sums = room_for_parts(plan, problem.out, problem.a, parts)
-    yield Problem(
-        problem.a, problem.b, sums.narrow(2, 0, problem.sizes[2]), problem.bias.narrow(0, 0, 0), Epilogue()
-    )
+    yield Problem(problem.a, problem.b, sums, problem.bias.narrow(0, 0, 0), Epilogue())
     plan_sum_of_parts(plan, problem, sums)
