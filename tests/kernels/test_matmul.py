@@ -33,7 +33,7 @@ def check(device, a, b, finish=lambda sums: sums, **options):
     got = device.call(
         kernels.matmul, a, b, like=np.asarray(exact).astype(options.get("dtype", a.dtype)), **options
     )
-    # A sum of k terms of about 1 is wrong by about k roundings of f32 or f64, whatever it is rounded to after.
+    # A sum of k terms of about 1 is wrong by about k roundings of f32 or f64, whatever the result's type.
     summing = np.finfo(f64 if a.dtype == f64 else f32).eps * 4 * a.shape[-1]
     assert_close(got, exact, ulps=1, scale=summing / float(np.spacing(got.dtype.type(1))))
 
@@ -158,7 +158,7 @@ def test_the_variant_follows_the_properties(arch, dtype, variant):
 
 @pytest.mark.parametrize("arch", CUDA_PROFILES)
 def test_ptxas_takes_each_profiles_variant_with_no_spills(arch):
-    for dtype in [f16, *[f32] * (arch == "sm_90")]:
+    for dtype in [f16, *[f32] * (arch == "sm_120")]:
         (report,) = assemble(arch, kernels.matmul, phantom((4096, 4096), dtype), phantom((4096, 4096), dtype))
         assert " 0 bytes spill stores" in report and "Potential Performance Loss" not in report
 

@@ -4,7 +4,7 @@ The array has a row for each lane, and a column for each unit, or one column tha
 Columns of units that are not active hold anything. An array is never changed once it is a value.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -47,8 +47,12 @@ def from_bits(numbers: list[int], dtype: np.dtype[Any]) -> Values:
 
 
 def literal_values(literal: Literal, index_bits: int) -> Values:
-    lanes = [literal.value] * t.lanes_of(literal.ty)
-    return from_bits(lanes, dtype_of(literal.ty, index_bits))[:, None]
+    return _filled(literal.value, literal.ty, index_bits)
+
+
+@lru_cache(maxsize=4096)
+def _filled(bits: int, ty: t.Type, index_bits: int) -> Values:
+    return from_bits([bits] * t.lanes_of(ty), dtype_of(ty, index_bits))[:, None]
 
 
 def spread(x: Values, units: int) -> Values:

@@ -46,7 +46,7 @@ SHARED_BYTES = 227 << 10
 
 
 def become_producer() -> None:
-    """In a cube of three warpgroups, the one that loads gives most of its registers to the two that multiply."""
+    """Of three warpgroups, the one that loads gives most of its registers to the two that multiply."""
     registers_lower(40)
 
 
@@ -83,7 +83,7 @@ class Ring(NamedTuple):
         return self.full[turn % self.stages]
 
     def close(self, turn: Any) -> None:
-        """Waits until every stage is drained: a cube must not end while another may arrive at its barriers."""
+        """Waits until every stage is drained, so that no other cube will arrive at these barriers again."""
         for later in range(self.stages):
             barrier_wait_parity(self.empty[(turn + later) % self.stages], (turn + later) // self.stages + 1)
 

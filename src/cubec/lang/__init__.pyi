@@ -2,17 +2,7 @@
 
 from typing import Any
 
-from cubec.lang.annotations import Atomic as Atomic
-from cubec.lang.annotations import Buffer as Buffer
 from cubec.lang.annotations import Comptime as Comptime
-from cubec.lang.annotations import MutBuffer as MutBuffer
-from cubec.lang.annotations import MutTensor as MutTensor
-from cubec.lang.annotations import MutTensorMap as MutTensorMap
-from cubec.lang.annotations import NoAlias as NoAlias
-from cubec.lang.annotations import Swizzled as Swizzled
-from cubec.lang.annotations import Tensor as Tensor
-from cubec.lang.annotations import TensorMap as TensorMap
-from cubec.lang.annotations import Vec as Vec
 from cubec.lang.intrinsics import bitcast as bitcast
 from cubec.lang.intrinsics import device as device
 from cubec.lang.intrinsics import inline_ptx as inline_ptx
@@ -30,6 +20,16 @@ from cubec.lang.memory import shared as shared
 from cubec.lang.values import select as select
 
 # Each is both an annotation and a function, which only Any can be.
+Atomic: Any
+Buffer: Any
+MutBuffer: Any
+MutTensor: Any
+MutTensorMap: Any
+NoAlias: Any
+Swizzled: Any
+Tensor: Any
+TensorMap: Any
+Vec: Any
 i8: Any
 i16: Any
 i32: Any

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from cubec.ir import types as t
 from cubec.lang.session import Misuse, session, without_our_frames
@@ -105,13 +105,8 @@ _T = TypeVar("_T")
 COMPTIME = "known at compile time"
 Comptime = Annotated[_T, COMPTIME]
 
-if TYPE_CHECKING:
-    Vec = Atomic = Buffer = MutBuffer = Tensor = MutTensor = NoAlias = Any
-    TensorMap = MutTensorMap = Swizzled = Any
-else:
-    Vec, Atomic, Buffer, Tensor, NoAlias, TensorMap, Swizzled = map(Form, _FORMS)
-    MutTensorMap = Form("TensorMap", mutable=True)
-    MutBuffer, MutTensor = Form("Buffer", mutable=True), Form("Tensor", mutable=True)
+Vec, Atomic, Buffer, Tensor, NoAlias, TensorMap, Swizzled = map(Form, _FORMS)
+MutBuffer, MutTensor, MutTensorMap = (Form(name, mutable=True) for name in ("Buffer", "Tensor", "TensorMap"))
 
 
 def size(given: object, bound: dict[object, Any]) -> int:

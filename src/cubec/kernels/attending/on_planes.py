@@ -1,4 +1,4 @@
-"""16-bit attention by `mma`. A plane has 16 queries; values load during the scores, and keys during the sums."""
+"""16-bit attention by `mma`. Values load during the scores, and the next keys during the sums."""
 
 from typing import Any, NamedTuple
 

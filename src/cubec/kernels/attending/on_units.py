@@ -27,7 +27,7 @@ def attend_on_units(
     units: Comptime[int],
     block: Comptime[int],
 ) -> None:
-    """All units read the same key at once. The scores of a `block` of keys are sums that do not wait on each other."""
+    """All units read the same key at once. A `block` of keys gives sums that do not wait on each other."""
     wide, (_, heads, length, depth), key_count = sum_type(q.item), q.shape, k.shape[2]
     line, slab = divmod(cube_pos(), (out.shape[3] + (_WIDTH - 1)) // _WIDTH)
     line, tile = divmod(line, (length + (units - 1)) // units)

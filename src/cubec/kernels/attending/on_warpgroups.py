@@ -67,7 +67,7 @@ class Shape(NamedTuple):
 
 
 class _Stream(NamedTuple):
-    """Blocks of `lines` by `depth` of one tensor, on their way through shared memory as panels of 64 columns."""
+    """Blocks of `lines` by `depth` of a tensor, which pass through shared memory as panels of 64 columns."""
 
     source: Any
     memory: Any

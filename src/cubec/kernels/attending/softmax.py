@@ -41,7 +41,7 @@ def hide(scores: Any, first_key: Any, key_count: Any, first_query: Any, causal: 
 
 @func
 def weigh(scores: Any, scale: Any, before: Running) -> tuple[Running, tuple[Any, ...]]:
-    """Turns scores into weights, in place. Also gives the factors that bring earlier sums to the new peaks."""
+    """Turns scores into weights, in place. Also gives the factors that bring earlier sums into line."""
     held = list(scores)
     peaks, totals, factors = [], [], []
     for row in (0, 1):
@@ -49,8 +49,7 @@ def weigh(scores: Any, scale: Any, before: Running) -> tuple[Running, tuple[Any,
         peak = max(before.peaks[row], *[held[i] for i in own])
         for distance in (1, 2):
             peak = max(peak, plane_shuffle_xor(peak, distance))
-        shift = -peak * scale
-        weights = [exp2(fma(held[i], scale, shift)) for i in own]
+        weights = list(exp2(fma(Vec[f32, len(own)]([held[i] for i in own]), scale, -peak * scale)))
         for i, weight in zip(own, weights, strict=True):
             scores[i] = weight
         peaks.append(peak)
