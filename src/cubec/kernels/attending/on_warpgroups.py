@@ -53,9 +53,9 @@ _QUERIES = 2 * GROUP_ROWS
 _STAGES = _BUFFERS = 2
 _PLANES = _QUERIES // PLANE_ROWS
 
-Queries = Swizzled[TensorMap[T, 1, 1, _QUERIES, ROW]]
-Keys = Swizzled[TensorMap[T, 1, 1, "block", ROW]]
-Pieces = Swizzled[MutTensorMap[T, 1, 1, PLANE_ROWS, ROW]]
+Queries: Any = Swizzled[TensorMap[T, 1, 1, _QUERIES, ROW]]
+Keys: Any = Swizzled[TensorMap[T, 1, 1, "block", ROW]]
+Pieces: Any = Swizzled[MutTensorMap[T, 1, 1, PLANE_ROWS, ROW]]
 
 
 class Shape(NamedTuple):

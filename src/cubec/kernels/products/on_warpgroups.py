@@ -72,8 +72,8 @@ _STEP_TIMES = {
 }
 """The microseconds that each tile takes for 64 of k, on an H100 whose multiprocessors are all busy."""
 
-Panels = Swizzled[TensorMap[T, 1, ROW, ROW]]
-Pieces = Swizzled[MutTensorMap[Out, 1, PLANE_ROWS, "out_columns"]]
+Panels: Any = Swizzled[TensorMap[T, 1, ROW, ROW]]
+Pieces: Any = Swizzled[MutTensorMap[Out, 1, PLANE_ROWS, "out_columns"]]
 
 
 class Tiling(NamedTuple):

@@ -11,18 +11,16 @@ import numpy as np
 
 from cubec.diagnostics import suggestion
 from cubec.kernels.activations import ACTIVATIONS
-from cubec.kernels.nesting import type_of
 from cubec.kernels.operation import Operation
 from cubec.kernels.planning import FLOATS, Plan
 from cubec.kernels.products.on_cores import plan_on_cores
-from cubec.kernels.products.on_planes import plan_on_planes
+from cubec.kernels.products.on_planes import plan_on_planes, suits_planes
 from cubec.kernels.products.on_units import plan_on_units
 from cubec.kernels.products.on_warpgroups import plan_on_warpgroups
 from cubec.kernels.products.parts import plan_sum_of_parts, room_for_parts
 from cubec.kernels.products.problem import Epilogue, Problem
 from cubec.kernels.views import View
 from cubec.kernels.warpgroups import LONGEST, has_warpgroups
-from cubec.lang import f32
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -127,7 +125,6 @@ def _with_fewer_batches(problem: Problem) -> Problem:
 
 
 def _plan_product(plan: Plan, problem: Problem) -> None:
-    features, element = plan.properties.features, type_of(problem.a.dtype).ty
     is_half = problem.a.dtype.itemsize == 2
     if plan.is_cpu:
         plan_on_cores(plan, problem)
@@ -135,7 +132,7 @@ def _plan_product(plan: Plan, problem: Problem) -> None:
         is_half and has_warpgroups(plan) and problem.out.dtype.itemsize <= 4 and max(problem.sizes) < LONGEST
     ):
         plan_on_warpgroups(plan, problem)
-    elif is_half and any(each[:3] == (element, element, f32.ty) for each in features.cmma):
+    elif suits_planes(plan, problem):
         plan_on_planes(plan, problem)
     else:
         plan_on_units(plan, problem)

@@ -10,7 +10,7 @@ from cubec.lang.kernels import PythonKernel
 T = TypeVar("T")
 Out = TypeVar("Out")
 Bias = TypeVar("Bias")
-Results = MutTensor[Vec[Out, "out_lanes"], 3]
+Results: Any = MutTensor[Vec[Out, "out_lanes"], 3]
 
 
 class Epilogue(NamedTuple):
@@ -51,7 +51,7 @@ def store_run(out: Any, place: tuple[Any, Any, Any], sums: Any, bias: Any, epilo
     """Finishes the sums of some neighbouring columns, and stores those that exist."""
     (batch, row, column), lanes = place, out.item.lanes
     biases = [bias.padded[column + lane] if epilogue.has_bias else None for lane in range(len(sums))]
-    values = list(map(epilogue, sums, biases))
+    values = [epilogue(total, term) for total, term in zip(sums, biases, strict=True)]
     for first in range(0, len(values), lanes):
         run = Vec[values[0].type, lanes](values[first : first + lanes])
         out.padded[batch, row, column // lanes + first // lanes] = out.item(run)

@@ -7,8 +7,8 @@ from cubec.kernels.planning import Plan, ceil_div
 from cubec.kernels.products.problem import Problem, T, batch_of
 from cubec.lang import Tensor, Vec, cube_count, cube_pos, index, minimum, unit_pos
 
-Lefts = Tensor[Vec[T, "a_lanes"], 3]
-Rights = Tensor[Vec[T, "b_lanes"], 3]
+Lefts: Any = Tensor[Vec[T, "a_lanes"], 3]
+Rights: Any = Tensor[Vec[T, "b_lanes"], 3]
 _BAND = 8
 """Cubes take this many rows of tiles column by column, so that they share what is in the cache."""
 _LEAST_PART = 256
