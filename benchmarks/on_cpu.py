@@ -5,7 +5,8 @@ import time
 
 import numba
 import numpy as np
-from harness import EXAMPLES, Contest, cubes, report, wall_clock
+from harness import EXAMPLES, Contest, cubes, race, report, wall_clock
+from workloads import WORKLOADS
 
 import cubec
 
@@ -124,7 +125,12 @@ def busy_cores(run):
 
 WORK = {"saxpy": saxpy, "mandelbrot": mandelbrot, "softmax": softmax, "sum": total}
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1:2] == ["--alone"]:
+    for name in sys.argv[2:] or WORKLOADS:
+        workload = WORKLOADS[name]()
+        (seconds,) = race([workload.checked(workload.on(client))], wall_clock, rounds=3)
+        print(f"{workload.title}: {seconds * 1e3:.3f} ms", flush=True)
+elif __name__ == "__main__":
     contests = [WORK[name]() for name in sys.argv[1:] or WORK]
     (cpu,) = (device for device in cubec.devices() if device.client_name == "cpu")
     cores = client.properties.hardware.num_cpu_cores
