@@ -36,7 +36,7 @@ def test_each_size_of_item(device, dtype):
 
 @on("cpu", "interp:sm_90", "cuda")
 def test_ragged_on_either_side(device):
-    for shape in [(72, 131), (67, 136), (68, 136)]:
+    for shape in [(72, 131), (67, 136), (68, 136), (403, 131)]:
         check(device, noise(shape, np.float32))
 
 

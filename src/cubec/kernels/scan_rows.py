@@ -75,9 +75,15 @@ class Scan(NamedTuple):
     op: str
     wide: np.dtype[Any]
     """What it computes in."""
-    identity: float
-    """In the range of the result's type too."""
+    empty: float
+    """The result for no elements, in the range of the result's type."""
     exclusive: bool
+    minus_zero: bool = False
+    """Only -0 leaves every float as it is in a sum, but an exclusive one must start with +0."""
+
+    @property
+    def identity(self) -> float:
+        return -0.0 if self.minus_zero else self.empty
 
     def combine(self, a: Any, b: Any) -> Any:
         return OPERATORS[self.op](a, b)

@@ -96,9 +96,8 @@ def _arithmetic(op: str, dtype: np.dtype[Any], exclusive: bool) -> tuple[Scan, n
     """And the result's dtype."""
     if dtype.name in FLOATS:
         wide = np.dtype("f8" if dtype.itemsize == 8 else "f4")
-        # Only -0 leaves every number as it is, but an empty sum is +0.
-        identity = {"sum": 0.0 if exclusive else -0.0, "prod": 1.0, "min": math.inf, "max": -math.inf}[op]
-        return Scan(op, wide, identity, exclusive), dtype
+        empty = {"sum": 0.0, "prod": 1.0, "min": math.inf, "max": -math.inf}[op]
+        return Scan(op, wide, empty, exclusive, op == "sum" and not exclusive), dtype
     if op in ("sum", "prod"):
         total = np.dtype("u8" if dtype.kind == "u" else "i8")
         return Scan(op, total, int(op == "prod"), exclusive), total

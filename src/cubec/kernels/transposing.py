@@ -203,7 +203,9 @@ def _vector_tile(plan: Plan, source: View, turned: View) -> Tile:
         height, width = height * 2, width // 2
     while height >= 2 * (rows + skew) and height > 8 * lanes:
         height, width = height // 2, width * 2
-    return Tile(units, height, width, lanes, shifted, skew)
+    # Shifted tiles share sectors with those beside them, which a long way down would drop from the cache.
+    down_first = not shifted or rows <= 2 * columns
+    return Tile(units, height, width, lanes, shifted, skew, down_first)
 
 
 def _scalar_tile(itemsize: int, rows: int, columns: int) -> Tile:
