@@ -81,6 +81,8 @@ class Plan:
         """Refuses a dtype whose name is not in `allowed`, or that the device lacks."""
         if dtype.name not in allowed:
             raise self.error(f"'{argument}' has the dtype {dtype}; convert it to one of {', '.join(allowed)}")
+        if not dtype.isnative:
+            raise self.error(f"'{argument}' has the byte order of another machine; use {dtype.name}")
         if not self.properties.type_usage(_ELEMENTS[dtype.name]) & TypeUsage.Buffer:
             raise self.error(
                 f"'{argument}' has the dtype {dtype}, which {self.properties.arch} lacks; convert it first"

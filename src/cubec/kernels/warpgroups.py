@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from cubec.kernels.planning import Plan, ceil_div
+from cubec.kernels.planning import Plan, ceil_div, power_of_two
 from cubec.kernels.views import KNOWN_ALIGNMENT, View, packed_strides
 from cubec.lang import (
     Vec,
@@ -43,6 +43,8 @@ OUTLET_BYTES = PLANE_ROWS * ROW_BYTES
 LONGEST = 1 << 30
 """Of an axis, so that the corner of a tile fits an i32."""
 SHARED_BYTES = 227 << 10
+MOST_JOBS = 1 << 31
+"""So that `divide` can take the number of each."""
 
 
 def become_producer() -> None:
@@ -177,8 +179,10 @@ def _suits_tma(view: View) -> bool:
 
 
 def _pitched(plan: Plan, shape: tuple[int, ...], dtype: Any) -> View:
-    """A temporary that suits a tensor map."""
-    pitch = ceil_div(shape[-1] * dtype.itemsize, ROW_BYTES) * ROW_BYTES // dtype.itemsize
+    """A temporary that suits a tensor map. Long rows start a cache line, and short ones share one."""
+    row_bytes = shape[-1] * dtype.itemsize
+    grain = min(max(power_of_two(row_bytes), KNOWN_ALIGNMENT), ROW_BYTES)
+    pitch = ceil_div(row_bytes, grain) * grain // dtype.itemsize
     whole = plan.temporary((*shape[:-1], pitch), dtype)
     return whole.strided(shape, packed_strides(whole.shape))
 
