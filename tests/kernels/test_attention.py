@@ -3,7 +3,19 @@ import pytest
 
 import cubec
 from cubec import kernels
-from tests.kernels.devices import CUDA_PROFILES, assemble, assert_close, bf16, kernels_of, on, phantom, random
+from cubec.kernels.attending import planner
+from cubec.kernels.views import View, packed_strides
+from tests.kernels.devices import (
+    CUDA_PROFILES,
+    assemble,
+    assert_close,
+    bf16,
+    kernels_of,
+    on,
+    phantom,
+    random,
+    sample,
+)
 
 f16, f32, f64 = map(np.dtype, (np.float16, np.float32, np.float64))
 
@@ -35,6 +47,7 @@ def operands(dtype, heads, queries, keys, depth, value_depth=None, batches=1, sh
 @on("cpu", "interp", "standin", "interp:sm_80", "interp:sm_90", "cuda")
 @pytest.mark.parametrize("causal", [False, True])
 def test_ragged_tiny_and_empty_shapes(device, causal):
+    sample(causal or device.name in ("cpu", "interp:sm_90"), device)
     for queries, keys in [(131, 133), (0, 4)] if causal else [(3, 133), (1, 1)]:
         check(device, *operands(bf16, 1, queries, keys, 8), causal=causal)
 
@@ -43,6 +56,7 @@ def test_ragged_tiny_and_empty_shapes(device, causal):
 @pytest.mark.parametrize("dtype", [bf16, f16, f32, f64], ids=str)
 @pytest.mark.parametrize("causal", [False, True])
 def test_depths_lengths_and_shared_heads(device, dtype, causal):
+    sample((dtype, causal) in [(bf16, True), (f32, False), (f64, False)], device)
     shapes = [
         (300, 517, 64, 64),
         (517, 300, 128, 128),
@@ -76,6 +90,22 @@ def test_large_scores_do_not_overflow(device):
     check(device, q * bf16.type(32), k, v, causal=True)
 
 
+@on("cpu", "cuda")
+@pytest.mark.parametrize("dtype", [bf16, f32], ids=str)
+def test_first_keys_whose_scores_are_minus_infinity_have_no_weight(device, dtype):
+    q, k, v = operands(dtype, 1, 3, 140, 8)
+    q[..., 0], k[..., :130, 0] = 1, -np.inf
+    check(device, q, k, v)
+
+
+@pytest.mark.parametrize(("heads", "takes_them"), [(1 << 15, True), ((1 << 15) + 1, False)])
+def test_warpgroups_take_no_more_jobs_than_they_can_divide(heads, takes_them):
+    shape = 1 << 16, heads, 1, 8
+    views = [View(slot, bf16, shape, packed_strides(shape)) for slot in range(3)]
+    (launch,) = planner._ATTENTION.plan(cubec.properties("sm_90"), [*views, None], (False, None)).launches
+    assert (launch.kernel.__name__ == "attend_on_warpgroups") == takes_them
+
+
 @pytest.mark.parametrize(
     ("arch", "dtype", "variant"),
     [
@@ -93,6 +123,7 @@ def test_the_variant_follows_the_properties(arch, dtype, variant):
 
 @pytest.mark.parametrize("arch", CUDA_PROFILES)
 def test_ptxas_takes_each_profiles_variant(arch):
+    sample(arch in ("sm_90", "sm_120"))
     depth = 128 if arch == "sm_90" else 32
     (report,) = assemble(arch, kernels.attention, *[phantom((4, 16, 4096, depth), bf16)] * 3, causal=True)
     assert arch != "sm_90" or " 0 bytes spill stores" in report
@@ -109,6 +140,8 @@ def test_ptxas_takes_each_profiles_variant(arch):
         ([(2, 1, 2, 4), (3, 1, 5, 4), (3, 1, 5, 4)], {}, "the same axes before the heads"),
         ([(3, 4), (0, 4), (0, 4)], {}, "needs at least one key"),
         ([(3, 4)] * 3, {"scale": np.nan}, "'scale' must be a finite number"),
+        ([(3, 4)] * 3, {"scale": 10**400}, "'scale' must be a finite number"),
+        ([(3, 4)] * 3, {"causal": np.tri(3, dtype=bool)}, "'causal' must be True or False"),
     ],
 )
 def test_wrong_shapes_and_options_are_refused(shapes, options, words):

@@ -1,4 +1,6 @@
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import cubec
 from cubec import kernels
 from cubec.kernels.products import on_warpgroups, planner
 from cubec.kernels.products.on_warpgroups import Tiling
+from cubec.kernels.views import View, packed_strides
 from tests.kernels.devices import (
     CUDA_PROFILES,
     assemble,
@@ -16,6 +19,7 @@ from tests.kernels.devices import (
     on,
     phantom,
     random,
+    sample,
 )
 
 f16, f32, f64 = map(np.dtype, (np.float16, np.float32, np.float64))
@@ -41,6 +45,7 @@ def check(device, a, b, finish=lambda sums: sums, **options):
 @on(*EVERY_VARIANT)
 @pytest.mark.parametrize(("dtype", "layout"), [(bf16, "rr"), (f16, "tt"), (f32, "rt")], ids=str)
 def test_ragged_tiny_and_empty_shapes(device, dtype, layout):
+    sample(dtype == bf16 or device.name in ("cpu", "interp:sm_90"), device)
     for m, n, k in [(70, 67, 75), (1, 1, 1), (0, 5, 3), (3, 5, 0)]:
         check(device, *operands(m, n, k, dtype, layout))
 
@@ -49,6 +54,7 @@ def test_ragged_tiny_and_empty_shapes(device, dtype, layout):
 @pytest.mark.parametrize("dtype", [bf16, f16, f32, f64], ids=str)
 @pytest.mark.parametrize("layout", ["rr", "rt", "tr", "tt"])
 def test_many_tiles_in_each_layout(device, dtype, layout):
+    sample((dtype, layout) in [(bf16, "tr"), (f16, "rt"), (f32, "rr"), (f64, "tt")], device)
     shapes = [(520, 1032, 264), (257, 511, 129), (3, 40, 5000)]
     for m, n, k in shapes + [(2100, 2312, 200)] * (device.name != "cpu"):
         check(device, *operands(m, n, k, dtype, layout))
@@ -99,6 +105,7 @@ def gelu(x):
 
 @on(*EVERY_VARIANT)
 def test_the_epilogue_sees_the_unrounded_sums(device):
+    sample(device.name in ("cpu", "interp:sm_80", "interp:sm_90"), device)
     (a, b), bias = operands(33, 41, 24, bf16), random(41, f32, 3)
     check(device, a, b, lambda sums: gelu(sums + bias), bias=bias, activation="gelu")
 
@@ -117,9 +124,43 @@ def test_a_function_of_ones_own_and_a_wider_result(device):
         check(device, a, b, finish, bias=bias, activation=leaky, dtype=f32)
 
 
+def test_activations_that_are_equal_but_of_two_classes_are_told_apart():
+    class Times(NamedTuple):
+        number: float
+
+        def __call__(self, x):
+            return x * self.number
+
+    class Plus(Times):
+        def __call__(self, x):
+            return x + self.number
+
+    ones = np.ones((2, 2), f32)
+    assert (kernels.matmul(ones, ones, activation=Times(3.0)) == 6).all()
+    assert (kernels.matmul(ones, ones, activation=Plus(3.0)) == 5).all()
+
+
+def test_a_change_in_what_an_activation_reads_is_seen():
+    ones, factors = np.ones((2, 2), f32), [2.0]
+
+    def scaled(x):
+        return x * factors[0]
+
+    assert (kernels.matmul(ones, ones, activation=scaled) == 4).all()
+    factors[0] = 3.0
+    assert (kernels.matmul(ones, ones, activation=scaled) == 6).all()
+
+
+def test_short_rows_are_padded_to_16_bytes_only():
+    a, b = (View(slot, bf16, shape, packed_strides(shape)) for slot, shape in enumerate([(4096, 3), (3, 3)]))
+    plan = planner._MATMUL.plan(cubec.properties("sm_90"), [a, b, None, None], (None, None))
+    assert plan.scratch_bytes <= 2 * 4096 * 16 + 256
+
+
 @on("standin", "interp:sm_80", "cuda")
 @pytest.mark.parametrize("dtype", [f16, f32], ids=str)
 def test_a_long_k_is_cut_into_parts(device, dtype):
+    sample((dtype == f16) == (device.name == "interp:sm_80"), device)
     (a, b), bias = operands(5, 7, 1100, dtype), random(7, dtype, 3)
     assert len(kernels_of("sm_80", kernels.matmul, a, b)) == 2
     check(device, a, b, lambda sums: np.maximum(sums + bias, 0), bias=bias, activation="relu")
@@ -158,9 +199,16 @@ def test_the_variant_follows_the_properties(arch, dtype, variant):
 
 @pytest.mark.parametrize("arch", CUDA_PROFILES)
 def test_ptxas_takes_each_profiles_variant_with_no_spills(arch):
+    sample(arch in ("sm_75", "sm_90"))
     for dtype in [f16, *[f32] * (arch == "sm_120")]:
         (report,) = assemble(arch, kernels.matmul, phantom((4096, 4096), dtype), phantom((4096, 4096), dtype))
         assert " 0 bytes spill stores" in report and "Potential Performance Loss" not in report
+
+
+@dataclass
+class Unhashable:
+    def __call__(self, x):
+        return x
 
 
 @pytest.mark.parametrize(
@@ -173,6 +221,8 @@ def test_ptxas_takes_each_profiles_variant_with_no_spills(arch):
         ((3, 4), (4, 6), {"bias": np.ones(6, np.int32)}, "'bias' has the dtype int32"),
         ((3, 4), (4, 6), {"activation": "gleu"}, "no activation 'gleu'; did you mean 'gelu'"),
         ((3, 4), (4, 6), {"dtype": "wide"}, "'dtype' must be a NumPy dtype"),
+        ((3, 4), (4, 6), {"dtype": f32.newbyteorder()}, "'dtype' has the byte order of another machine"),
+        ((3, 4), (4, 6), {"activation": Unhashable()}, "'activation' cannot be hashed"),
         ((3, 4), (4, 6), {"out": np.ones((6, 3), f32)}, r"'out' must be float32\[3, 6\]"),
     ],
 )

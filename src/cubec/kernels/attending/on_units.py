@@ -52,7 +52,8 @@ def attend_on_units(
         end = min(key_count, query + 1) if causal else key_count
         scores = tuple([select(first + n < end, score * scale, -math.inf) for n, score in enumerate(scores)])
         before, peak = peak, max(peak, *scores)
-        weights, shrink = [exp2(score - peak) for score in scores], exp2(before - peak)
+        level = select(peak == -math.inf, 0, peak)  # A later key may yet have a finite score.
+        weights, shrink = [exp2(score - level) for score in scores], exp2(before - level)
         total = fma(total, shrink, sum(weights))
         for d in range(columns):
             partial = sums[d] * shrink

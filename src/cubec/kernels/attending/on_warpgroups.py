@@ -10,6 +10,7 @@ from cubec.kernels.warpgroups import (
     GROUP_PLANES,
     GROUP_ROWS,
     GROUP_UNITS,
+    MOST_JOBS,
     PLANE_ROWS,
     ROW,
     STEP,
@@ -18,6 +19,7 @@ from cubec.kernels.warpgroups import (
     divide,
     divisor,
     for_tma,
+    has_warpgroups,
     new_outlet,
     new_ring,
     written_by_tma,
@@ -206,6 +208,11 @@ def attend_on_warpgroups(
                 outlet.send(plane, visit * pieces + piece, outlet.narrowed(results), place)
             turn, visit = turn + blocks, visit + 1
         outlet.close()
+
+
+def suits_warpgroups(plan: Plan, problem: Problem) -> bool:
+    batches, heads, length, _ = problem.q.shape
+    return has_warpgroups(plan) and batches * heads * ceil_div(length, _QUERIES) <= MOST_JOBS
 
 
 def plan_on_warpgroups(plan: Plan, problem: Problem) -> None:

@@ -6,14 +6,16 @@ import math
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from cubec.kernels.attending.on_planes import plan_on_planes, suits_planes
 from cubec.kernels.attending.on_units import plan_on_units
-from cubec.kernels.attending.on_warpgroups import plan_on_warpgroups
+from cubec.kernels.attending.on_warpgroups import plan_on_warpgroups, suits_warpgroups
 from cubec.kernels.attending.problem import Problem
 from cubec.kernels.operation import Operation
 from cubec.kernels.planning import FLOATS, Plan
 from cubec.kernels.views import View
-from cubec.kernels.warpgroups import LONGEST, has_warpgroups
+from cubec.kernels.warpgroups import LONGEST
 
 if TYPE_CHECKING:
     from cubec.clients import Client
@@ -22,16 +24,18 @@ _LEAST_SCALE = 2.0**-20
 _MOST_DEPTH = 256
 
 
-def _plan_attention(plan: Plan, q: View, k: View, v: View, causal: bool, scale: Any) -> None:
+def _plan_attention(plan: Plan, q: View, k: View, v: View, causal: Any, scale: Any) -> None:
     plan.check_dtype("q", q.dtype, FLOATS)
     if not q.dtype == k.dtype == v.dtype:
         raise plan.error(
             f"'q', 'k' and 'v' have the dtypes {q.dtype}, {k.dtype} and {v.dtype}; make them one"
         )
     _check_shapes(plan, q, k, v)
+    if not isinstance(causal, int | np.bool_):
+        raise plan.error(f"'causal' must be True or False, not a {type(causal).__name__}; there are no masks")
     if scale is None:
         scale = 1 / math.sqrt(q.shape[-1] or 1)
-    elif isinstance(scale, bool) or not isinstance(scale, Real) or not abs(float(scale)) < 2.0**100:
+    elif isinstance(scale, bool) or not isinstance(scale, Real) or not _is_moderate(scale):
         raise plan.error(f"'scale' must be a finite number, not {scale!r}")
     shape = (*q.shape[:-1], v.shape[-1])
     whole = plan.result(
@@ -42,13 +46,20 @@ def _plan_attention(plan: Plan, q: View, k: View, v: View, causal: bool, scale: 
     if not k.shape[-2]:
         raise plan.error(f"'k' has the shape {k.shape}, but a softmax needs at least one key")
     q, k, v, out = (plan.reshape(view, *_four_axes(view.shape)) for view in (q, k, v, whole))
-    problem = Problem(q, k, v, out, causal, float(scale) * math.log2(math.e))
-    if _suits_tensor_cores(problem) and has_warpgroups(plan):
+    problem = Problem(q, k, v, out, bool(causal), float(scale) * math.log2(math.e))
+    if _suits_tensor_cores(problem) and suits_warpgroups(plan, problem):
         plan_on_warpgroups(plan, problem)
     elif _suits_tensor_cores(problem) and suits_planes(plan, problem):
         plan_on_planes(plan, problem)
     else:
         plan_on_units(plan, problem)
+
+
+def _is_moderate(scale: Real) -> bool:
+    try:
+        return abs(float(scale)) < 2.0**100
+    except OverflowError:
+        return False
 
 
 def _suits_tensor_cores(problem: Problem) -> bool:
@@ -98,4 +109,4 @@ def attention(
 
     `scale` is 1 / sqrt(depth) by default. With `causal`, query i sees the keys up to and with i.
     """
-    return _ATTENTION((q, k, v, out), (bool(causal), scale), stream, client)
+    return _ATTENTION((q, k, v, out), (causal, scale), stream, client)

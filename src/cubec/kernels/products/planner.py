@@ -87,6 +87,10 @@ def _epilogue(plan: Plan, has_bias: bool, activation: Any, dtype: np.dtype[Any])
     if activation is None:
         return Epilogue(has_bias)
     if callable(activation):
+        try:
+            hash(activation)
+        except TypeError:
+            raise plan.error("'activation' cannot be hashed; call it from a function") from None
         plan.runs_user_code = True
         return Epilogue(has_bias, _ignoring_width(activation))
     if not isinstance(activation, str) or activation not in ACTIVATIONS:
@@ -97,7 +101,7 @@ def _epilogue(plan: Plan, has_bias: bool, activation: Any, dtype: np.dtype[Any])
     return Epilogue(has_bias, ACTIVATIONS[activation], dtype.itemsize == 2)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=256, typed=True)  # Named tuples of two classes may be equal.
 def _ignoring_width(function: Callable[[Any], Any]) -> Callable[[Any, bool], Any]:
     return partial(_apply, function)
 
