@@ -124,7 +124,7 @@ def test_a_function_of_ones_own_and_a_wider_result(device):
         check(device, a, b, finish, bias=bias, activation=leaky, dtype=f32)
 
 
-def test_activations_that_are_equal_but_of_two_classes_are_told_apart():
+def test_functions_that_are_equal_but_of_two_classes_are_told_apart():
     class Times(NamedTuple):
         number: float
 
@@ -138,6 +138,7 @@ def test_activations_that_are_equal_but_of_two_classes_are_told_apart():
     ones = np.ones((2, 2), f32)
     assert (kernels.matmul(ones, ones, activation=Times(3.0)) == 6).all()
     assert (kernels.matmul(ones, ones, activation=Plus(3.0)) == 5).all()
+    assert (kernels.map(Times(3.0), ones) == 3).all() and (kernels.map(Plus(3.0), ones) == 4).all()
 
 
 def test_a_change_in_what_an_activation_reads_is_seen():
@@ -221,6 +222,7 @@ class Unhashable:
         ((3, 4), (4, 6), {"bias": np.ones(6, np.int32)}, "'bias' has the dtype int32"),
         ((3, 4), (4, 6), {"activation": "gleu"}, "no activation 'gleu'; did you mean 'gelu'"),
         ((3, 4), (4, 6), {"dtype": "wide"}, "'dtype' must be a NumPy dtype"),
+        ((3, 4), (4, 6), {"dtype": "f4,(,"}, "'dtype' must be a NumPy dtype"),
         ((3, 4), (4, 6), {"dtype": f32.newbyteorder()}, "'dtype' has the byte order of another machine"),
         ((3, 4), (4, 6), {"activation": Unhashable()}, "'activation' cannot be hashed"),
         ((3, 4), (4, 6), {"out": np.ones((6, 3), f32)}, r"'out' must be float32\[3, 6\]"),

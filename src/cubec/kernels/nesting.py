@@ -116,13 +116,25 @@ def launch_nested(
         return leaf.value % (1 << bits) if leaf.annotation is index else leaf.value
 
     outline = _replaced(args, lambda leaf: Passed(leaf.annotation))
-    plan.launch(flat_kernel(body, outline, units, bits, fast_math), cubes, *map(value_of, leaves))
+    flat = flat_kernel(body, outline, units, bits, fast_math, _classes(outline))
+    plan.launch(flat, cubes, *map(value_of, leaves))
+
+
+def _classes(tree: Any) -> object:
+    """Tells apart outlines that are equal, as named tuples of two classes may be."""
+    return (type(tree), *map(_classes, tree)) if isinstance(tree, tuple) else type(tree)
 
 
 @lru_cache(maxsize=512)
 def flat_kernel(
-    body: Callable[..., None], outline: tuple[Any, ...], units: int, bits: int, fast_math: tuple[str, ...]
+    body: Callable[..., None],
+    outline: tuple[Any, ...],
+    units: int,
+    bits: int,
+    fast_math: tuple[str, ...],
+    classes: object = None,
 ) -> PythonKernel:
+    """`classes` is only a part of the cache's key."""
     types = [leaf.annotation for leaf in _leaves(outline)]
     names = [f"p{place}" for place in range(len(types))]
     parameters = ", ".join(f"{name}: types[{place}]" for place, name in enumerate(names))

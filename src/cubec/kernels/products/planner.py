@@ -77,7 +77,7 @@ def _result_shape(plan: Plan, a: View, b: View) -> tuple[tuple[int, ...], tuple[
 def _result_dtype(plan: Plan, given: Any) -> np.dtype[Any]:
     try:
         dtype: np.dtype[Any] = np.dtype(given)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, SyntaxError):
         raise plan.error(f"'dtype' must be a NumPy dtype, such as np.float32, not {given!r}") from None
     plan.check_dtype("dtype", dtype, FLOATS)
     return dtype
