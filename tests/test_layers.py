@@ -11,6 +11,7 @@ import cubec
 ROWS = [
     (
         "_lazy",
+        "collector",
         "diagnostics",
         "ir.types",
         "ir.floats",

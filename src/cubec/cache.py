@@ -12,6 +12,7 @@ from cubec import store
 from cubec.artifact import Artifact
 from cubec.bundle import pack, unpack_own
 from cubec.choices import DEFAULT_MODE, DEFAULT_OPT_LEVEL
+from cubec.collector import collector_paused
 from cubec.forks import no_fork
 from cubec.sources import Text
 from cubec.target.arches import platform_of
@@ -38,7 +39,7 @@ class Job:
     """Whether a module of several kernels is an error, if none is named."""
 
     def artifact(self) -> Artifact:
-        with no_fork:
+        with no_fork, collector_paused():
             if not store.is_on():
                 return self.compilation().run()
             (artifact,) = unpack_own(

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from cubec.artifact import MANIFEST_VERSION, Artifact, KernelManifest, Manifest
 from cubec.cache import Job
@@ -14,19 +15,23 @@ from cubec.choices import DEFAULT_MODE, DEFAULT_OPT_LEVEL, choose_properties, ex
 from cubec.codegen.emitter import Emitter
 from cubec.codegen.manifest import Interface
 from cubec.codegen.names import Namer
+from cubec.collector import collector_paused
 from cubec.diagnostics import CompileError, CubecError, Diagnostic, InternalError, Location, suggestion
 from cubec.ir import limits
 from cubec.ir.literals import literal_text
-from cubec.ir.module import Kernel, Module, Source
-from cubec.ir.parser import Constants, parse_with
+from cubec.ir.module import Kernel, Module
 from cubec.ir.printer import print_module
 from cubec.ir.verifier import verify
 from cubec.passes.cloning import clone_kernel
 from cubec.passes.context import Context, Mode
 from cubec.passes.legality import is_basic
 from cubec.passes.pipeline import Pass, pipeline_for
+from cubec.sources import Text
 from cubec.target import profiles
 from cubec.target.device import DeviceProperties
+
+if TYPE_CHECKING:
+    from cubec.ir.parser import Constants
 
 Observer = Callable[[str, str], None]
 """Takes the file name and the text of each stage, in order."""
@@ -73,7 +78,7 @@ class Compilation:
         expect("optimisation level", opt_level, range(4))
         limits.allow_deep_recursion()
         self.module = (
-            parse_with(module.source or Source(str(module), "<module>"), constants) if constants else module
+            Text(*module.source or (str(module), "<module>")).parse(constants) if constants else module
         )
         self.kernels = [clone_kernel(chosen) for chosen in _choose_kernels(self.module, kernel)]
         self.platform = profiles.platform_of(self.properties.arch)
@@ -84,6 +89,7 @@ class Compilation:
         """The seconds that each pass took, and then the emitter."""
         self._stages = 0
 
+    @collector_paused()
     def run(self) -> Artifact:
         emitter = _emitter(self.target, self.properties)
         self.context = replace(self.context, is_legal=emitter.is_legal)
@@ -96,6 +102,7 @@ class Compilation:
         self.timings.append((f"emit-{self.target}", time.perf_counter() - started))
         return Artifact(code, manifest)
 
+    @collector_paused()
     def check(self) -> Manifest:
         """In place of `run`: refuses what that would, and describes the kernels' parameters, with no code."""
         steps = pipeline_for(self.platform, self.context.opt_level)

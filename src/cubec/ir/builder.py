@@ -26,8 +26,7 @@ from cubec.ir.core import (
 )
 from cubec.ir.module import Function, Kernel, Module
 from cubec.ir.op_methods import OpMethods
-from cubec.ir.parser import type_from_text
-from cubec.ir.type_names import Type
+from cubec.ir.type_names import Type, type_from_text
 from cubec.ir.verifier import structural_faults
 from cubec.ir.writer import Writer
 
@@ -62,18 +61,10 @@ class Builder(OpMethods):
         Lines and columns count from 1, and `length` is how many characters the carets cover.
         """
         with self._checked():
-            if not all(isinstance(number, int) for number in (line, column, length)):
+            if not (isinstance(line, int) and isinstance(column, int) and isinstance(length, int)):
                 raise TypeFault("a line, a column and a length are integers", 'write at("model.py", 12, 5)')
             declarations.check_position(line, column, length)
-        return self._placed(Location(str(file), line, column, length))
-
-    @contextmanager
-    def _placed(self, place: Location) -> Iterator[None]:
-        outer, self._place = self._place, place
-        try:
-            yield
-        finally:
-            self._place = outer
+        return _Placed(self, Location(str(file), line, column, length))
 
     def kernel(
         self,
@@ -306,10 +297,15 @@ class Builder(OpMethods):
         if block in self._switches:
             raise TypeFault("a switch holds only case and default blocks", "open one first")
         for operand in operands:
-            if not isinstance(operand, Operand):
+            if isinstance(operand, Result):
+                home = operand.op.block
+            elif isinstance(operand, Parameter):
+                home = operand.block
+            elif isinstance(operand, Operand):
+                continue
+            else:
                 raise TypeFault(f"{operand!r} is not an operand", "pass a value, a bool, an int or a float")
-            home = operand.op.block if isinstance(operand, Result) else getattr(operand, "block", None)
-            if isinstance(operand, Result | Parameter) and home not in self._open:
+            if home not in self._open:
                 raise TypeFault(
                     f"{operand} is not visible here",
                     "a value ends with its block: store it in a var that is allocated outside",
@@ -324,17 +320,42 @@ class Builder(OpMethods):
             raise TypeFault(f"{op.opcode} is not inside a loop", "use return")
         return None
 
-    @contextmanager
-    def _checked(self) -> Iterator[Location]:
-        place = self._place or calling_place()
-        try:
-            yield place
-        except TypeFault as fault:
-            raise CompileError.at(place, fault.message, fault.remedy) from None
+    def _checked(self) -> _Checked:
+        return _Checked(self._place or calling_place())
+
+
+# Every op enters these two, and a context manager that is a generator costs several times as much.
+
+
+class _Placed:
+    def __init__(self, builder: Builder, place: Location) -> None:
+        self.builder, self.place = builder, place
+
+    def __enter__(self) -> None:
+        self.outer, self.builder._place = self.builder._place, self.place
+
+    def __exit__(self, *error: object) -> None:
+        self.builder._place = self.outer
+
+
+class _Checked:
+    """Turns a TypeFault into an error at a place."""
+
+    def __init__(self, place: Location) -> None:
+        self.place = place
+
+    def __enter__(self) -> Location:
+        return self.place
+
+    def __exit__(self, kind: object, fault: BaseException | None, trace: object) -> None:
+        if isinstance(fault, TypeFault):
+            raise CompileError.at(self.place, fault.message, fault.remedy) from None
 
 
 def _as_argument(given: Any) -> Any:
     """Any sequence serves as the list of a constant."""
+    if isinstance(given, Value):
+        return given
     is_list = isinstance(given, Sequence) and not isinstance(given, Operand | Subscripted | str)
     return list(given) if is_list else given
 

@@ -71,7 +71,7 @@ class Value(xdsl.SSAValue[TypeAttr], metaclass=_Concrete):
 
     def __getitem__(self, subscripts: Operand | tuple[Operand, ...]) -> Subscripted:
         several = type(subscripts) is tuple  # Some literals are named tuples.
-        return Subscripted(self, cast(tuple[Operand, ...], subscripts if several else (subscripts,)))
+        return Subscripted(self, cast("tuple[Operand, ...]", subscripts if several else (subscripts,)))
 
     def __repr__(self) -> str:
         return f"<%{self.name or ''}: {self.ty}>"
@@ -83,8 +83,12 @@ class Value(xdsl.SSAValue[TypeAttr], metaclass=_Concrete):
         """Points every use at `other`, which inherits the name if it has none."""
         if other.name is None and isinstance(other, Result):
             other.name = self.name
-        for user in dict.fromkeys(self.users()):
-            user.args = tuple(other if arg is self else arg for arg in user.args)
+        for use in list(self.uses):
+            user, index = use.operation, use.index
+            args = cast(Op, user).args
+            user._operands = (*args[:index], other, *args[index + 1 :])  # type: ignore[assignment]
+            self.remove_use(use)
+            other.add_use(use)
 
 
 class Result(Value, xdsl.OpResult[TypeAttr]):
@@ -251,9 +255,8 @@ class Op(xdsl.Operation, metaclass=_Concrete):
         op = cls.__new__(cls)
         op.loc = loc
         op.detail = detail
-        op.properties = {} if detail is None else {"detail": Detail(detail)}
         op.attributes = {}
-        op.args = tuple(args)
+        op._use(tuple(args))
         op.outputs = tuple([Result(ty, op, index) for index, ty in enumerate(result_types)])
         op.results = cast(Any, op.outputs)
         for block in blocks:
@@ -267,7 +270,11 @@ class Op(xdsl.Operation, metaclass=_Concrete):
 
     def set_detail(self, detail: Hashable) -> None:
         self.detail = detail
-        self.properties = {"detail": Detail(detail)}
+
+    @property
+    def properties(self) -> dict[str, xdsl.Attribute]:  # type: ignore[override]
+        """The detail as xDSL sees it, made only if xDSL asks."""
+        return {} if self.detail is None else {"detail": Detail(self.detail)}
 
     @property
     def args(self) -> tuple[Value, ...]:
@@ -277,10 +284,14 @@ class Op(xdsl.Operation, metaclass=_Concrete):
     def args(self, args: tuple[Value, ...]) -> None:
         for old, use in zip(self._operands, self._operand_uses, strict=True):
             old.remove_use(use)
-        self._operands = args  # type: ignore[assignment]
-        self._operand_uses = tuple([xdsl.Use(self, index) for index in range(len(args))])
-        for arg, use in zip(args, self._operand_uses, strict=True):
+        self._use(args)
+
+    def _use(self, args: tuple[Value, ...]) -> None:
+        uses = []
+        for index, arg in enumerate(args):
+            uses.append(use := xdsl.Use(self, index))
             arg.add_use(use)
+        self._operands, self._operand_uses = args, tuple(uses)  # type: ignore[assignment]
 
     @property
     def result(self) -> Result:
@@ -308,13 +319,15 @@ class Op(xdsl.Operation, metaclass=_Concrete):
         while op is not None:
             ops.append(op)
             op = op._next_op
-        return cast(list[Op], ops)
+        return cast("list[Op]", ops)
 
     def remove(self) -> None:
         """Deletes the op and all that it holds. Nothing that stays may use its results."""
         self.block.detach_op(self)
-        for op in (self, *(inner for block in self.blocks for inner in block.all_ops())):
-            op.args = ()
+        self.args = ()
+        for block in self.blocks:
+            for op in block.all_ops():
+                op.args = ()
 
     def replace_with(self, *values: Value) -> None:
         for output, value in zip(self.outputs, values, strict=True):
@@ -352,18 +365,22 @@ class Block(xdsl.Block):
 
     def statements(self) -> list[Op]:
         """A snapshot of the block's own ops, so the block may change while it is read."""
-        first = cast(Op | None, self._first_op)
+        first = cast("Op | None", self._first_op)
         return [] if first is None else [first, *first.following()]
 
     def all_ops(self) -> list[Op]:
         """A snapshot of every op in the block and below it, in the order of the text."""
         ops: list[Op] = []
-        pending = self.statements()[::-1]
+        pending: list[Any] = [self._first_op]
+        """Where to go on in each block that is begun, or that waits for its turn."""
         while pending:
             op = pending.pop()
-            ops.append(op)
-            for block in reversed(op.blocks):
-                pending += block.statements()[::-1]
+            while op is not None:
+                ops.append(op)
+                if op.blocks:
+                    pending += [op._next_op, *[block._first_op for block in reversed(op.blocks)]]
+                    break
+                op = op._next_op
         return ops
 
     @property

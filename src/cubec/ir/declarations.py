@@ -134,7 +134,7 @@ def _item(item: t.Type, space: t.Space) -> t.Type:
 
 
 def check_position(line: int, column: int, length: int) -> None:
-    if min(line, column) < 0:
+    if line < 0 or column < 0:
         raise TypeFault("a line or column cannot be negative", "both count from 1")
     if length < 0:
         raise TypeFault("a length cannot be negative", "it counts the characters that the carets cover")
@@ -147,6 +147,14 @@ def check_parameter(ty: t.Type, of_kernel: bool) -> None:
         raise TypeFault(f"a kernel cannot take {ty}", "it takes scalars, buffers, tensors and tensor maps")
     if isinstance(ty, t.Atomic | t.Opaque):
         raise TypeFault(f"{ty} exists only in memory", "pass the container that holds it")
+    # A frontend's type has not been through `make_type`.
+    if isinstance(ty, t.Buffer):
+        make_type("buffer", [ty.item])
+    elif isinstance(ty, t.Tensor):
+        make_type("tensor", [ty.item, ty.rank])
+    elif isinstance(ty, t.TensorMap):
+        _sized_number(ty.item, "tensor_map")
+        _tensor_map(ty)
 
 
 def check_result(ty: t.Type) -> None:

@@ -11,6 +11,7 @@ from numbers import Integral, Real
 
 from lark import Token
 
+from cubec.collector import collector_paused
 from cubec.diagnostics import CompileError, Diagnostic, Location, Note, diagnostic, suggestion
 from cubec.ir import declarations, limits, ops
 from cubec.ir import types as t
@@ -58,6 +59,7 @@ def _check_size(size: int, name: str) -> None:
         raise CompileError.at(Location(name), message, "split the module, and pass data in buffers")
 
 
+@collector_paused()
 def parse_with(source: Source, constants: Constants) -> Module:
     """Parses with other values for some `comptime` constants."""
     _check_size(len(source.text), source.file)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import lru_cache
 
 from cubec.diagnostics import Location
 from cubec.ir import limits, ops
@@ -34,6 +35,11 @@ def print_module(module: Module, *, locations: bool = False) -> str:
     ]
     functions = [_Printer(module, locations).function(function) for function in module.functions.values()]
     return "\n\n".join(filter(None, [f"cube {FORMAT_VERSION}", "\n".join(constants), *functions])) + "\n"
+
+
+@lru_cache(maxsize=64)
+def _quoted(file: str) -> str:
+    return json.dumps(file.encode(errors="replace").decode(), ensure_ascii=False)
 
 
 class _Printer:
@@ -207,6 +213,5 @@ class _Printer:
     def _loc(self, place: Location | None) -> str:
         if place is None or (place.text is not None and not self.locations):
             return ""
-        file = place.file.encode(errors="replace").decode()
         length = f", {place.length}" * (place.length != 1)
-        return f" loc({json.dumps(file, ensure_ascii=False)}, {place.line}, {place.column}{length})"
+        return f" loc({_quoted(place.file)}, {place.line}, {place.column}{length})"

@@ -6,7 +6,15 @@ from cubec.diagnostics import CompileError
 from cubec.ir import types as t
 from cubec.ir.callers import calling_place
 from cubec.ir.core import TypeFault
-from cubec.ir.parser import type_from_text
+
+
+def type_from_text(text: str) -> t.Type:
+    """Raises TypeFault. The parser takes a while to set up, so it waits for a type that needs it."""
+    if text in t.NAMED_TYPES:
+        return t.NAMED_TYPES[text]
+    from cubec.ir import parser
+
+    return parser.type_from_text(text)
 
 
 class Type(str):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypeVar
 
 from cubec.ir import types as t
+from cubec.ir.numbers import TypeFault
 from cubec.lang.session import Misuse, session, without_our_frames
 from cubec.lang.values import Expr, convert, emit
 
@@ -157,6 +158,16 @@ def resolve(given: object, bound: dict[object, Any]) -> t.Type:
             raise Misuse(f"a vector cannot have {lanes} lanes", "it has 1, 2, 4, 8, 16, 32 or 64")
         return t.with_lanes(inner, lanes)
     raise Misuse(f"a {given.name} cannot hold {inner}", f"write it like {_FORMS[given.name]}")
+
+
+def made_type(name: str, *arguments: t.Type | t.Word | int) -> t.Type:
+    """What the text form writes as `name<arguments>`, with the same checks but with no parser."""
+    from cubec.ir.declarations import make_type
+
+    try:
+        return make_type(name, arguments)
+    except TypeFault as fault:
+        raise Misuse(fault.message, fault.remedy) from None
 
 
 def value_type(given: object) -> t.Type:

@@ -55,12 +55,34 @@ def blaming(place: Location) -> Iterator[None]:
     """Turns whatever goes wrong into a diagnostic at the user's line."""
     try:
         yield
-    except CompileError:
-        raise
-    except RecursionError:
-        raise CompileError.at(place, "calls nest too deeply", "funcs are inlined, so use a loop") from None
     except Exception as error:
+        _blame(error, place)
+        raise
+
+
+def _blame(error: BaseException | None, place: Location) -> None:
+    if isinstance(error, RecursionError):
+        raise CompileError.at(place, "calls nest too deeply", "funcs are inlined, so use a loop") from None
+    if isinstance(error, Exception) and not isinstance(error, CompileError):
         raise CompileError([_explain(error, place)]) from None
+
+
+class _At:
+    """Every node of the tree enters one, and generators here would take a third of a translation."""
+
+    def __init__(self, place: Location) -> None:
+        self.session, self.place = session(), place
+        self.placed = self.session.builder.at(*place[:4])
+
+    def __enter__(self) -> None:
+        self.placed.__enter__()
+        self.outer, self.session.place = self.session.place, self.place
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.session.place = self.outer
+        self.placed.__exit__(None, None, None)
+        if error is not None:
+            _blame(error, self.place)
 
 
 class Evaluator:
@@ -68,16 +90,9 @@ class Evaluator:
         self.frame = frame
         self.builder = session().builder
 
-    @contextmanager
-    def at(self, node: ast.AST) -> Iterator[None]:
+    def at(self, node: ast.AST) -> _At:
         """Gives the node's place to the ops that are written meanwhile, and to whatever goes wrong."""
-        current, place = session(), self.frame.func.source.place(node)
-        outer, current.place = current.place, place
-        try:
-            with blaming(place), self.builder.at(place.file, place.line, place.column, place.length):
-                yield
-        finally:
-            current.place = outer
+        return _At(self.frame.func.source.place(node))
 
     def evaluate(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Constant):

@@ -19,7 +19,7 @@ from cubec.lang.annotations import ValueType
 from cubec.lang.matrices import Handle
 from cubec.lang.memory import Memory
 from cubec.lang.session import CURRENT, Misuse, session, without_our_frames
-from cubec.lang.source import Definition, Liveness, Source, names_assigned
+from cubec.lang.source import Definition, Liveness, Source
 from cubec.lang.values import Expr
 from cubec.lang.variables import Cell
 from cubec.lang.watch import Watch
@@ -122,8 +122,7 @@ class Frame:
         if self.around is not None:
             return self.around.get(name)
         if self.func.enclosing is not None:
-            body = self.func.definition.body
-            if isinstance(body, list) and names_assigned(body).get(name):
+            if self.func.liveness.assigned_in(self.func.definition).get(name):
                 raise Misuse(f"'{name}' has no value here", "pass it in, and return its new value")
             return self.func.enclosing.get(name)
         value = self._outside(name)

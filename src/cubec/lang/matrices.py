@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from cubec.ir import types as t
-from cubec.lang.annotations import resolve, size, value_type
+from cubec.lang.annotations import made_type, resolve, size, value_type
 from cubec.lang.memory import Memory, Place
 from cubec.lang.session import Misuse, session
 from cubec.lang.values import Expr, assign, describe, emit, is_number, subscript, truth
@@ -77,7 +77,7 @@ def matrix(element: Any, rows: int, columns: int, use: Literal["a", "b", "acc"])
     bound = session().bound
     if use not in ("a", "b", "acc"):
         raise Misuse(f"a matrix cannot be used as {use!r}", 'write "a", "b" or "acc"')
-    ty = f"matrix<{resolve(element, bound)}, {size(rows, bound)}, {size(columns, bound)}, {use}>"
+    ty = made_type("matrix", resolve(element, bound), size(rows, bound), size(columns, bound), t.Word(use))
     return Handle(session().builder.op("alloc", type=ty))
 
 
@@ -105,5 +105,5 @@ def stmatrix(rows: Any, value: Any, transposed: bool = False) -> None:
 def wgmma_tile(start: Any, row: int, transposed: bool = False, panel: Any = 0) -> Any:
     """An operand of `wgmma` that starts at a place in shared memory, in swizzled rows of `row` items."""
     item = start.memory.ty.item if isinstance(start, Place) else t.F16
-    text = f"tile<{item}, {size(row, session().bound)}{', transposed' * transposed}>"
-    return formed("wgmma_tile", start, panel, type=text)
+    ty = made_type("tile", item, size(row, session().bound), *[t.Word.TRANSPOSED] * transposed)
+    return formed("wgmma_tile", start, panel, type=ty)

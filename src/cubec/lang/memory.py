@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from cubec.ir import types as t
-from cubec.lang.annotations import ValueType, resolve, size
+from cubec.lang.annotations import ValueType, made_type, resolve, size
 from cubec.lang.session import Misuse, session
 from cubec.lang.values import Expr, assign, compute, convert, describe, emit, subscript
 
@@ -161,7 +161,7 @@ def _is_negative(given: object) -> bool:
 
 def _allocate(space: t.Space, item: object, length: object, *contents: list[Any]) -> Any:
     bound = session().bound
-    ty = str(t.Array(space, resolve(item, bound), size(length, bound)))
+    ty = made_type(space.value, resolve(item, bound), size(length, bound))
     return Memory(session().builder.op("alloc", *contents, type=ty))
 
 

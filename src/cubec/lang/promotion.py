@@ -53,7 +53,7 @@ def promote_elements(a: t.Element, b: t.Element) -> t.Element:
 
 def promote(types: list[t.Type], numbers: list[Number]) -> t.Type:
     """The common type of some typed values and some Python numbers."""
-    if len(set(types)) == 1 and isinstance(t.lane_of(types[0]), t.Packed) and not numbers:
+    if len(set(types)) == 1 and isinstance(t.lane_of(types[0]), t.Element | t.Packed) and not numbers:
         return types[0]
     lanes = {t.lanes_of(ty) for ty in types} - {1}
     if len(lanes) > 1:

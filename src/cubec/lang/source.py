@@ -30,6 +30,7 @@ class Source:
                 "define it in a file or a notebook cell, not in exec, python -c or standard input",
             ) from None
         self.first_line = first
+        self._places: dict[ast.AST, Location] = {}
         # As the body of an `if`, an indented function parses with its columns as they are.
         indented = self.lines[0][:1].isspace()
         try:
@@ -48,6 +49,11 @@ class Source:
         self.definition: ast.FunctionDef = ast.increment_lineno(found, first - 1 - indented)
 
     def place(self, node: ast.AST) -> Location:
+        if node not in self._places:
+            self._places[node] = self._find_place(node)
+        return self._places[node]
+
+    def _find_place(self, node: ast.AST) -> Location:
         line, start = getattr(node, "lineno", self.first_line), getattr(node, "col_offset", 0)
         text = self.lines[line - self.first_line].rstrip().encode()
         end = getattr(node, "end_col_offset", None) if getattr(node, "end_lineno", None) == line else None
@@ -101,8 +107,15 @@ class Liveness:
         self.kept: dict[ast.stmt, set[str]] = {}
         body = definition.body if isinstance(definition.body, list) else []
         inner = (node for statement in body for node in ast.walk(statement) if isinstance(node, Definition))
+        self._assigned: dict[ast.AST, dict[str, bool]] = {definition: names_assigned(body)}
         self._captured = {name for node in inner for name in names_read(node)}
         self._block(body, set(), (set(), set()))
+
+    def assigned_in(self, node: ast.AST) -> dict[str, bool]:
+        """`names_assigned` of a statement, or of the function's own body."""
+        if node not in self._assigned:
+            self._assigned[node] = names_assigned([node])
+        return self._assigned[node]
 
     def _block(self, body: Sequence[ast.stmt], live: set[str], loop: tuple[set[str], set[str]]) -> set[str]:
         """`loop` is what is live at the next trip, and after the loop."""

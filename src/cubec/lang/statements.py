@@ -20,7 +20,6 @@ from cubec.lang.memory import Memory
 from cubec.lang.promotion import fits, width
 from cubec.lang.python_functions import RunTimeRange, Text
 from cubec.lang.session import Decision, Misuse, session
-from cubec.lang.source import names_assigned
 from cubec.lang.values import Expr, assign, common_type, convert, counted, emit, is_number
 from cubec.lang.variables import Cell
 
@@ -205,7 +204,7 @@ class Translator(Evaluator):
         """
         frame, returns = self.frame, self.frame.returns
         cells = {}
-        for name, whole in names_assigned([node]).items():
+        for name, whole in frame.func.liveness.assigned_in(node).items():
             before = frame.variables.get(name)
             if (
                 name in frame.func.liveness.kept[node]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from cubec.collector import collector_paused
 from cubec.ir import types as t
 from cubec.lang.annotations import resolve, size
 from cubec.lang.frames import Frame, Func
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from cubec.target.device import DeviceProperties
 
 
+@collector_paused()
 def translate(
     func: Func,
     annotations: dict[str, Any],
@@ -57,7 +59,7 @@ def _build(
     for node in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs):
         with translator.at(node):
             if node.arg in annotations:
-                types[node.arg] = str(resolve(annotations[node.arg], bound))
+                types[node.arg] = resolve(annotations[node.arg], bound)
             else:
                 translator.frame.set(node.arg, bound[node.arg])
     with translator.at(func.definition):

@@ -21,6 +21,7 @@ from cubec.target.device import DeviceProperties, TypeUsage
 from cubec.target.profiles import properties as profile_of
 
 _ANY_USAGE = TypeUsage(0)
+_DIVERGENT_PLANES = "plane.non_uniform_control_flow"
 _MAX_CLUSTER = 8
 """The largest cluster that CUDA promises on every GPU that has clusters."""
 _USAGE_WORDS = {
@@ -44,22 +45,22 @@ def check_support(kernel: Kernel, context: Context) -> None:
             raise CompileError(faults[: limits.MAX_FAULTS])
 
 
-def features_needed(kernel: Kernel) -> dict[str, Op]:
-    """Each feature that the kernel needs, with the first op that needs it."""
+def features_needed(kernel: Kernel, with_divergence: bool = True) -> dict[str, Op]:
+    """Each feature that the kernel needs, with the first op that needs it. Divergence takes an analysis."""
     needed: dict[str, Op] = {"cube_cluster": kernel} if kernel.settings.cluster_dim else {}
     all_ops = kernel.body.all_ops()
     for op in all_ops:
         if feature := "cmma" if ops.is_matrix_alloc(op) else op.feature:
             needed.setdefault(feature, op)
-    if plane_ops := [op for op in all_ops if isinstance(op, ops.PlaneOp)]:
+    if with_divergence and (plane_ops := [op for op in all_ops if isinstance(op, ops.PlaneOp)]):
         splits = Uniformity.of_gang(kernel, kernel.plane_dim).splits
         if divergent := next((op for op in plane_ops if op in splits), None):
-            needed["plane.non_uniform_control_flow"] = divergent
+            needed[_DIVERGENT_PLANES] = divergent
     return needed
 
 
 def _feature_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
-    for feature, op in features_needed(kernel).items():
+    for feature, op in features_needed(kernel, not device.features.has(_DIVERGENT_PLANES)).items():
         if not device.features.has(feature):
             what = "cluster_dim" if op is kernel else op.opcode
             message = f"{device.arch} does not support {what} here: it lacks the feature {feature}"
@@ -85,12 +86,19 @@ def _type_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnosti
         ty, usage = _need_of(param.ty)
         if not allows(ty, usage):
             yield _refusal(param.place, _as_stored(ty, kernel), usage, "", device)
+    passed = set()
+    """Most ops are like an earlier one."""
     for op in kernel.body.all_ops():
+        likeness = (type(op), op.detail, *[value.ty for value in (*op.outputs, *op.args)])
+        if likeness in passed:
+            continue
         values = (*op.outputs, *(arg for arg in op.args if t.is_value(arg.ty)))
         for ty, usage in (*op.needs(), *(_need_of(value.ty) for value in values)):
             if not allows(ty, usage):
                 yield _refusal(op.loc, _as_stored(ty, kernel), usage, op.opcode, device)
                 break
+        else:
+            passed.add(likeness)
 
 
 def _as_stored(ty: t.Type, kernel: Kernel) -> t.Type:

@@ -1,5 +1,7 @@
 """Brings jumps into the shapes that the CPU's barrier splitting and CUDA's plane masks rely on."""
 
+from functools import cached_property
+
 from cubec.ir import ops
 from cubec.ir.core import Block, Op
 from cubec.ir.module import Kernel
@@ -42,11 +44,16 @@ class PlaneControl:
     """Where a kernel must know which units of a plane are active, and where that can change."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.uniformity = Uniformity.of_gang(kernel, kernel.plane_dim)
+        self._kernel = kernel
         self.with_barriers = holders_of(kernel, ops.SyncCube)
         with_plane_ops = holders_of(kernel, ops.PlaneOp, ops.SyncPlane)
         self.tracked = with_plane_ops | self.with_barriers if with_plane_ops else set()
         """The constructs inside which the active units are followed."""
+
+    @cached_property
+    def uniformity(self) -> Uniformity:
+        """It is the costly part, and most kernels never ask for it."""
+        return Uniformity.of_gang(self._kernel, self._kernel.plane_dim)
 
     def splits(self, op: Op) -> bool:
         """Whether the units that reach a construct may go different ways in it."""
@@ -70,13 +77,15 @@ def _expose(block: Block, control: PlaneControl, index_bits: int) -> bool:
     changed = False
     for op in block.statements():
         jumps = jumps_out_of(op)
-        followed = not control.splits(op) and (op in control.tracked or not isinstance(op, ops.Repetition))
+        followed = (
+            jumps and not control.splits(op) and (op in control.tracked or not isinstance(op, ops.Repetition))
+        )
         exposed = isinstance(op, ops.If) and all(jump.block.holder is op for jump in jumps)
         if jumps and not followed and not exposed:
             for kind in (ops.Return, ops.Break):
                 _hoist(op, [jump for jump in jumps if isinstance(jump, kind)], index_bits)
             changed = True
-        elif op in control.tracked or (jumps and followed):
+        elif op in control.tracked or followed:
             for inner in op.blocks:
                 changed |= _expose(inner, control, index_bits)
     return changed

@@ -1,0 +1,37 @@
+"""Holds back Python's cyclic garbage collector while the compiler works."""
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_is_paused = False
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Nearly every op that is made lives to the end, so searching them all again and again frees little.
+
+    The first to pause also resumes, so neither nested pauses nor other threads' can prolong one.
+    """
+    global _is_paused
+    if not gc.isenabled():
+        yield
+        return
+    try:
+        _is_paused = True
+        gc.disable()
+        yield
+    finally:
+        _resume()
+
+
+def _resume() -> None:
+    global _is_paused
+    if _is_paused:
+        _is_paused = False
+        gc.enable()
+
+
+# The thread that would resume it does not exist in a child.
+os.register_at_fork(after_in_child=_resume)
