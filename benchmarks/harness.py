@@ -1,5 +1,6 @@
 """Times cubec beside a peer, in turns, and prints the ratio."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterable
@@ -31,15 +32,47 @@ def cubes(size: int, per_cube: int) -> int:
     return -(-size // per_cube)
 
 
-def race(runs: Iterable[Run], timer: Timer, rounds: int = 7, repeats: int = 5) -> list[float]:
-    """The median seconds of each run. Taking turns spreads a noisy neighbour over all of them."""
+def wait_for_idle_threads() -> None:
+    """A pool's threads spin after their work, some for tenths of a second, and would slow the next one's."""
+    pause = 0.01  # Another thread's time may be counted only at the scheduler's tick.
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - used < pause / 10:
+            return
+
+
+def race(
+    runs: Iterable[Run],
+    timer: Timer,
+    rounds: int = 7,
+    repeats: int = 5,
+    turn_seconds: float = math.inf,
+    settle: Run = wait_for_idle_threads,
+) -> list[float]:
+    """The median seconds of each run. Taking turns spreads a noisy neighbour over all of them.
+
+    A turn is one call to warm up and then `repeats` timings, or fewer once they pass `turn_seconds`.
+    """
     samples: dict[Run, list[float]] = {run: [] for run in runs}
     for _ in range(rounds):
         for run, times in samples.items():
-            time.sleep(0.05)  # The last one's idle threads may still be spinning.
+            settle()
             timer(run)
-            times += [timer(run) for _ in range(repeats)]
+            turn = [timer(run)]
+            while len(turn) < repeats and sum(turn) < turn_seconds:
+                turn.append(timer(run))
+            times += turn
     return [statistics.median(times) for times in samples.values()]
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_header(first: str, *figures: str) -> None:
+    print_row(first, *figures)
+    print("|---|" + "--:|" * len(figures))
 
 
 def report(title: str, contests: Iterable[Contest], timer: Timer) -> None:
@@ -53,4 +86,4 @@ def report(title: str, contests: Iterable[Contest], timer: Timer) -> None:
             f"{theirs * 1e3:.3f}",
             f"{theirs / ours:.2f}",
         )
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print_row(*cells)

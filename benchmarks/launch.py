@@ -18,7 +18,7 @@ def check(launch, read):
 
 
 def on_cpu(client, kernel):
-    from on_cpu import numba_saxpy
+    from peers.with_numba import saxpy as numba_saxpy
 
     x, y, two = np.ones(SIZE, np.float32), np.zeros(SIZE, np.float32), np.float32(2)
     ours_x, ours_y = client.from_dlpack(x), client.from_dlpack(y)

@@ -22,6 +22,8 @@ class Workload:
     args: tuple
     reset: Callable[[], object]
     verify: Callable[[], object]
+    traffic: int = 0
+    """The bytes that must be read and written, where memory is the limit."""
 
     @property
     def name(self) -> str:
@@ -47,10 +49,12 @@ def _count(n):
 
 
 def _require_close(found, expected, rtol=0.0, atol=0.0):
-    """Several times as quick as NumPy's own assertion, which only words the failure."""
-    error = found - expected
-    if not (np.abs(error, out=error) <= (atol + rtol * np.abs(expected) if rtol else atol)).all():
-        np.testing.assert_allclose(found, expected, rtol, atol, equal_nan=False)
+    """By pieces that fit the cache, many times as quick as NumPy's assertion, which only words a failure."""
+    found, expected = np.ravel(found), np.ravel(expected)
+    for start in range(0, len(found), 1 << 15):
+        piece, right = found[start : start + (1 << 15)], expected[start : start + (1 << 15)]
+        if not (np.abs(piece - right) <= atol + rtol * np.abs(right)).all():
+            np.testing.assert_allclose(piece, right, rtol, atol, equal_nan=False, err_msg=f"from {start} on")
 
 
 def saxpy(n=1 << 24):
@@ -64,6 +68,7 @@ def saxpy(n=1 << 24):
         (x, y, f32(0.5)),
         lambda: np.copyto(y, start),
         lambda: _require_close(y, expected, atol=2e-7),
+        traffic=3 * x.nbytes,
     )
 
 
@@ -79,6 +84,7 @@ def softmax(side=4096):
         (x, y, np.uint32(side)),
         lambda: y.fill(np.nan),
         lambda: _require_close(y, expected, rtol=2e-5),
+        traffic=2 * x.nbytes,
     )
 
 
@@ -121,6 +127,7 @@ def total(n=1 << 24):
         (x, result),
         lambda: result.fill(0),
         lambda: _require_close(result, expected, rtol=1e-4),
+        traffic=x.nbytes,
     )
 
 
@@ -156,9 +163,11 @@ def stencil(rows=4096, cols=4096):
     grid = _random().random((rows, cols), f32)
     out = np.empty_like(grid)
     rate = f32(0.125)
-    wide = np.pad(grid, 1, "edge").astype(float)
-    expected = wide[:-2, 1:-1] + wide[2:, 1:-1] + wide[1:-1, :-2] + wide[1:-1, 2:]
-    expected = rate * expected + (1 - 4 * rate) * wide[1:-1, 1:-1]
+    wide = np.pad(grid, 1, "edge")
+    expected = np.multiply(grid, 1 / rate - 4, dtype=float)
+    for neighbour in (wide[:-2, 1:-1], wide[2:, 1:-1], wide[1:-1, :-2], wide[1:-1, 2:]):
+        expected += neighbour
+    expected *= rate
     return Workload(
         f"5-point stencil, {rows} by {cols}",
         KERNELS / "stencil.cube",
@@ -166,6 +175,7 @@ def stencil(rows=4096, cols=4096):
         (grid, out, rate),
         lambda: out.fill(np.nan),
         lambda: _require_close(out, expected, atol=3e-7),
+        traffic=2 * grid.nbytes,
     )
 
 
@@ -224,6 +234,7 @@ def tree_sum(n=1 << 23):
         (x, sums),
         lambda: sums.fill(np.nan),
         lambda: _require_close(sums, expected, rtol=2e-6),
+        traffic=x.nbytes + sums.nbytes,
     )
 
 
