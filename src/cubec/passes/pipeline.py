@@ -18,6 +18,7 @@ from cubec.passes.fold import fold
 from cubec.passes.forward_vars import forward_vars
 from cubec.passes.guard_accesses import guard_accesses
 from cubec.passes.inline import inline
+from cubec.passes.interchange import interchange_loops
 from cubec.passes.legalize import legalize
 from cubec.passes.lower_slices import lower_slices
 from cubec.passes.matrices import lower_matrices
@@ -54,15 +55,20 @@ _MIDDLE = (
     *_CLEAN_UP,
     Pass("fast-math", apply_fast_math, 1),
     Pass("prove-bounds", prove_bounds, 2),
-    Pass("legalize", legalize),
-    # Expansions repeat positions and constants, and may fold away whole.
-    *_CLEAN_UP,
 )
 
+# Expansions repeat positions and constants, and may fold away whole.
+_LEGALIZE = (Pass("legalize", legalize), *_CLEAN_UP)
+
 PIPELINES: dict[Platform, tuple[Pass, ...]] = {
-    "cpu": (*_MIDDLE, Pass("remove-barrier-continues", remove_barrier_continues)),
-    "cuda": (*_MIDDLE, Pass("expose-plane-exits", expose_plane_exits)),
-    "metal": _MIDDLE,
+    "cpu": (
+        *_MIDDLE,
+        Pass("interchange-loops", interchange_loops, 2),
+        *_LEGALIZE,
+        Pass("remove-barrier-continues", remove_barrier_continues),
+    ),
+    "cuda": (*_MIDDLE, *_LEGALIZE, Pass("expose-plane-exits", expose_plane_exits)),
+    "metal": (*_MIDDLE, *_LEGALIZE),
 }
 
 ORDERING = (
@@ -75,6 +81,8 @@ ORDERING = (
     ("guard-accesses", "lower-slices", "validate mode reports the slice's own index and length"),
     ("lower-slices", "prove-bounds", "the analysis knows only whole containers"),
     ("prove-bounds", "legalize", "positions have tighter ranges than their expansions"),
+    ("prove-bounds", "interchange-loops", "the new loop's counter no longer shows that it is below the stop"),
+    ("interchange-loops", "legalize", "it looks for positions, not for their expansions"),
     ("fast-math", "legalize", "expansions must stay exact"),
     ("lower-reports", "legalize", "reports use positions and casts that may need expanding"),
 )

@@ -37,7 +37,7 @@ class Uniformity:
     def __init__(self, kernel: Kernel, varies_by_nature: Callable[[Op], bool], plane_wide: bool) -> None:
         self.causes: dict[Value, Cause] = {}
         self.splits: dict[Op, Split] = {}
-        """The innermost split around each barrier, plane op and op of a whole plane that is under one."""
+        """The innermost split around each loop, barrier, plane op or matrix op that is under one."""
         self.divergent_loops: dict[Op, Split] = {}
         """The loops that units may leave in different trips."""
         self.divergent_jumps: set[Op] = set()
@@ -90,6 +90,8 @@ class Uniformity:
         return left_behind
 
     def _repetition(self, loop: ops.Repetition, split: Split | None) -> None:
+        if split is not None:
+            self.splits[loop] = split
         varying = [arg for arg in loop.args if arg in self.causes]
         if varying:
             self.divergent_loops.setdefault(loop, Split(loop, varying[0]))

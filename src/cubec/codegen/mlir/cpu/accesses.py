@@ -58,6 +58,8 @@ class CpuAccesses(AccessLowering):
 
 
 class GangAccesses(GangValues):
+    continued: Slot | None = None
+    """In a masked loop, the units that wait for the next trip."""
     readable: V
     """An address from which any scalar can be read."""
 
@@ -88,7 +90,12 @@ class GangAccesses(GangValues):
                 self._store_consecutive(op, address, other_way)
             b.jump(done)
         b.go_on_at(other_way)
-        usually_consecutive = address is not None and not memory.strides and strides[0] is not None
+        # Where a row is the rule, the other way is kept short. A tensor's last axis is mostly contiguous.
+        usually_consecutive = (
+            address is not None
+            and self._is_near_a_ramp(op.subscripts[-1])
+            and not any(stride != 0 for stride in strides[:-1])
+        )
         if loaded and plain and ty.lanes == self.width and not usually_consecutive:
             loaded.set(self._gather(op, memory))
         else:
@@ -128,12 +135,12 @@ class GangAccesses(GangValues):
                 "usub.sat", self.index, extents[axis], const(self.width - 1, self.index)
             )
             tests.append(replace(memory, extents=extents).holds(b, first))
-        b.go_on_if(b.all_of(tests), other_way, likely=True if self.stride(index) else None)
+        b.go_on_if(b.all_of(tests), other_way, likely=self._is_near_a_ramp(index) or None)
         return memory.address(b, first)
 
     def _prefetch_ahead(self, op: ops.Access, address: V, ty: Ty) -> None:
         """Later gangs mostly read on from here, and the hardware's prefetcher stops at each page."""
-        if op.container.space is t.Space.GLOBAL:
+        if op.container.space is t.Space.GLOBAL and not self.loops and self.continued is None:
             read, keep, data = (const(number, I32) for number in (0, 3, 1))
             for line in range(0, stored_type(ty).bytes, CACHE_LINE):
                 ahead = self.b.offset(address, _PREFETCH_DISTANCE + line)
@@ -162,19 +169,21 @@ class GangAccesses(GangValues):
             b.do("llvm.intr.masked.store", stored, address, lanes, align=stored.ty.scalar.bytes)
         return b.go_on_at(done)
 
+    def _positions(self, op: ops.Access, memory: Memory) -> tuple[V, V | None]:
+        """Each unit's distance from the start, in items, and which units take part, if not all do."""
+        b, subscripts = self.b, [self.wide(index) for index in op.subscripts]
+        tests = [memory.holds(b, subscripts)] if op.detail is ops.Guard.PADDED else []
+        tests += [self.masks.bools(self.mask)] if self.mask else []
+        return memory.position(b, subscripts), b.all_of(tests) if tests else None
+
     def _gather(self, op: ops.Access, memory: Memory) -> V:
         b, ty = self.b, self.type_of(op.item).times(self.width)
-        stored = stored_type(ty)
-        subscripts = [self.wide(index) for index in op.subscripts]
-        positions = memory.position(b, subscripts)
+        stored, (positions, wanted) = stored_type(ty), self._positions(op, memory)
         if memory.unit_bytes:
             spacing = memory.unit_bytes // memory.item_bytes
             positions = b.arith(
                 "addi", positions, const_lanes(range(0, spacing * self.width, spacing), self.index)
             )
-        tests = [memory.holds(b, subscripts)] if op.detail is ops.Guard.PADDED else []
-        tests += [self.masks.bools(self.mask)] if self.mask else []
-        wanted = b.all_of(tests) if tests else None
         if self.cpu.vector_bits == 512 and stored.bits >= 32:
             value = self._hardware_gather(memory, positions, wanted, stored)
         else:
@@ -201,18 +210,20 @@ class GangAccesses(GangValues):
         return b.op("llvm.intr.masked.gather", ty, addresses, wanted, const(0, ty), align=ty.scalar.bytes)
 
     def _unit_by_unit(self, op: ops.Access, memory: Memory, loaded: Slot | None) -> None:
-        b = self.b
-        operands = op.args[1:]
+        b, (positions, wanted) = self.b, self._positions(op, memory)
+        places = self.set_aside(positions, 0)
         set_aside = [
             self.set_aside(self.operand(value), number) if self.stride(value) is None else None
-            for number, value in enumerate(operands)
+            for number, value in enumerate(op.values, 1)
         ]
-        results = self.set_aside(const(0, loaded.ty), len(operands)) if loaded else None
-        with self.each_active_unit() as unit:
-            own = [self.of_unit(value, place, unit) for value, place in zip(operands, set_aside, strict=True)]
-            if memory.unit_bytes:
-                memory = replace(memory, pointer=b.offset(memory.pointer, unit, memory.unit_bytes))
-            result = self.accesses.lower(op, memory, own[: len(op.subscripts)], own[len(op.subscripts) :])
+        results = self.set_aside(const(0, loaded.ty), 1 + len(set_aside)) if loaded else None
+        with self.each_active_unit(wanted) as unit:
+            own = [
+                self.of_unit(value, place, unit) for value, place in zip(op.values, set_aside, strict=True)
+            ]
+            start = b.offset(memory.pointer, unit, memory.unit_bytes) if memory.unit_bytes else memory.pointer
+            position = b.load(b.offset(places, unit, self.index.bytes), self.index, 1)
+            result = self.accesses.at(op, b.offset(start, position, memory.item_bytes), own)
             if result and results:
                 self.accesses.store(result, b.offset(results, unit, stored_type(result.ty).bytes))
         if loaded and results:

@@ -13,6 +13,7 @@ from cubec.ir import ops
 from cubec.ir import types as t
 from cubec.ir.core import Block, Effect, Op, Value
 from cubec.passes.flatten_jumps import jumps_out_of
+from cubec.passes.interchange import is_remainder
 
 _MAX_UNTESTED_OPS = 10
 """An arm this short is run whether or not a unit is in it: that is cheaper than a mispredicted test."""
@@ -25,8 +26,6 @@ class GangControl(GangAccesses):
     """Where to go when no unit is active any more."""
     living: Slot
     """The units that have not returned."""
-    continued: Slot | None = None
-    """In a masked loop, the units that wait for the next trip."""
     max_copied_ops: int = 0
     """Code up to this size gets a second copy, without masks, for when every unit runs it."""
     _nested_copies = 0
@@ -68,7 +67,7 @@ class GangControl(GangAccesses):
         return len(statements) + len(inner) <= self.max_copied_ops and any(gains)
 
     @contextmanager
-    def _copy(self) -> Iterator[None]:
+    def copy(self) -> Iterator[None]:
         self._nested_copies += 1
         yield
         self._nested_copies -= 1
@@ -98,16 +97,7 @@ class GangControl(GangAccesses):
         self.mask = mask
 
     def _divergent_choice(self, op: Op) -> None:
-        b, masks, selector = self.b, self.masks, self.wide(op.args[0])
-        conditions = [selector]
-        if isinstance(op, ops.Switch):
-            conditions = [self.matches(selector, labels) for labels, _ in op.cases()]
-        arms = [masks.where(self.mask, condition) for condition in conditions]
-        rest = self.mask
-        for arm in arms:
-            rest = masks.without(rest, arm)
-        arms.append(masks.value(rest))
-
+        b, masks = self.b, self.masks
         staying = b.slot(masks.none) if jumps_out_of(op) else None
         done = BasicBlock(f"end{op.opcode}")
 
@@ -117,11 +107,32 @@ class GangControl(GangAccesses):
                 if staying:
                     staying.set(b.arith("ori", staying.get(), masks.value(self.mask)))
 
+        def run_whole_gang(block: Block, agrees: V) -> None:
+            with b.if_(agrees), self.copy():
+                run(block, self.mask, done)
+                b.jump(done)
+
+        copied = [
+            block
+            for block in op.blocks
+            if self.mask is None and isinstance(op, ops.If) and self.worth_copying(block.statements())
+        ]
+        if verdict := self.verdicts.get(op.args[0]):
+            for block in [*copied, *(block for block in op.blocks if block.is_empty)]:
+                run_whole_gang(block, verdict(block is op.blocks[0]))
+        selector = self.wide(op.args[0])
+        conditions = [selector]
+        if isinstance(op, ops.Switch):
+            conditions = [self.matches(selector, labels) for labels, _ in op.cases()]
+        arms = [masks.where(self.mask, condition) for condition in conditions]
+        rest = self.mask
+        for arm in arms:
+            rest = masks.without(rest, arm)
+        arms.append(masks.value(rest))
+
         for block, mask in zip(op.blocks, arms, strict=True):
-            if self.mask is None and isinstance(op, ops.If) and self.worth_copying(block.statements()):
-                with b.if_(masks.all(mask)), self._copy():
-                    run(block, None, done)
-                    b.jump(done)
+            if block in copied and not verdict:
+                run_whole_gang(block, masks.all(mask))
         for block, mask in zip(op.blocks, arms, strict=True):
             after = BasicBlock("rejoin")
             if not _is_harmless(block):
@@ -148,8 +159,8 @@ class GangControl(GangAccesses):
         active = b.slot(masks.value(self.mask), "active")
         counting = _Counting(self, loop) if isinstance(loop, ops.For) else None
         if counting:
-            if self.mask is None and not jumps and self.worth_copying([loop]):
-                with self._copy():
+            if self.mask is None and not jumps and self.worth_copying([loop]) and not is_remainder(loop):
+                with self.copy():
                     counting.run_common_trips(lambda: self.block(loop.body))
             self._next_trip(active, counting.entered.get(), body, exit)
         else:

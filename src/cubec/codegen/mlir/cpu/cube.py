@@ -99,8 +99,10 @@ class CubeLowering(GangControl):
             b.go_on_if(b.compare("ne", self.gangs_left.get(), 0), self.cube_end, likely=True)
         for step in self.phases.steps[block]:
             if isinstance(step, Phase):
+                self.phase_end = BasicBlock("endphase")
                 with b.count(const(0, I32), const(self.gangs, I32), "gang") as self.gang:
                     self._phase(step)
+                b.go_on_at(self.phase_end)
             elif isinstance(step, ops.Break):
                 b.jump(self.loops[-1].exit)
             elif isinstance(step, ops.Repetition):
@@ -150,7 +152,19 @@ class CubeLowering(GangControl):
         for value in phase.imports:
             self._import(value)
         changed = [var for var in phase.imports if var in phase.stored_vars]
-        for op in phase.statements:
+        self._run_statements(phase, phase.statements, changed)
+        b.go_on_at(self.idle)
+        if self.keeps_masks and phase.returns:
+            self._keep("mask", self.living.get())
+            finished = b.resize(b.invert(self.masks.any(self.living.get())), I32)
+            self.gangs_left.set(b.arith("subi", self.gangs_left.get(), finished))
+
+    def _run_statements(self, phase: Phase, statements: list[Op], changed: list[Value]) -> None:
+        b = self.b
+        for number, op in enumerate(statements, 1):
+            if op is phase.low_units_only:
+                self._stop_past_the_limit(op)
+            was_whole = self.mask is None
             self.statement(op)
             for result in op.outputs:
                 if result in self._steering:
@@ -159,14 +173,24 @@ class CubeLowering(GangControl):
                     self._keep(result, self.operand(result))
                 elif result in self.phases.kept:
                     changed.append(result)
+            # After `if i >= n { return }`, nearly every gang is still whole.
+            if was_whole and (mask := self.mask) and self.worth_copying(statements[number:]):
+                with b.if_(self.masks.all(mask), likely=True), self.copy():
+                    self.mask = None
+                    self._run_statements(phase, statements[number:], list(changed))
+                    b.jump(self.idle)
+                self.mask = mask
         for var in changed:
             if isinstance(var.ty, t.Var):
                 self._keep(var, self.vars[var].get())
-        b.go_on_at(self.idle)
-        if self.keeps_masks and phase.returns:
-            self._keep("mask", self.living.get())
-            finished = b.resize(b.invert(self.masks.any(self.living.get())), I32)
-            self.gangs_left.set(b.arith("subi", self.gangs_left.get(), finished))
+
+    def _stop_past_the_limit(self, branch: Op) -> None:
+        test = branch.args[0]
+        assert isinstance(test, Result)
+        first, limit = map(self.operand, test.op.args)
+        self.b.go_on_if(
+            self.b.compare("ult" if isinstance(test.op, ops.Lt) else "ule", first, limit), self.phase_end
+        )
 
     def _import(self, value: Value) -> None:
         assert isinstance(value, Result)

@@ -13,11 +13,13 @@ from cubec.ir.core import Op
 from cubec.ir.module import Kernel
 from cubec.passes.context import Context
 from cubec.passes.legality import WIDE_FLOATS, is_basic
+from cubec.passes.uniformity import Uniformity
 from cubec.target.cpu import CpuTarget, cpu_target
 from cubec.target.device import DeviceProperties
 
 _REGISTERS_PER_VALUE = 2
 """A gang is this many vector registers of f32 wide, so that each op has a twin to overlap its latency."""
+_MOST_SPILLING = 4
 
 
 class CpuEmitter(Emitter):
@@ -79,7 +81,7 @@ def gang_width(kernel: Kernel, cpu: CpuTarget) -> int:
     all_ops = kernel.body.all_ops()
     if any(isinstance(op, ops.PlaneOp | ops.SyncPlane) for op in all_ops):
         return kernel.plane_dim
-    lanes = max((int(t.lanes_of(output.ty)) for op in all_ops for output in op.outputs), default=1)
+    lanes = _lanes_that_matter(kernel, all_ops)
     register = cpu.vector_bits // 32
     width = max(_REGISTERS_PER_VALUE * register // lanes, 1)
     width = min(width, 1 << (kernel.units - 1).bit_length())
@@ -87,6 +89,19 @@ def gang_width(kernel: Kernel, cpu: CpuTarget) -> int:
     row = kernel.cube_dim[0]
     within_rows = min(width, row & -row)
     return within_rows if row < kernel.units and 2 * within_rows * lanes >= register else width
+
+
+def _lanes_that_matter(kernel: Kernel, all_ops: list[Op]) -> int:
+    """Those of the widest vector that differs between units in the deepest loops. Others may spill."""
+    if not any(isinstance(output.ty, t.Vector) for op in all_ops for output in op.outputs):
+        return 1
+    uniformity = Uniformity.of_cube(kernel)
+    widest: dict[int, int] = {}
+    for op in all_ops:
+        if op.outputs and uniformity.varies(op.result):
+            depth = sum(isinstance(holder, ops.Repetition) for holder in op.ancestors())
+            widest[depth] = max(widest.get(depth, 1), int(t.lanes_of(op.result.ty)))
+    return max(widest[max(widest)], max(widest.values()) // _MOST_SPILLING) if widest else 1
 
 
 def _function_attributes(cpu: CpuTarget) -> dict[str, str]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cubec.codegen.mlir.builder import Slot, const, const_lanes
+from cubec.codegen.mlir.builder import TRUE, Slot, const, const_lanes
+from cubec.codegen.mlir.cpu import verdicts
 from cubec.codegen.mlir.cpu.masks import Mask, Masks
 from cubec.codegen.mlir.lowering import Lowering
 from cubec.codegen.mlir.model import I32, I64, BasicBlock, MlirModule, Ty, V
@@ -17,6 +18,8 @@ from cubec.ir.literals import as_signed
 from cubec.ir.module import Kernel
 from cubec.passes.uniformity import Uniformity
 from cubec.target.cpu import CpuTarget
+
+_CLAMPING = (ops.Min, ops.Max, ops.Select, ops.Add, ops.Sub, ops.Cast)
 
 
 class GangValues(Lowering):
@@ -30,6 +33,9 @@ class GangValues(Lowering):
         self.uniformity = Uniformity.of_gang(kernel, width)
         self.strides: dict[Value, int | None] = {}
         """Unit n holds the lowered value plus n strides. None: the lowered value has every unit's lanes."""
+        self.verdicts: dict[Value, verdicts.Verdict] = {}
+        self.mostly_consecutive: set[Value] = set()
+        """Values that rise by 1 from unit to unit but at an edge, as a clamped subscript does."""
         self.mask: Mask = None
         self.region: object = None
         """Stands for the innermost construct that masked some units off for a while."""
@@ -43,6 +49,7 @@ class GangValues(Lowering):
     def define(self, value: Value, lowered: V, stride: int | None = 0) -> None:
         super().define(value, lowered)
         self.strides[value] = stride if self.width > 1 else 0
+        self.verdicts.pop(value, None)
 
     def spread(self, base: V, stride: int | None) -> V:
         if stride is None:
@@ -69,6 +76,32 @@ class GangValues(Lowering):
         else:
             args = [self.wide(arg) for arg in op.args]
             self.define(op.result, self.computing.lower(op, args, self.width), None)
+            if verdict := self._verdict(op, strides):
+                self.verdicts[op.result] = verdict
+            elif isinstance(op, _CLAMPING) and all(
+                map(self._is_near_a_ramp, op.args[isinstance(op, ops.Select) :])
+            ):
+                self.mostly_consecutive.add(op.result)
+
+    def _is_near_a_ramp(self, value: Value) -> bool:
+        return self.stride(value) in (0, 1) or value in self.mostly_consecutive
+
+    def _verdict(self, op: Op, strides: list[int | None]) -> verdicts.Verdict | None:
+        if op.result.ty is not t.BOOL:
+            return None
+        operands = [self.operand(arg) for arg in op.args]
+        if isinstance(op, ops.Comparison) and 0 in strides and None not in strides:
+            rises = [(stride or 0) * (self.width - 1) for stride in strides]
+            if max(map(abs, rises)) < 1 << operands[0].ty.bits - 1:
+                return verdicts.of_comparison(self.b, op, operands, rises)
+        elif isinstance(op, ops.And | ops.Or | ops.Not):
+            parts = [
+                verdicts.of_uniform(self.b, operand) if stride == 0 else self.verdicts.get(arg)
+                for arg, operand, stride in zip(op.args, operands, strides, strict=True)
+            ]
+            if all(parts):
+                return verdicts.of_logic(self.b, op, [part for part in parts if part])
+        return None
 
     def _even_stride(self, op: Op, maybe_strides: list[int | None]) -> int | None:
         """Wrapping arithmetic keeps strides exactly; widening would not, if some unit had wrapped."""
@@ -151,13 +184,17 @@ class GangValues(Lowering):
         return self.of_unit(value, set_aside, self.b.op("math.cttz", I64, bits))
 
     @contextmanager
-    def each_active_unit(self) -> Iterator[V]:
+    def each_active_unit(self, chosen: V | None = None) -> Iterator[V]:
+        """With `chosen`, a bool for each unit, only those, and there may be none."""
         b = self.b
         word = I64 if self.width > 32 else I32
-        remaining, body = b.slot(b.resize(self.masks.bits(self.mask), word)), BasicBlock("unit")
-        b.go_on_at(body)
+        remaining = b.slot(b.resize(self.masks.bits(chosen or self.mask), word))
+        body, done = BasicBlock("unit"), BasicBlock("endunit")
+        b.branch(b.compare("ne", remaining.get(), 0) if chosen else TRUE, body, done)
+        b.enter(body)
         bits = remaining.get()
         yield b.op("math.cttz", word, bits)
         others = b.arith("andi", bits, b.arith("subi", bits, const(1, word)))
         remaining.set(others)
-        b.go_on_if(b.compare("eq", others, 0), body)
+        b.branch(b.compare("ne", others, 0), body, done)
+        b.enter(done)

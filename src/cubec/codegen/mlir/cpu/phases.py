@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from cubec.ir import ops
 from cubec.ir import types as t
-from cubec.ir.core import Block, Effect, Literal, Op, Result, Value
+from cubec.ir.core import Block, Effect, Literal, Op, Result, Value, defining_op
 from cubec.ir.module import Kernel
 from cubec.passes.flatten_jumps import holders_of
+from cubec.passes.uniformity import Uniformity
 
 _MAX_RECOMPUTED_OPS = 24
 
@@ -20,6 +21,8 @@ class Phase:
     """What it uses of earlier phases, in order."""
     stored_vars: set[Value] = field(default_factory=set)
     returns: bool = False
+    low_units_only: Op | None = None
+    """An `if unit_pos < limit` that is all that the phase does, so that later gangs need not start."""
 
 
 class Phases:
@@ -40,6 +43,26 @@ class Phases:
         self._cost: dict[Value, int] = {}
         self._by_unit: set[Value] = set()
         self._cut(kernel.body)
+        if len(self.all) > 1:
+            uniformity = Uniformity.of_cube(kernel)
+            for phase in self.all:
+                phase.low_units_only = self._test_of_position(phase, kernel, uniformity)
+
+    def _test_of_position(self, phase: Phase, kernel: Kernel, uniformity: Uniformity) -> Op | None:
+        *leading, branch = phase.statements
+        if not isinstance(branch, ops.If) or not branch.otherwise.is_empty:
+            return None
+        test = defining_op(branch.args[0])
+        if (
+            not isinstance(test, ops.Lt | ops.Le | ops.Eq)
+            or test not in leading
+            or uniformity.varies(test.args[1])
+        ):
+            return None
+        flat = (ops.UnitPos, *[ops.UnitPos.axes[0]] * (kernel.cube_dim[0] == kernel.units))
+        needed_later = self.kept | self.steering
+        is_idle = all(op.effect is not Effect.ACTS and needed_later.isdisjoint(op.outputs) for op in leading)
+        return branch if is_idle and type(defining_op(test.args[0])) in flat else None
 
     def is_recomputed(self, value: Value) -> bool:
         """Whether it is cheaper to compute a value of an earlier phase again than to keep it."""

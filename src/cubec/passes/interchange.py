@@ -1,0 +1,137 @@
+"""On the CPU, makes all the units of a cube take one trip of a loop before any takes the next.
+
+A GPU's loop gives neighbouring items to neighbouring units. Run gang by gang, it would hop through memory
+once for each gang. A `sync_cube` in its body puts the loop over gangs inside, and memory is read in order.
+"""
+
+from collections.abc import Iterator
+
+from cubec.ir import ops
+from cubec.ir import types as t
+from cubec.ir.core import Op, Value, defining_op
+from cubec.ir.literals import integer_range
+from cubec.ir.module import Kernel
+from cubec.ir.terms import Term
+from cubec.ir.writer import Writer
+from cubec.passes.cloning import clone_into
+from cubec.passes.context import Context
+from cubec.passes.uniformity import Uniformity
+
+_LEAST_UNITS = 64
+"""A smaller cube is one or two gangs."""
+_MOST_CARRIED = 8
+"""Each var that the loop changes goes through memory in every trip."""
+_MOST_OPS = 600
+_MOST_TERMS = 8
+
+
+def interchange_loops(kernel: Kernel, context: Context) -> None:
+    loops = [op for op in kernel.body.all_ops() if isinstance(op, ops.For) and _is_simple(op)]
+    if kernel.units < _LEAST_UNITS or not loops:
+        return
+    ramps = _Ramps(kernel)
+    for loop in [loop for loop in loops if ramps.suits(loop)]:
+        if ramps.uniformity.varies(loop.args[0]):
+            loop = _split_off_common_trips(loop, kernel)
+        Writer(loop.body, kernel.index_bits, loop.loc).emit(ops.SyncCube)
+
+
+def _is_simple(loop: ops.For) -> bool:
+    if any(isinstance(op, ops.Repetition) for op in loop.body.statements()):
+        return False
+    inside = loop.body.all_ops()
+    own = [op for op in inside if isinstance(op, ops.Access) and op.container.space is t.Space.LOCAL]
+    carried = {op.memory for op in own if op.writes} - {
+        op.result for op in inside if isinstance(op, ops.Alloc)
+    }
+    return (
+        len(inside) <= _MOST_OPS
+        and not any(isinstance(op, ops.Repetition | ops.Jump | ops.SyncCube) for op in inside)
+        and not any(op.subscripts for op in own)
+        and len(carried) <= _MOST_CARRIED
+    )
+
+
+class _Ramps:
+    """A ramp is the unit's position plus something uniform."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.uniformity = Uniformity.of_cube(kernel)
+        along_x = (ops.UnitPos.axes[0], ops.AbsolutePos.axes[0], ops.AbsolutePos)
+        self._positions = (ops.UnitPos, *(along_x if kernel.cube_dim[0] == kernel.units else ()))
+
+    def suits(self, loop: ops.For) -> bool:
+        start, stop, step = loop.args
+        if loop in self.uniformity.splits or self.uniformity.varies(stop) or self.uniformity.varies(step):
+            return False
+        if self.uniformity.varies(start) and not self._is_ramp(start, None):
+            return False
+        counted = _computed_from(loop)
+        return any(
+            isinstance(op, ops.Access)
+            and op.container.space is t.Space.GLOBAL
+            and self._is_ramp(op.subscripts[-1], loop)
+            and not counted.isdisjoint(op.subscripts)
+            for op in loop.body.all_ops()
+        )
+
+    def _is_ramp(self, value: Value, loop: ops.For | None, depth: int = 0) -> bool:
+        if loop is not None and value is loop.counter:
+            return self.uniformity.varies(value)
+        op = defining_op(value)
+        if op is None or depth > _MOST_TERMS or not self._is_as_wide_as_an_index(value):
+            return False
+        varying = [arg for arg in op.args if self.uniformity.varies(arg)]
+        if isinstance(op, ops.Add | ops.Cast) or (isinstance(op, ops.Sub) and varying == [op.args[0]]):
+            return len(varying) == 1 and self._is_ramp(varying[0], loop, depth + 1)
+        return type(op) in self._positions
+
+    def _is_as_wide_as_an_index(self, value: Value) -> bool:
+        ty, bits = value.ty, self.kernel.index_bits
+        return isinstance(ty, t.Element) and ty.is_integer and t.bits_of(ty, bits) == bits
+
+
+def _computed_from(loop: ops.For) -> set[Value]:
+    values: set[Value] = {loop.counter}
+    for op in loop.body.all_ops():
+        if not values.isdisjoint(op.args):
+            values.update(op.outputs)
+    return values
+
+
+def _split_off_common_trips(loop: ops.For, kernel: Kernel) -> ops.For:
+    """Gives a uniform loop of the trips that every unit makes. `loop` is left with the rest."""
+    writer = Writer.ahead_of(loop, kernel.index_bits)
+    start, stop, step = (Term(writer, arg) for arg in loop.args)
+    first = start - Term(writer, writer.op(ops.UnitPos)).cast(start.element)
+    # Below this, the last unit is short of the stop, and its next counter does not wrap.
+    highest = integer_range(start.element, kernel.index_bits)[1]
+    limit = stop.min(highest - step).apply(ops.SubSat, kernel.units - 1)
+    distance, stride = (limit - first).unsigned(), step.unsigned()
+    count = ((first < limit) & (step.signed() > 0)).select((distance - 1) / stride + 1, 0)
+    trips = count.apply(ops.AssumeUniform)
+    common = writer.open_for([trips.value])
+    with writer.inside(common.body):
+        counter = start + Term(writer, common.counter).cast(start.element) * step
+    counter.value.name = loop.counter.name
+    clone_into(common.body, loop.body, {loop.counter: counter.value})
+    loop.args = ((start + trips.cast(start.element) * step).value, *loop.args[1:])
+    return common
+
+
+def is_remainder(loop: Op) -> bool:
+    """Whether it is what `interchange_loops` left behind, which seldom makes a trip."""
+    return any(
+        isinstance(user, ops.For) and isinstance(user.body.last, ops.SyncCube)
+        for source in _sources(loop.args[0], 3)
+        if isinstance(defining_op(source), ops.AssumeUniform)
+        for user in source.users()
+    )
+
+
+def _sources(value: Value, depth: int) -> Iterator[Value]:
+    yield value
+    if depth and (op := defining_op(value)):
+        for arg in op.args:
+            yield from _sources(arg, depth - 1)
