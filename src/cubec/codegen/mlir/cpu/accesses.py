@@ -11,15 +11,13 @@ from dataclasses import replace
 
 from cubec.codegen.mlir.builder import Slot, const, const_lanes
 from cubec.codegen.mlir.cpu.gang import GangValues
+from cubec.codegen.mlir.cpu.prefetch import prefetch_ahead
 from cubec.codegen.mlir.memory import AccessLowering, Memory, update_name
 from cubec.codegen.mlir.model import I32, PTR, BasicBlock, Ty, V
 from cubec.codegen.mlir.values import stored_type
 from cubec.ir import ops
 from cubec.ir import types as t
 from cubec.ir.core import Value, defining_op
-
-CACHE_LINE = 64
-_PREFETCH_DISTANCE = 4096
 
 _PLAIN_UPDATES = {
     "add": "addi",
@@ -58,8 +56,6 @@ class CpuAccesses(AccessLowering):
 
 
 class GangAccesses(GangValues):
-    continued: Slot | None = None
-    """In a masked loop, the units that wait for the next trip."""
     readable: V
     """An address from which any scalar can be read."""
 
@@ -83,8 +79,8 @@ class GangAccesses(GangValues):
         )
         address = self._consecutive_address(op, memory, moving, other_way) if plain else None
         if address is not None:
+            prefetch_ahead(self, op, address, stored_type(ty).bytes)
             if loaded:
-                self._prefetch_ahead(op, address, ty)
                 loaded.set(self.accesses.load(op, address, ty))
             else:
                 self._store_consecutive(op, address, other_way)
@@ -137,14 +133,6 @@ class GangAccesses(GangValues):
             tests.append(replace(memory, extents=extents).holds(b, first))
         b.go_on_if(b.all_of(tests), other_way, likely=self._is_near_a_ramp(index) or None)
         return memory.address(b, first)
-
-    def _prefetch_ahead(self, op: ops.Access, address: V, ty: Ty) -> None:
-        """Later gangs mostly read on from here, and the hardware's prefetcher stops at each page."""
-        if op.container.space is t.Space.GLOBAL and not self.loops and self.continued is None:
-            read, keep, data = (const(number, I32) for number in (0, 3, 1))
-            for line in range(0, stored_type(ty).bytes, CACHE_LINE):
-                ahead = self.b.offset(address, _PREFETCH_DISTANCE + line)
-                self.b.do("llvm.call_intrinsic", ahead, read, keep, data, callee="llvm.prefetch")
 
     def _store_consecutive(self, op: ops.Access, address: V, other_way: BasicBlock) -> None:
         b, value = self.b, self.wide(op.values[0])

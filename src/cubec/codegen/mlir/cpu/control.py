@@ -26,6 +26,8 @@ class GangControl(GangAccesses):
     """Where to go when no unit is active any more."""
     living: Slot
     """The units that have not returned."""
+    continued: Slot | None = None
+    """In a masked loop, the units that wait for the next trip."""
     max_copied_ops: int = 0
     """Code up to this size gets a second copy, without masks, for when every unit runs it."""
     _nested_copies = 0
