@@ -34,7 +34,14 @@ class Optimised:
         # The code has the vectors it should have already.
         options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
         builder = llvm.create_pass_builder(self._machine, options)
-        self._passes(builder, opt_level).run(self._module, builder)
+        if opt_level in (1, 2) and not triple.startswith("nvptx"):
+            # Kernels call nothing, and the module's later passes take a fifth of the time for no gain.
+            passes = builder.getFunctionPassManager()
+            for function in self._module.functions:
+                if not function.is_declaration:
+                    passes.run(function, builder)
+        else:
+            self._passes(builder, opt_level).run(self._module, builder)
 
     @staticmethod
     def _passes(builder: Any, opt_level: int) -> Any:

@@ -142,9 +142,15 @@ class PtxLowering(Lowering):
             )
             return described
         pointer = self.b.param(Ty("ptr", _GLOBAL), name)
-        # LLVM's noalias also rules out writes by other threads, which a barrier is there to show.
+        # LLVM's noalias also rules out writes by other threads, which a barrier is there to show, and
+        # those of the launch before, which may still be running.
         ty = slot.param and slot.param.ty
-        if isinstance(ty, t.Buffer | t.Tensor) and ty.noalias and not ty.mutable:
+        if (
+            isinstance(ty, t.Buffer | t.Tensor)
+            and ty.noalias
+            and not ty.mutable
+            and not starts_early(self.kernel)
+        ):
             self.b.function.noalias.append(pointer)
         return pointer
 

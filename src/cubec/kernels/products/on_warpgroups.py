@@ -236,11 +236,17 @@ def matmul_on_warpgroups(
             biases = [bias.padded[first_pair + 4 * n] for n in range(shape.columns // 8 * epilogue.has_bias)]
             wgmma_wait(0)
             ring.release(turn - 1)
-            results = [epilogue(sums[i], biases[i // 4][i % 2] if biases else None) for i in range(len(sums))]
-            ready = tuple([outlet.narrowed(results[i : i + share]) for i in range(0, len(results), share)])
-            leaving = _Leaving(ready, (z, top + plane * PLANE_ROWS, left), u32(pieces), leaving.turn)
-            for _ in unroll(range(pieces * (out.item.size > 2))):
-                leaving = send_one(leaving)
+            row, ready = top + plane * PLANE_ROWS, []
+            for first in unroll(range(0, len(sums), share)):
+                held = range(first, first + share)
+                results = [epilogue(sums[i], biases[i // 4][i % 2] if biases else None) for i in held]
+                ready.append(outlet.narrowed(results))
+                if out.item.size > 2:
+                    leaving = send_one(
+                        _Leaving((ready[-1],) * pieces, (z, row, left + 2 * first), 1, leaving.turn)
+                    )
+            if out.item.size == 2:
+                leaving = _Leaving(tuple(ready), (z, row, left), u32(pieces), leaving.turn)
         if out.item.size == 2:
             for _ in unroll(range(pieces)):
                 leaving = send_one(leaving)
