@@ -78,7 +78,15 @@ class FunctionBuilder:
         """A two-operand op of the arith dialect."""
         b = const(b, a.ty) if isinstance(b, int) else b
         assert a.ty == b.ty, f"{name} of {a.ty} and {b.ty}"
-        return self.op(f"arith.{name}", a.ty, a, b)
+        result = self.op(f"arith.{name}", a.ty, a, b)
+        if name == "addi":
+            result.terms = self._terms_of_sum(a, b) or self._terms_of_sum(b, a)
+        return result
+
+    @staticmethod
+    def _terms_of_sum(a: V, b: V) -> tuple[V, int] | None:
+        rest, fixed = a.terms or (a, 0)
+        return (rest, fixed + b.constant) if isinstance(b.constant, int) else None
 
     def compare(self, predicate: str, a: V, b: V | int) -> V:
         b = const(b, a.ty) if isinstance(b, int) else b

@@ -35,6 +35,7 @@ class Trips(NamedTuple):
 
 class Lowering(ABC):
     constant_space = 0
+    peels_subscripts = True
     accesses: AccessLowering
 
     def __init__(self, module: MlirModule, kernel: Kernel, symbol: str) -> None:
@@ -100,7 +101,9 @@ class Lowering(ABC):
         array = alloc.result
         assert isinstance(array.ty, t.Array)
         length = const(array.ty.length, self.index)
-        self.memories[array] = Memory(pointer, self.item_bytes(array), [length], (), spacing, unit_bytes)
+        self.memories[array] = Memory(
+            pointer, self.item_bytes(array), [length], (), spacing, unit_bytes, self.peels_subscripts
+        )
 
     def bind_constant(self, alloc: ops.Alloc) -> None:
         width = t.size_of(t.lane_of(alloc.container.item), self.kernel.index_bits)

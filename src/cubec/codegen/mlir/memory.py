@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cubec.codegen.mlir.builder import FunctionBuilder, const
-from cubec.codegen.mlir.model import Ty, V
+from cubec.codegen.mlir.model import I64, Ty, V
 from cubec.codegen.mlir.values import ValueLowering, register_type, stored_type
 from cubec.ir import ops
 from cubec.ir import types as t
@@ -34,6 +34,9 @@ class Memory:
     unit_bytes: int = 0
     """From one unit's local array to the next one's."""
 
+    is_small: bool = False
+    """Whether it is an array on the CPU, far shorter than half an index's range."""
+
     def viewed(self, b: FunctionBuilder, item_bytes: int) -> "Memory":
         assert self.spacing == 1
         old, length = self.item_bytes, self.extents[0]
@@ -53,6 +56,12 @@ class Memory:
         return total
 
     def address(self, b: FunctionBuilder, subscripts: Sequence[V]) -> V:
+        if self.is_small and (terms := subscripts[0].terms) and 0 < terms[1] < 1 << 30:
+            # The sum is in bounds, so it is the same unwrapped, and its constant can go into the instruction.
+            step = self.item_bytes * self.spacing
+            return b.offset(
+                b.offset(self.pointer, b.resize(terms[0], I64, signed=True), step), terms[1], step
+            )
         return b.offset(self.pointer, self.position(b, subscripts), self.item_bytes)
 
     def holds(self, b: FunctionBuilder, subscripts: Sequence[V]) -> V:
@@ -63,6 +72,8 @@ class Memory:
 class AccessLowering:
     """One unit's loads, stores and atomics."""
 
+    fresh_spaces: tuple[t.Space, ...] = (t.Space.LOCAL, t.Space.SHARED)
+    """Those that LLVM knows to start undefined."""
     scope = ""
     """LLVM's name for the units that an atomic is seen by."""
 
@@ -95,7 +106,7 @@ class AccessLowering:
 
     def load(self, op: ops.Access, address: V, ty: Ty) -> V:
         value = self.b.load(address, stored_type(ty), self.alignment(stored_type(ty)))
-        if op.container.space in (t.Space.LOCAL, t.Space.SHARED):
+        if op.container.space in self.fresh_spaces:
             # Fresh memory holds some value; to LLVM it could be a different one at each use.
             value = self.b.op("llvm.freeze", value.ty, value)
         return self.values.from_stored(value, ty)

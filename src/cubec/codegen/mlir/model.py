@@ -58,7 +58,7 @@ PTR = Ty("ptr", 0)
 class V:
     """An SSA value. A `constant` is bits: one number for all lanes, or a tuple with one for each."""
 
-    __slots__ = ("constant", "hint", "ty")
+    __slots__ = ("constant", "hint", "terms", "ty")
 
     def __init__(
         self, ty: Ty, constant: int | tuple[int, ...] | None = None, hint: str | None = None
@@ -66,6 +66,8 @@ class V:
         self.ty = ty
         self.constant = constant
         self.hint = hint
+        self.terms: tuple[V, int] | None = None
+        """If it is another integer plus a constant, those."""
 
 
 class Instruction(NamedTuple):

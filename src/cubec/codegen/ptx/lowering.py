@@ -83,6 +83,7 @@ class PtxLowering(Lowering):
 
     # Constant banks hold 64 KiB for a whole module, and serialise loads that differ between lanes.
     constant_space = _GLOBAL
+    peels_subscripts = False  # The assembler makes these addresses in 32 bits.
 
     def __init__(self, module: MlirModule, kernel: Kernel, symbol: str, isa: Isa) -> None:
         super().__init__(module, kernel, symbol)

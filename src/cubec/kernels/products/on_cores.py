@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from cubec.kernels.planning import Plan, ceil_div
-from cubec.kernels.products.problem import Bias, Epilogue, Out, Problem, T, batch_of, sum_type
+from cubec.kernels.products.problem import Bias, Epilogue, Out, Problem, T, batch_of, k_last, sum_type
 from cubec.lang import Buffer, Comptime, MutTensor, Tensor, cube_pos, fma, index, shared, sync_cube, unit_pos
-from cubec.lang.kernels import kernel
+from cubec.lang.kernels import func, kernel
 
 _TILE_ROWS, _TILE_COLUMNS = 240, 512
 _STRIP_BYTES = 16 << 10
@@ -19,6 +19,16 @@ class Blocking(NamedTuple):
     depth: int
     pitch: int
     """Of a's rows in shared memory: no power of two, or they would evict each other."""
+    a_along_k: bool
+    b_along_k: bool
+
+
+@func
+def _each(rows: Any, runs: Any, by_rows: bool, first_k: Any, pack: Any) -> None:
+    """In the order that reads each cache line once."""
+    for outer in range(rows if by_rows else runs):
+        for inner in range(runs if by_rows else rows):
+            pack(first_k, *((outer, inner) if by_rows else (inner, outer)))
 
 
 @kernel(cube_dim="width", mode="unchecked")
@@ -33,7 +43,7 @@ def matmul_on_cores(
     epilogue: Comptime[Epilogue],
     width: Comptime[int],
 ) -> None:
-    (height, depth, pitch), (_, m, n), wide = blocking, out.shape, sum_type(a.item)
+    (height, depth, pitch, a_along_k, b_along_k), (_, m, n), wide = blocking, out.shape, sum_type(a.item)
     lefts, rights = shared(wide, _TILE_ROWS * pitch), shared(wide, depth * _TILE_COLUMNS)
     sums, unit = shared(wide, _TILE_ROWS * _TILE_COLUMNS), unit_pos()
     line, across = divmod(cube_pos(), (n + index(tile_columns - 1)) // tile_columns)
@@ -45,24 +55,27 @@ def matmul_on_cores(
     def place(strip: Any, row: Any) -> Any:
         return (strip * _TILE_ROWS + row) * width + unit
 
+    def pack_left(first_k: Any, row: Any, run: Any) -> None:
+        k = run * width + unit
+        lefts[row * pitch + k] = a.padded[batch_of(a, batch), top + row, first_k + k]
+
+    def pack_right(first_k: Any, k: Any, strip: Any) -> None:
+        factor = b.padded[batch_of(b, batch), first_k + k, left + strip * width + unit]
+        rights[(strip * depth + k) * width + unit] = factor
+
     for first_k in range(0, a.shape[2], depth):
         steps = min(index(a.shape[2] - first_k), depth)
         sync_cube()
-        for row in range(blocks * height):
-            for k in range(0, steps, width):
-                lefts[row * pitch + k + unit] = a.padded[batch_of(a, batch), top + row, first_k + k + unit]
-        for k in range(steps):
-            for strip in range(strips):
-                factor = b.padded[batch_of(b, batch), first_k + k, left + strip * width + unit]
-                rights[(strip * depth + k) * width + unit] = factor
+        _each(blocks * height, (steps + (width - 1)) // width, a_along_k, first_k, pack_left)
+        _each(steps, strips, not b_along_k, first_k, pack_right)
         sync_cube()
         for strip in range(strips):
             for block in range(blocks):
                 totals = (wide(0),) * height
                 for k in range(steps):
                     right = rights[(strip * depth + k) * width + unit]
-                    factors = lefts[block * (height * pitch) + k :]
-                    totals = tuple([fma(factors[i * pitch], right, totals[i]) for i in range(height)])
+                    first = block * (height * pitch) + k
+                    totals = tuple([fma(lefts[first + i * pitch], right, totals[i]) for i in range(height)])
                 for offset, total in enumerate(totals):
                     at = place(strip, block * height + offset)
                     sums[at] = total + sums[at] if first_k > 0 else total
@@ -83,9 +96,10 @@ def plan_on_cores(plan: Plan, problem: Problem) -> None:
     while batches * down * across < 4 * plan.processors and max(m // down, n // across) >= 4 * width:
         down, across = (2 * down, across) if m // down > n // across else (down, 2 * across)
     rows, columns = ceil_div(m, down * height) * height, ceil_div(n, across * width) * width
+    along_k = k_last(problem.a)[1], problem.b.strides[2] > 1
     plan.launch(
         problem.kernel(matmul_on_cores),
         batches * ceil_div(m, rows) * ceil_div(n, columns),
         *(problem.a, problem.b, problem.out, problem.bias, rows, columns),
-        *(Blocking(height, depth, depth + _CACHE_LINE // size), problem.epilogue, width),
+        *(Blocking(height, depth, depth + _CACHE_LINE // size, *along_k), problem.epilogue, width),
     )

@@ -33,6 +33,8 @@ _PLAIN_UPDATES = {
 
 
 class CpuAccesses(AccessLowering):
+    fresh_spaces = (t.Space.LOCAL,)
+
     def alignment(self, ty: Ty) -> int:
         return ty.scalar.bytes
 
