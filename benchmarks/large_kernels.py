@@ -44,6 +44,13 @@ def _unrolled(ops: int) -> str:
     return f"unroll for %k in range({ops // 5}) {{ {body} }}"
 
 
+def _else_ifs(ops: int) -> str:
+    """Chains of 100."""
+    links = (f"if %c#_{k} {{ %t = mul %first, {k}.0; store %sum, %t }}" for k in range(100))
+    tests = (f"%c#_{k} = gt %s#, {100 - k}.0" for k in range(100))
+    return _repeated(f"%s# = load %sum; {'; '.join(tests)}; {' else '.join(links)}", 400)(ops)
+
+
 _BODIES = {
     "straight line": _repeated(
         "%j# = add %i, #; %v# = load %x[%j#]; %s# = load %sum; %t# = fma %s#, %v#, %v#; store %sum, %t#", 5
@@ -51,6 +58,7 @@ _BODIES = {
     "branches": _repeated(
         "%s# = load %sum; %c# = gt %s#, #.0; if %c# { %t = mul %s#, %first; store %sum, %t }", 5
     ),
+    "else-ifs": _else_ifs,
     "vars": _many_vars,
     "loops": _repeated(
         "for %k in range(%n) { %v = load %x[%k]; %s = load %sum; %t = fma %s, %v, #.0; store %sum, %t }", 5

@@ -4,7 +4,6 @@ import hashlib
 import os
 import sys
 import time
-from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
 
@@ -33,11 +32,14 @@ def edited_since_import() -> bool:
     return any(IMPORTED_AT <= changed <= now for changed in newest)
 
 
-def _files(folder: str) -> Iterator[str]:
+@cache
+def _files(folder: str) -> list[str]:
+    """Listed once: a file that comes later can matter only through an edit to one of these."""
+    files = []
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith(".") or entry.name == "__pycache__":
-            continue
-        yield from _files(entry.path) if entry.is_dir() else [entry.path]
+        if not entry.name.startswith(".") and entry.name != "__pycache__":
+            files += _files(entry.path) if entry.is_dir() else [entry.path]
+    return files
 
 
 def _library_versions() -> list[object]:

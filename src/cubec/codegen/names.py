@@ -2,8 +2,17 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 _MAX_LENGTH = 100
+
+
+@lru_cache(maxsize=1024)
+def _identifier(wanted: str) -> str:
+    stem = re.sub(r"[^A-Za-z0-9_]", lambda char: "_" if char[0] == "." else f"u{ord(char[0]):04x}", wanted)
+    # C++ reserves a leading or doubled underscore.
+    stem = re.sub(r"_+", "_", stem)[:_MAX_LENGTH].rstrip("_")
+    return stem if stem[:1].isalpha() else f"v{stem}"
 
 
 class Namer:
@@ -14,12 +23,7 @@ class Namer:
         self._next_suffix: dict[str, int] = {}
 
     def fresh(self, wanted: str) -> str:
-        stem = re.sub(
-            r"[^A-Za-z0-9_]", lambda char: "_" if char[0] == "." else f"u{ord(char[0]):04x}", wanted
-        )
-        # C++ reserves a leading or doubled underscore.
-        stem = re.sub(r"_+", "_", stem)[:_MAX_LENGTH].rstrip("_")
-        name = stem = stem if stem[:1].isalpha() else f"v{stem}"
+        name = stem = _identifier(wanted)
         while name in self._taken:
             suffix = self._next_suffix[stem] = self._next_suffix.get(stem, 0) + 1
             name = f"{stem}_{suffix}"

@@ -314,12 +314,7 @@ class Op(xdsl.Operation, metaclass=_Concrete):
 
     def following(self) -> list[Op]:
         """The ops after this one in its block."""
-        ops = []
-        op = self._next_op
-        while op is not None:
-            ops.append(op)
-            op = op._next_op
-        return cast("list[Op]", ops)
+        return _chain(self._next_op)
 
     def remove(self) -> None:
         """Deletes the op and all that it holds. Nothing that stays may use its results."""
@@ -365,8 +360,7 @@ class Block(xdsl.Block):
 
     def statements(self) -> list[Op]:
         """A snapshot of the block's own ops, so the block may change while it is read."""
-        first = cast("Op | None", self._first_op)
-        return [] if first is None else [first, *first.following()]
+        return _chain(self._first_op)
 
     def all_ops(self) -> list[Op]:
         """A snapshot of every op in the block and below it, in the order of the text."""
@@ -396,6 +390,14 @@ class Block(xdsl.Block):
                 self.add_op(op)
             else:
                 self.insert_op_before(op, before)
+
+
+def _chain(op: Any) -> list[Op]:
+    ops = []
+    while op is not None:
+        ops.append(op)
+        op = op._next_op
+    return ops
 
 
 def defining_op(value: Value) -> Op | None:

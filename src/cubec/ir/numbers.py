@@ -39,6 +39,7 @@ def integer_range(element: t.Element, index_bits: int) -> tuple[int, int]:
     return (-(1 << bits - 1), (1 << bits - 1) - 1) if element.is_signed else (0, (1 << bits) - 1)
 
 
+@lru_cache(maxsize=4096)
 def parse_number(text: str) -> PlainNumber:
     """Reads a literal exactly, so that it is rounded only once, when it gets its type."""
     lower = text.lower()

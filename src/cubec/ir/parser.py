@@ -229,12 +229,12 @@ class _Reader:
         finally:
             for position, name in enumerate(names):
                 value = values[position] if values else None
-                self.visible.setdefault(str(name), (value, name))
+                self.visible.setdefault(name.value, (value, name))
                 if isinstance(value, Value):
                     value.name = name[1:]
         for name in names:
             declarations.check_name(name[1:])
-            if (earlier := self.visible[name][1]) is not name:
+            if (earlier := self.visible[name.value][1]) is not name:
                 remedy = "choose another name; a value that changes lives in a var"
                 raise _FaultAt(name, f"{name} is already defined", remedy, self.text.token(earlier))
 
@@ -264,10 +264,10 @@ class _Reader:
             operands = [self._operand(child) for child in node.children[3].children]
         else:
             _, opcode, argument_list, flag = node.children
-            if opcode not in OPS:
+            if opcode.value not in OPS:
                 hint = suggestion(opcode, OPS) or "docs/language.md lists the ops"
                 raise _FaultAt(opcode, f"unknown op '{opcode}'", hint)
-            op_class = OPS[opcode]
+            op_class = OPS[opcode.value]
             arguments = [self._argument(child) for child in argument_list.children] if argument_list else []
             operands, detail = op_class.from_arguments(arguments, flag and str(flag))
         op = self.writer.emit(
@@ -331,11 +331,11 @@ class _Reader:
                 return parse_number(str(node))
             except TypeFault as fault:
                 raise _FaultAt(node, fault.message, fault.remedy) from None
-        if node in self.visible:
-            value = self.visible[node][0]
-            if value is None:
+        # A token's `value` is a plain string, which compares far faster.
+        if known := self.visible.get(node.value):
+            if known[0] is None:
                 raise _AlreadyReported
-            return value
+            return known[0]
         if node in self.ended:
             remedy = "a value ends with its block: store it in a var that is allocated outside"
             raise _FaultAt(node, f"{node} is not visible here", remedy, self.text.token(self.ended[node]))

@@ -15,7 +15,7 @@ from lark.lark import PostLex
 from cubec.diagnostics import CompileError, Diagnostic, Location, diagnostic
 
 _MAX_SYNTAX_ERRORS = 10
-_STATEMENT = re.compile(r'(?:"(?:[^"\\]|\\.)*"|(?!//|\bloc\()[^;{}])*')
+_STATEMENT = re.compile(r'(?:[^;{}"/l]+|"(?:[^"\\]|\\.)*"|(?!//|\bloc\()[^;{}])*')
 _TERMINAL_WORDS = {
     "VALUE": "a %name",
     "SYMBOL": "an @name",

@@ -168,7 +168,8 @@ def guarding_objects(frames: Iterable[Frame], others: tuple[object, ...] = ()) -
     guard, guards = Watch(), session().guards
     for frame in frames:
         for value in frame.variables.values():
-            guard.value(value.objects() if isinstance(value, Cell) else value)
+            if not isinstance(value, Expr):
+                guard.value(value.objects() if isinstance(value, Cell) else value)
     guard.value(others)
     guards.append(guard)
     try:

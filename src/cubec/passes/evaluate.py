@@ -111,6 +111,8 @@ _SIGN_BIT: dict[type[Op], Callable[..., int]] = {
 
 def evaluate(op: Op, args: Sequence[Value], kernel: Kernel) -> Literal | None:
     """The op's result if `args` were its operands, or None if it is not known before the launch."""
+    if args and not isinstance(args[0], Literal) and not isinstance(op, ops.Len):
+        return None
     if isinstance(op, ops.Topology):
         value = _known_topology(op, kernel)
     elif isinstance(op, ops.Len):

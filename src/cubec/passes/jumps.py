@@ -37,7 +37,11 @@ class JumpRemover:
 
     def to_end_of(self, block: Block, in_loop: bool = False) -> None:
         """`in_loop` says that the way on is a `break`, because the block lies in a loop that is left too."""
-        for op in block.statements():
+        statements, home = block.statements(), block
+        """`home` is the block that only the units which have taken no jump so far reach."""
+        for op in statements:
+            if home is not block:
+                home.adopt([op])
             if op in self.jumps:
                 writer = Writer.ahead_of(op, self.index_bits)
                 for flag in self._flags:
@@ -45,10 +49,9 @@ class JumpRemover:
                 if in_loop:
                     writer.emit(ops.Break)
                 op.remove()
-            elif op in self.holders and not in_loop:
-                self._skip_rest(op)
-                return
-            elif op in self.holders and isinstance(op, ops.Repetition):
+            elif op in self.holders and not in_loop and op is not statements[-1]:
+                home = self._way_past(op)
+            elif op in self.holders and in_loop and isinstance(op, ops.Repetition):
                 writer, taken = self.to_just_after(op)
                 writer.break_if(taken)
             elif op in self.holders:
@@ -65,18 +68,13 @@ class JumpRemover:
         for block in op.blocks:
             self.to_end_of(block, in_loop or isinstance(op, ops.Repetition))
 
-    def _skip_rest(self, op: Op) -> None:
-        rest = op.following()
-        if not rest:
+    def _way_past(self, op: Op) -> Block:
+        """Removes the jumps inside `op`. Gives the block for what follows it, which they must skip."""
+        if (arm := self._only_way_on(op)) is not None:
             self._within(op)
-        elif (arm := self._only_way_on(op)) is not None:
-            arm.adopt(rest)
-            self._within(op)
-        else:
-            writer, taken = self.to_just_after(op)
-            guarded = writer.open_if(writer.op(ops.Not, taken)).then
-            guarded.adopt(rest)
-            self.to_end_of(guarded)
+            return arm
+        writer, taken = self.to_just_after(op)
+        return writer.open_if(writer.op(ops.Not, taken)).then
 
     def _only_way_on(self, op: Op) -> Block | None:
         """The arm that every unit which gets past `op` has taken, if it holds no jump itself."""

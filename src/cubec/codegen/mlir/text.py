@@ -15,6 +15,8 @@ _LIKELY_WEIGHTS = {True: (2000, 1), False: (1, 2000)}
 
 
 class _Operand(str):
+    __slots__ = ("ty", "typed")
+
     ty: str
     typed: str
 
@@ -43,6 +45,7 @@ class _Syntax(ABC):
     def _start(self, function: Function) -> None:
         self._namer = Namer()
         self._operands: dict[V, _Operand] = {}
+        self._literals: dict[tuple[Ty, object], _Operand] = {}
         self._labels: dict[BasicBlock, str] = {
             block: self._namer.fresh(block.hint) for block in function.blocks
         }
@@ -50,16 +53,20 @@ class _Syntax(ABC):
     def _operand(self, value: V) -> _Operand:
         operand = self._operands.get(value)
         if operand is None:
-            if value.constant is not None:
-                operand = _Operand(self._constant(value))
-            else:
-                # The namer's names start with a letter, so these cannot clash with them.
-                operand = _Operand(
-                    f"%{self._namer.fresh(value.hint)}" if value.hint else f"%_{len(self._operands)}"
-                )
-            operand.ty = self.type(value.ty)
-            operand.typed = f"{operand.ty} {operand}"
+            if value.constant is None:
+                # The namer's names start with a letter, so the numbered ones cannot clash with them.
+                name = f"%{self._namer.fresh(value.hint)}" if value.hint else f"%_{len(self._operands)}"
+                operand = self._named(name, value.ty)
+            elif (operand := self._literals.get((value.ty, value.constant))) is None:
+                operand = self._named(self._constant(value), value.ty)
+                self._literals[value.ty, value.constant] = operand
             self._operands[value] = operand
+        return operand
+
+    def _named(self, name: str, ty: Ty) -> _Operand:
+        operand = _Operand(name)
+        operand.ty = self.type(ty)
+        operand.typed = f"{operand.ty} {name}"
         return operand
 
     def _body(self, function: Function, indent: str) -> list[str]:

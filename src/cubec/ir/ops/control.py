@@ -200,10 +200,13 @@ def falls_through(block: Block) -> bool:
 def escaping_jumps(block: Block) -> list[Jump]:
     """The jumps in and below a block that leave it."""
     jumps: list[Jump] = []
-    for op in block.statements():
-        if isinstance(op, Jump):
-            jumps.append(op)
-        for inner in op.blocks:
-            found = escaping_jumps(inner)
-            jumps += [jump for jump in found if isinstance(jump, Return) or not isinstance(op, Repetition)]
+
+    def gather(block: Block, leaving: type[Jump]) -> None:
+        for op in block.statements():
+            if isinstance(op, leaving):
+                jumps.append(op)
+            for inner in op.blocks:
+                gather(inner, Return if isinstance(op, Repetition) else leaving)
+
+    gather(block, Jump)
     return jumps
