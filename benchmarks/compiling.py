@@ -1,24 +1,26 @@
 """The speed of the compiler itself: python benchmarks/compiling.py cpu|cuda|command|growth [SHAPE…]"""
 
-import gc
 import os
+import resource
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import new_kernels
+import numpy as np
 from harness import EXAMPLES, Contest, Run, race, wall_clock
 from large_kernels import SHAPES, large_kernel
 
 import cubec
 
 SMALL, LARGE = 5_000, 50_000
+_RSS_UNITS_IN_MIB = 2**20 if sys.platform == "darwin" else 2**10
 
 
 def compare(contests: Iterable[Contest], rounds: int) -> None:
@@ -53,41 +55,33 @@ def commands(folder: Path) -> list[Contest]:
     ]
 
 
-def cpu_time(run: Run) -> float:
-    gc.collect()
-    start = time.process_time()
-    run()
-    return time.process_time() - start
+def cost(shape: str, ops: int) -> tuple[float, float]:
+    """The CPU seconds, and the MiB that the process grows by, from text to MLIR: all but LLVM's part."""
 
+    def to_mlir(text: str) -> tuple[float, float]:
+        assert "func.func" in cubec.compile(cubec.parse(text), target="mlir").code
+        return time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RSS_UNITS_IN_MIB
 
-def peak_bytes(run: Run) -> int:
-    gc.collect()
-    tracemalloc.start()
-    run()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
+    text = large_kernel(shape, ops)
+    before, after = to_mlir(large_kernel(shape, 20)), to_mlir(text)
+    return after[0] - before[0], after[1] - before[1]
 
 
 def growth(shapes: Iterable[str]) -> None:
-    """From text to MLIR is all of the CPU's compile but LLVM's part."""
-
-    def to_mlir(text: str) -> None:
-        assert "func.func" in cubec.compile(cubec.parse(text), target="mlir").code
-
     os.environ["CUBEC_CACHE"] = "off"
     print(
         f"| Shape | {SMALL:,} ops, s | {LARGE:,}, s | Ratio | {SMALL:,} ops, MiB | {LARGE:,}, MiB | Ratio |"
     )
     print("|---|--:|--:|--:|--:|--:|--:|")
-    for shape in shapes:
-        to_mlir(large_kernel(shape, 100))
-        runs = [partial(to_mlir, large_kernel(shape, ops)) for ops in (SMALL, LARGE)]
-        rounds = [[cpu_time(run) for run in runs] for _ in range(3)]
-        times = [sorted(column)[1] for column in zip(*rounds, strict=True)]
-        sizes = [peak_bytes(run) / 2**20 for run in runs]
-        cells = (f"{small:.2f} | {large:.2f} | {large / small:.1f}" for small, large in (times, sizes))
-        print(f"| {shape} | {' | '.join(cells)} |", flush=True)
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as new_process:
+        for shape in shapes:
+            rounds = [
+                [new_process.submit(cost, shape, ops).result() for ops in (SMALL, LARGE)] for _ in range(3)
+            ]
+            cells = (
+                f"{small:.2f} | {large:.2f} | {large / small:.1f}" for small, large in np.median(rounds, 0).T
+            )
+            print(f"| {shape} | {' | '.join(cells)} |", flush=True)
 
 
 def main(folder: Path, part: str, *shapes: str) -> None:
