@@ -152,3 +152,12 @@ def test_wrong_shapes_and_options_are_refused(shapes, options, words):
 def test_mixed_types_are_refused():
     with pytest.raises(cubec.LaunchError, match="have the dtypes float32, float16 and float32"):
         kernels.attention(np.ones((2, 2), f32), np.ones((2, 2), f16), np.ones((2, 2), f32))
+
+
+@on("cuda")
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_variant_for_other_gpus_on_this_one(device, causal, monkeypatch):
+    monkeypatch.setattr(planner, "has_warpgroups", lambda plan: False)
+    monkeypatch.setattr(planner._ATTENTION, "_programs", {})
+    for queries, keys, depth, value_depth in [(300, 517, 128, 128), (517, 300, 200, 40), (1, 1, 8, 8)]:
+        check(device, *operands(bf16, 4, queries, keys, depth, value_depth, 2, 2), causal=causal)

@@ -238,3 +238,12 @@ def test_wrong_types_are_refused():
         kernels.matmul(np.ones((2, 2), f32), np.ones((2, 2), f16))
     with pytest.raises(cubec.LaunchError, match="'a' has the dtype int32"):
         kernels.matmul(np.ones((2, 2), np.int32), np.ones((2, 2), np.int32))
+
+
+@on("cuda")
+@pytest.mark.parametrize("layout", ["rr", "tt"])
+def test_the_variant_for_other_gpus_on_this_one(device, layout, monkeypatch):
+    monkeypatch.setattr(planner, "has_warpgroups", lambda plan: False)
+    monkeypatch.setattr(planner._MATMUL, "_programs", {})
+    for m, n, k in [(2104, 2312, 200), (257, 511, 129), (3, 40, 5000)]:
+        check(device, *operands(m, n, k, bf16, layout))

@@ -270,3 +270,17 @@ def test_atomics_give_each_old_value_once():
     counter, old = np.zeros(1, np.int32), np.full(128, SENTINEL, np.int32)
     define(source)["k"].launch(4, counter, old)
     assert (counter[0], sorted(old)) == (128, list(range(128)))
+
+
+def test_an_inner_scopes_own_names_leave_the_kernels_alone():
+    body = """
+    def doubled(lane):
+        pair = lane + lane
+        return pair
+    if n > 0:
+        for lane in unroll(range(2)):
+            pair = (10, 20)[lane]
+        out[i] = (1, 2)[pair // 20]
+    out[i] += sum([doubled(lane) for lane in (100, 200)])
+    """
+    assert results(kernel_of(body)) == [SENTINEL + 600, 602, 602, 602]

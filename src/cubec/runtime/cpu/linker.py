@@ -23,7 +23,8 @@ _library_numbers = itertools.count()
 def _jit() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    jit = llvm.create_lljit_compiler()
+    # The older linker maps each section alone, and aborts if two land more than 2 GiB apart.
+    jit = llvm.create_lljit_compiler(use_jit_link=True)
     # The pool's threads run this JIT's code until the process ends, so it must never be disposed of.
     jit._owned = True
     return jit

@@ -5,6 +5,7 @@ from cubec.codegen.mlir.model import I1, I32, Ty, V
 
 Mask = V | None
 """None says that every unit is active, and that the compiler knows it."""
+_REGISTER_LANES = 8
 
 
 class Masks:
@@ -42,7 +43,13 @@ class Masks:
         return const(-1, self.word) if mask is None else self.b.bitcast(self.bools(mask), self.word)
 
     def any(self, mask: V) -> V:
-        return self.b.compare("ne", self.bits(mask), 0)
+        # Joining the registers of a wide mask costs less than packing their sign bits.
+        while mask.ty.bits > 1 and mask.ty.lanes > _REGISTER_LANES:
+            half = mask.ty.lanes // 2
+            mask = self.b.arith(
+                "ori", self.b.shuffle(mask, range(half)), self.b.shuffle(mask, range(half, 2 * half))
+            )
+        return self.b.compare("ne", self.b.bitcast(self.bools(mask), Ty("i", mask.ty.lanes)), 0)
 
     def all(self, mask: Mask) -> V:
         return TRUE if mask is None else self.b.compare("eq", self.bits(mask), -1)
