@@ -1,6 +1,6 @@
 """Brings jumps into the shapes that the CPU's barrier splitting and CUDA's plane masks rely on."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 from cubec.ir import ops
 from cubec.ir.core import Block, Op
@@ -22,10 +22,23 @@ def holders_of(kernel: Kernel, *kinds: type[Op]) -> set[Op]:
     return found
 
 
-def jumps_out_of(op: Op) -> list[ops.Jump]:
-    """The jumps that lead somewhere other than just after a construct."""
-    jumps = [jump for block in op.blocks for jump in ops.escaping_jumps(block)]
-    return [jump for jump in jumps if isinstance(jump, ops.Return) or not isinstance(op, ops.Repetition)]
+def jumps_out_of(op: Op, known: dict[Op, list[ops.Jump]] | None = None) -> list[ops.Jump]:
+    """The jumps that lead somewhere other than just after a construct.
+
+    A walk that asks at each level of a nest shares one `known`, or takes quadratic time.
+    """
+    known = {} if known is None else known
+    if op not in known:
+        jumps = []
+        for block in op.blocks:
+            for inner in block.statements():
+                if isinstance(inner, ops.Jump):
+                    jumps.append(inner)
+                elif inner.blocks:
+                    jumps += jumps_out_of(inner, known)
+        is_loop = isinstance(op, ops.Repetition)
+        known[op] = [jump for jump in jumps if isinstance(jump, ops.Return)] if is_loop else jumps
+    return known[op]
 
 
 def remove_barrier_continues(kernel: Kernel, context: Context) -> None:
@@ -45,6 +58,7 @@ class PlaneControl:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
+        self.jumps_out_of = partial(jumps_out_of, known={})
         self.with_barriers = holders_of(kernel, ops.SyncCube)
         with_plane_ops = holders_of(kernel, ops.PlaneOp, ops.SyncPlane)
         self.tracked = with_plane_ops | self.with_barriers if with_plane_ops else set()
@@ -76,7 +90,7 @@ def expose_plane_exits(kernel: Kernel, context: Context) -> None:
 def _expose(block: Block, control: PlaneControl, index_bits: int) -> bool:
     changed = False
     for op in block.statements():
-        jumps = jumps_out_of(op)
+        jumps = control.jumps_out_of(op)
         followed = (
             jumps and not control.splits(op) and (op in control.tracked or not isinstance(op, ops.Repetition))
         )

@@ -20,7 +20,7 @@ from cubec.ir import types as t
 from cubec.ir.core import Block, Op
 from cubec.ir.module import Kernel
 from cubec.passes.arrays import ARRAY_ALIGNMENT, alignment_of, allocations, lay_out
-from cubec.passes.flatten_jumps import PlaneControl, jumps_out_of
+from cubec.passes.flatten_jumps import PlaneControl
 from cubec.passes.parameters import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES
 from cubec.passes.parameters import Slot as ParameterSlot
 
@@ -256,7 +256,7 @@ class PtxLowering(Lowering):
     def control(self, op: ops.Control) -> None:
         if not self.following or isinstance(op, ops.Jump):
             return super().control(op)
-        tracked, leaves = op in self.planes.tracked, bool(jumps_out_of(op))
+        tracked, leaves = op in self.planes.tracked, bool(self.planes.jumps_out_of(op))
         if not tracked and not leaves:
             self.following = False
             super().control(op)
