@@ -50,11 +50,14 @@ class Func:
         if function.__code__ is not self._code:
             self.source = Source(function)
             self.definition: Definition = self.source.definition
-            self.liveness = Liveness(self.definition)
             self._code = function.__code__
         if list(map(id, defaults)) != list(map(id, self._defaults)):
             self.signature = inspect.signature(function, follow_wrapped=False)
             self._defaults = defaults
+
+    @property
+    def liveness(self) -> Liveness:
+        return self.source.liveness(self.definition)
 
     def annotation(self, name: str) -> Any:
         given = self.signature.parameters[name].annotation
@@ -77,7 +80,6 @@ class Func:
         inner = object.__new__(Func)
         inner.function, inner.source = self.function, self.source
         inner.definition, inner.signature, inner.enclosing = definition, signature, frame
-        inner.liveness = Liveness(definition)
         return inner
 
 

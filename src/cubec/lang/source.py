@@ -22,14 +22,16 @@ class Source:
         self.file = code.co_filename
         try:
             linecache.checkcache(self.file)
-            self.lines, first = inspect.getsourcelines(code)
+            # getsourcelines would unwrap a function, and for its code would search every module.
+            lines, start = inspect.findsource(function)
         except OSError:
             raise CompileError.at(
                 Location(self.file, code.co_firstlineno),
                 f"Python has not kept the source of {function.__name__}",
                 "define it in a file or a notebook cell, not in exec, python -c or standard input",
             ) from None
-        self.first_line = first
+        self.lines, self.first_line = inspect.getblock(lines[start:]), start + 1
+        self._liveness: dict[Definition, Liveness] = {}
         self._places: dict[ast.AST, Location] = {}
         # As the body of an `if`, an indented function parses with its columns as they are.
         indented = self.lines[0][:1].isspace()
@@ -46,7 +48,13 @@ class Source:
             raise CompileError.at(
                 place, "only a plain def can be a kernel or a func", "write def, not lambda or async"
             )
-        self.definition: ast.FunctionDef = ast.increment_lineno(found, first - 1 - indented)
+        self.definition: ast.FunctionDef = ast.increment_lineno(found, start - indented)
+
+    def liveness(self, definition: Definition) -> Liveness:
+        """Of the function or of one inside it, at first need: an import defines many that never run."""
+        if definition not in self._liveness:
+            self._liveness[definition] = Liveness(definition)
+        return self._liveness[definition]
 
     def place(self, node: ast.AST) -> Location:
         if node not in self._places:
