@@ -81,10 +81,11 @@ def test_only_loops_whose_units_go_through_memory_side_by_side_are_interchanged(
 @pytest.mark.parametrize("slope", [1, -3])
 def test_a_comparison_of_positions_is_decided_rightly_where_they_wrap(ty, slope):
     info = np.iinfo({"index": np.uint32, "i32": np.int32, "u8": np.uint8, "i64": np.int64}[ty])
-    ramp = f"%lane: {ty} = cast %unit; %far = mul %lane, {abs(slope)}; %ramp = {'add' if slope > 0 else 'sub'} %a, %far"
+    ramp = f"%lane: {ty} = cast %unit; %far = mul %lane, {abs(slope)}; "
+    ramp += f"%ramp = {'add' if slope > 0 else 'sub'} %a, %far"
     tests = [f"{name} %ramp, %b" for name in ("lt", "ge", "eq")] + ["le %b, %ramp", "ne %b, %ramp"]
     steps = [
-        f"%t{n} = {test}; if %t{n} {{ %old = load %out[%me]; %new = xor %old, {1 << n}; store %out[%me], %new }}"
+        f"%t{n} = {test}; if %t{n} {{ %v = load %out[%me]; %w = xor %v, {1 << n}; store %out[%me], %w }}"
         for n, test in enumerate([*tests, "and %t0, %t4", "or %t1, %t2", "not %t6"])
     ]
     edges = [info.min, info.min + 20, 0, 15, 16, 47, info.max - 20, info.max]

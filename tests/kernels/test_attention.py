@@ -157,7 +157,7 @@ def test_mixed_types_are_refused():
 @on("cuda")
 @pytest.mark.parametrize("causal", [False, True])
 def test_the_variant_for_other_gpus_on_this_one(device, causal, monkeypatch):
-    monkeypatch.setattr(planner, "has_warpgroups", lambda plan: False)
+    monkeypatch.setattr(planner, "suits_warpgroups", lambda plan, problem: False)
     monkeypatch.setattr(planner._ATTENTION, "_programs", {})
     for queries, keys, depth, value_depth in [(300, 517, 128, 128), (517, 300, 200, 40), (1, 1, 8, 8)]:
         check(device, *operands(bf16, 4, queries, keys, depth, value_depth, 2, 2), causal=causal)

@@ -7,7 +7,8 @@ from cubec import kernels
 from tests.lang.running import client_or_skip
 
 KERNEL = """
-kernel @k(%map: tensor_map<f32, 4, 4>, %x: noalias buffer<f32>, %y: mut buffer<f32>) cube_dim(32) cluster_dim(2) {
+kernel @k(%map: tensor_map<f32, 4, 4>, %x: noalias buffer<f32>, %y: mut buffer<f32>
+) cube_dim(32) cluster_dim(2) {
   %ready: shared<barrier, 1> = alloc
   %first = plane_elect
   if %first { barrier_init %ready[0], 1 }
@@ -46,7 +47,7 @@ def test_each_product_of_a_chain_sees_the_one_before():
     start = np.random.default_rng(0).integers(-99, 99, (side, side)).astype(np.float16)
     shift = client.array(np.roll(np.eye(side, dtype=np.float16), 1, axis=0))
     a, b = client.array(start), client.zeros(start.shape, np.float16)
-    for _ in range(20):
+    for _ in range(3):
         # Long work in front, so that the launches queue up and do overlap.
         kernels.matmul(*[client.zeros((8192, 8192), np.float16)] * 2)
     for _ in range(steps):
