@@ -45,6 +45,8 @@ BAD = [
     ("x[i] = 1", "x[i]", "read-only"),
     ("local(i32, 1)[0] = 0.5", "local(i32, 1)[0]", "a float cannot go into i32"),
     ("local(u8, 1)[0] = 256", "local(u8, 1)[0]", "does not fit"),
+    ("local(i32, 0)", "local(i32, 0)", "cannot have length 0"),
+    ("local(i32, 2**70)", "local(i32, 2**70)", "does not fit 64 bits"),
     ("out[n / 2] = 1", "out[n / 2]", "a subscript is one integer"),
     ("u64(n) + n", "u64(n) + n", "no type holds both"),
     ("x + 1", "x + 1", "memory and 'int'"),

@@ -164,6 +164,9 @@ def made_type(name: str, *arguments: t.Type | t.Word | int) -> t.Type:
     """What the text form writes as `name<arguments>`, with the same checks but with no parser."""
     from cubec.ir.declarations import make_type
 
+    for argument in arguments:
+        if isinstance(argument, int) and abs(argument) >> 64:
+            raise Misuse("this size does not fit 64 bits", "make it smaller")
     try:
         return make_type(name, arguments)
     except TypeFault as fault:
