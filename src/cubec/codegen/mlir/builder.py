@@ -206,12 +206,18 @@ class FunctionBuilder:
         self.enter(block)
 
     def branch(
-        self, condition: V, then: BasicBlock, otherwise: BasicBlock, likely: bool | None = None
+        self,
+        condition: V,
+        then: BasicBlock,
+        otherwise: BasicBlock,
+        likely: bool | None = None,
+        whole: bool = False,
     ) -> None:
+        """With `whole`, LLVM makes one jump of the condition, and not one for each of its terms."""
         if condition.constant is not None:
             self.jump(then if condition.constant else otherwise)
         else:
-            self._terminate("cf.cond_br", (condition,), (then, otherwise), likely=likely)
+            self._terminate("cf.cond_br", (condition,), (then, otherwise), likely=likely, whole=whole)
 
     def go_on_if(self, condition: V, otherwise: BasicBlock, likely: bool | None = None) -> None:
         onward = BasicBlock("then")

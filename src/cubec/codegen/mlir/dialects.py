@@ -126,7 +126,9 @@ FORMS: dict[str, Form] = {
         "call {ty} @llvm.masked.gather({0.ty} align {align} {0}, {1.typed}, {2.typed})",
     ),
     "cf.br": Form("{to[0]}", "br label {to[0]}"),
-    "cf.cond_br": Form("{0}{likely}, {to[0]}, {to[1]}", "br {0.typed}, label {to[0]}, label {to[1]}{likely}"),
+    "cf.cond_br": Form(
+        "{0}{likely}, {to[0]}, {to[1]}", "br {0.typed}, label {to[0]}, label {to[1]}{likely}{whole}"
+    ),
     "cf.switch": Form(
         "{0} : {0.ty}, [default: {to[0]}{labels}]", "switch {0.typed}, label {to[0]} [{labels}]"
     ),

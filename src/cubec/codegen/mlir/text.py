@@ -272,6 +272,8 @@ class _Llvm(_Syntax):
                 return f'syncscope("{value}") ' if value else ""
             case "likely":
                 return "" if value is None else f", !prof !{int(value)}"
+            case "whole":
+                return ", !unpredictable !{}" * value
             case "labels":
                 ty = self.type(instruction.operands[0].ty)
                 targets = zip(value, instruction.successors[1:], strict=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from cubec.codegen.mlir.builder import Slot
+from cubec.codegen.mlir.builder import TRUE, Slot
 from cubec.codegen.mlir.cpu.accesses import GangAccesses
 from cubec.codegen.mlir.cpu.masks import Mask
 from cubec.codegen.mlir.model import BasicBlock, V
@@ -137,13 +137,20 @@ class GangControl(GangAccesses):
                 run_whole_gang(block, masks.all(mask))
         for block, mask in zip(op.blocks, arms, strict=True):
             after = BasicBlock("rejoin")
-            if not _is_harmless(block):
+            if not _is_harmless(block.statements()):
                 b.go_on_if(masks.any(mask), after)
             run(block, mask, after)
             b.go_on_at(after)
         b.go_on_at(done)
-        if staying:
+        if staying and self._may_finish_the_trip(op):
+            self.mask = staying.get()
+        elif staying:
             self._go_on_with(staying.get())
+
+    def _may_finish_the_trip(self, op: Op) -> bool:
+        """Whether the test for a unit that is left can wait for the loop's end, which keeps it one block."""
+        in_masked_loop = self.continued is not None and isinstance(op.block.holder, ops.Repetition)
+        return in_masked_loop and _is_harmless(op.following())
 
     def _loop(self, loop: ops.Repetition) -> None:
         jumps = ops.escaping_jumps(loop.body)
@@ -180,8 +187,6 @@ class GangControl(GangAccesses):
         self.homes |= homes
         b.go_on_at(trip_end)
         active.set(continued.get())
-        if continues:
-            b.go_on_if(masks.any(active.get()), exit)
         self._next_trip(active, counting.step() if counting else b.all_of([]), body, exit)
         b.enter(exit)
         if any(isinstance(jump, ops.Return) for jump in jumps):
@@ -190,8 +195,8 @@ class GangControl(GangAccesses):
     def _next_trip(self, active: Slot, goes_on: V, body: BasicBlock, exit: BasicBlock) -> None:
         if goes_on.ty.lanes > 1:
             active.set(self.masks.where(active.get(), goes_on))
-            goes_on = self.masks.any(active.get())
-        self.b.branch(goes_on, body, exit)
+            goes_on = TRUE
+        self.b.branch(self.b.all_of([goes_on, self.masks.any(active.get())]), body, exit, whole=True)
 
 
 class _Counting:
@@ -239,9 +244,8 @@ class _Counting:
             self.entered.set(gang.count_down(self.distance, self.stride))
 
 
-def _is_harmless(block: Block) -> bool:
-    """Whether the block is short, and does nothing at all when no unit is active."""
-    statements = block.statements()
+def _is_harmless(statements: Sequence[Op]) -> bool:
+    """Whether they are few, and do nothing at all when no unit is active."""
     return len(statements) <= _MAX_UNTESTED_OPS and all(
         op.effect is Effect.NONE
         or isinstance(op, ops.Jump)

@@ -20,6 +20,7 @@ from cubec.target.device import DeviceProperties
 _REGISTERS_PER_VALUE = 2
 """A gang is this many vector registers of f32 wide, so that each op has a twin to overlap its latency."""
 _MOST_SPILLING = 4
+_SHORT_LOOP, _FEW_ACCESSES = 48, 3
 
 
 class CpuEmitter(Emitter):
@@ -83,12 +84,23 @@ def gang_width(kernel: Kernel, cpu: CpuTarget) -> int:
         return kernel.plane_dim
     lanes = _lanes_that_matter(kernel, all_ops)
     register = cpu.vector_bits // 32
+    # With 16 registers, twice the width spills as much as it gains.
+    if lanes == 1 and cpu.vector_bits == 512 and _waits_on_itself(all_ops):
+        return min(2 * _REGISTERS_PER_VALUE * register, 1 << (kernel.units - 1).bit_length())
     width = max(_REGISTERS_PER_VALUE * register // lanes, 1)
     width = min(width, 1 << (kernel.units - 1).bit_length())
     # A gang that stays within a row of the cube has consecutive x and uniform y.
     row = kernel.cube_dim[0]
     within_rows = min(width, row & -row)
     return within_rows if row < kernel.units and 2 * within_rows * lanes >= register else width
+
+
+def _waits_on_itself(all_ops: list[Op]) -> bool:
+    """Whether its time goes on short loops that only compute, in which each trip waits for the one before."""
+    loops = [op for op in all_ops if isinstance(op, ops.Repetition)]
+    accesses = [op for op in all_ops if isinstance(op, ops.Access) and op.subscripts]
+    inside = {op for loop in loops for op in loop.body.all_ops()}
+    return 0 < len(inside) <= _SHORT_LOOP and len(accesses) <= _FEW_ACCESSES and inside.isdisjoint(accesses)
 
 
 def _lanes_that_matter(kernel: Kernel, all_ops: list[Op]) -> int:
