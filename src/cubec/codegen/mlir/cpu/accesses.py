@@ -58,6 +58,8 @@ class CpuAccesses(AccessLowering):
 
 
 class GangAccesses(GangValues):
+    at_an_edge = False
+    """Whether only the gangs at the edge of a launch get here, so that short code is better than fast."""
     readable: V
     """An address from which any scalar can be read."""
 
@@ -75,6 +77,11 @@ class GangAccesses(GangValues):
 
         ty = self.type_of(op.item).times(self.width)
         loaded = Slot(b, ty) if op.reads else None
+        if self.at_an_edge:
+            self._unit_by_unit(op, memory, loaded)
+            if loaded:
+                self.define(op.result, loaded.get(), None)
+            return
         other_way, done = BasicBlock("scattered"), BasicBlock("accessed")
         plain = isinstance(op, ops.Load | ops.Store) or (
             isinstance(op, ops.AtomicLoad | ops.AtomicStore) and op.container.space is t.Space.SHARED

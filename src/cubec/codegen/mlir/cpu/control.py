@@ -11,12 +11,13 @@ from cubec.codegen.mlir.cpu.masks import Mask
 from cubec.codegen.mlir.model import BasicBlock, V
 from cubec.ir import ops
 from cubec.ir import types as t
-from cubec.ir.core import Block, Effect, Op, Value
+from cubec.ir.core import Block, Effect, Op, Value, defining_op
 from cubec.passes.flatten_jumps import jumps_out_of
 from cubec.passes.interchange import is_remainder
 
 _MAX_UNTESTED_OPS = 10
 """An arm this short is run whether or not a unit is in it: that is cheaper than a mispredicted test."""
+_MAX_TRACED_OPS = 40
 _MAX_NESTED_COPIES = 3
 """Each copy holds all the code below it, so without a limit a chain of `else if` grows as its square."""
 
@@ -39,7 +40,7 @@ class GangControl(GangAccesses):
             self._loop(op)
         elif self.uniformity.varies(op.args[0]):
             self._divergent_choice(op)
-        elif self._narrows(jumps_out_of(op)):
+        elif self._narrows(jumps_out_of(op, self.known_jumps)):
             with self._merging() as arrive:
                 self.choose(op, self.operand(op.args[0]), lambda arm: arrive(lambda: self.block(arm)))
         else:
@@ -100,7 +101,7 @@ class GangControl(GangAccesses):
 
     def _divergent_choice(self, op: Op) -> None:
         b, masks = self.b, self.masks
-        staying = b.slot(masks.none) if jumps_out_of(op) else None
+        staying = b.slot(masks.none) if jumps_out_of(op, self.known_jumps) else None
         done = BasicBlock(f"end{op.opcode}")
 
         def run(block: Block, mask: Mask, after: BasicBlock) -> None:
@@ -139,7 +140,10 @@ class GangControl(GangAccesses):
             after = BasicBlock("rejoin")
             if not _is_harmless(block.statements()):
                 b.go_on_if(masks.any(mask), after)
+            outer = self.at_an_edge
+            self.at_an_edge |= bool(verdict) and block in copied and _is_bounds_guard(op)
             run(block, mask, after)
+            self.at_an_edge = outer
             b.go_on_at(after)
         b.go_on_at(done)
         if staying and self._may_finish_the_trip(op):
@@ -251,6 +255,19 @@ def _is_harmless(statements: Sequence[Op]) -> bool:
         or isinstance(op, ops.Jump)
         or (isinstance(op, ops.Access) and isinstance(op.container, t.Var))
         for op in statements
+    )
+
+
+def _is_bounds_guard(branch: Op) -> bool:
+    """Whether it compares a position in the whole launch, and guards no loop."""
+    pending, seen = [branch.args[0]], set()
+    while pending and len(seen) < _MAX_TRACED_OPS:
+        if (op := defining_op(pending.pop())) and op not in seen:
+            seen.add(op)
+            pending += op.args
+    inside = (op for block in branch.blocks for op in block.all_ops())
+    return any(isinstance(op, ops.CubePos) for op in seen) and not any(
+        isinstance(op, ops.Repetition) for op in inside
     )
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from cubec.codegen.mlir.builder import TRUE, Slot, const, const_lanes
 from cubec.codegen.mlir.cpu import verdicts
 from cubec.codegen.mlir.cpu.masks import Mask, Masks
 from cubec.codegen.mlir.lowering import Lowering
-from cubec.codegen.mlir.model import I32, I64, BasicBlock, MlirModule, Ty, V
+from cubec.codegen.mlir.model import I1, I32, I64, BasicBlock, MlirModule, Ty, V
 from cubec.codegen.mlir.values import stored_type
 from cubec.ir import ops
 from cubec.ir import types as t
@@ -34,6 +35,8 @@ class GangValues(Lowering):
         self.strides: dict[Value, int | None] = {}
         """Unit n holds the lowered value plus n strides. None: the lowered value has every unit's lanes."""
         self.verdicts: dict[Value, verdicts.Verdict] = {}
+        self._deferred: dict[Value, Callable[[], V]] = {}
+        """Conditions whose lanes are written only where a verdict has failed to settle them."""
         self.mostly_consecutive: set[Value] = set()
         """Values that rise by 1 from unit to unit but at an edge, as a clamped subscript does."""
         self.mask: Mask = None
@@ -41,6 +44,7 @@ class GangValues(Lowering):
         """Stands for the innermost construct that masked some units off for a while."""
         self.homes: dict[Value, object] = {}
         """For each var, the region in which no inactive unit will read it again."""
+        self.known_jumps: dict[Op, list[ops.Jump]] = {}
         self._temporaries: dict[tuple[Ty, int], V] = {}
 
     def stride(self, value: Value) -> int | None:
@@ -50,6 +54,10 @@ class GangValues(Lowering):
         super().define(value, lowered)
         self.strides[value] = stride if self.width > 1 else 0
         self.verdicts.pop(value, None)
+        self._deferred.pop(value, None)
+
+    def operand(self, value: Value) -> V:
+        return self._deferred[value]() if value in self._deferred else super().operand(value)
 
     def spread(self, base: V, stride: int | None) -> V:
         if stride is None:
@@ -73,15 +81,30 @@ class GangValues(Lowering):
         elif (stride := self._even_stride(op, strides)) is not None:
             base = self.computing.lower(op, [self.operand(arg) for arg in op.args], 1)
             self.define(op.result, base, as_signed(stride, base.ty.bits))
+        elif verdict := self._verdict(op, strides):
+            self._define_condition(op, verdict)
         else:
             args = [self.wide(arg) for arg in op.args]
             self.define(op.result, self.computing.lower(op, args, self.width), None)
-            if verdict := self._verdict(op, strides):
-                self.verdicts[op.result] = verdict
-            elif isinstance(op, _CLAMPING) and all(
+            if isinstance(op, _CLAMPING) and all(
                 map(self._is_near_a_ramp, op.args[isinstance(op, ops.Select) :])
             ):
                 self.mostly_consecutive.add(op.result)
+
+    def _define_condition(self, op: Op, verdict: verdicts.Verdict) -> None:
+        args = [
+            self._deferred.get(arg) or partial(self.spread, self.operand(arg), self.stride(arg))
+            for arg in op.args
+        ]
+
+        def lanes() -> V:
+            return self.computing.lower(op, [arg() for arg in args], self.width)
+
+        is_deferred = op.result.has_one_use()
+        self.define(op.result, V(I1.times(self.width)) if is_deferred else lanes(), None)
+        self.verdicts[op.result] = verdict
+        if is_deferred:
+            self._deferred[op.result] = lanes
 
     def _is_near_a_ramp(self, value: Value) -> bool:
         return self.stride(value) in (0, 1) or value in self.mostly_consecutive
@@ -89,15 +112,15 @@ class GangValues(Lowering):
     def _verdict(self, op: Op, strides: list[int | None]) -> verdicts.Verdict | None:
         if op.result.ty is not t.BOOL:
             return None
-        operands = [self.operand(arg) for arg in op.args]
         if isinstance(op, ops.Comparison) and 0 in strides and None not in strides:
+            operands = [self.operand(arg) for arg in op.args]
             rises = [(stride or 0) * (self.width - 1) for stride in strides]
             if max(map(abs, rises)) < 1 << operands[0].ty.bits - 1:
                 return verdicts.of_comparison(self.b, op, operands, rises)
         elif isinstance(op, ops.And | ops.Or | ops.Not):
             parts = [
-                verdicts.of_uniform(self.b, operand) if stride == 0 else self.verdicts.get(arg)
-                for arg, operand, stride in zip(op.args, operands, strides, strict=True)
+                verdicts.of_uniform(self.b, self.operand(arg)) if stride == 0 else self.verdicts.get(arg)
+                for arg, stride in zip(op.args, strides, strict=True)
             ]
             if all(parts):
                 return verdicts.of_logic(self.b, op, [part for part in parts if part])

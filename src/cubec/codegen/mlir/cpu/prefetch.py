@@ -5,7 +5,7 @@ from cubec.codegen.mlir.cpu.gang import GangValues
 from cubec.codegen.mlir.model import I32, V
 from cubec.ir import ops
 from cubec.ir import types as t
-from cubec.ir.core import Literal, Value, defining_op
+from cubec.ir.core import Literal, Op, Value, defining_op
 
 CACHE_LINE = 64
 _BYTES_AHEAD = 2048 + CACHE_LINE
@@ -17,6 +17,8 @@ _MOST_TERMS = 6
 def prefetch_ahead(gang: GangValues, op: ops.Access, address: V, size: int) -> None:
     """Outside loops, later gangs mostly read on from here. In a loop of the whole cube, later trips do."""
     if op.container.space is not t.Space.GLOBAL or isinstance(op.container, t.Tensor):
+        return
+    if op.writes and any(_reads_the_same(op, user) for user in op.subscripts[0].users()):
         return
     b, loop = gang.b, next((each for each in op.ancestors() if isinstance(each, ops.Repetition)), None)
     if loop is None:
@@ -30,6 +32,10 @@ def prefetch_ahead(gang: GangValues, op: ops.Access, address: V, size: int) -> N
     read, keep, data = (const(number, I32) for number in (0, 3, 1))
     for line in range(0, size, CACHE_LINE):
         b.do("llvm.call_intrinsic", b.offset(ahead, line), read, keep, data, callee="llvm.prefetch")
+
+
+def _reads_the_same(store: ops.Access, other: Op) -> bool:
+    return isinstance(other, ops.Load) and other.memory is store.memory and other.block is store.block
 
 
 def _is_one_phase(loop: ops.For) -> bool:
