@@ -4,13 +4,26 @@ from typing import Any, NamedTuple
 
 from cubec.kernels.planning import Plan, ceil_div
 from cubec.kernels.products.problem import Bias, Epilogue, Out, Problem, T, batch_of, k_last, sum_type
-from cubec.lang import Buffer, Comptime, MutTensor, Tensor, cube_pos, fma, index, shared, sync_cube, unit_pos
+from cubec.lang import (
+    Buffer,
+    Comptime,
+    MutTensor,
+    Tensor,
+    cube_pos,
+    fma,
+    index,
+    shared,
+    sync_cube,
+    unit_pos,
+    unroll,
+)
 from cubec.lang.kernels import func, kernel
 
-_TILE_ROWS, _TILE_COLUMNS = 240, 512
-_STRIP_BYTES = 16 << 10
-"""A strip of b stays in the first-level cache while the rows of a stream past from the second."""
+_TILE_ROWS, _TILE_COLUMNS = 516, 512
+_DEPTH = 128
+"""A few rows of a stay in the first-level cache while this much of b streams past from the second."""
 _CACHE_LINE = 64
+_UNROLLED = 4
 
 
 class Blocking(NamedTuple):
@@ -45,7 +58,7 @@ def matmul_on_cores(
 ) -> None:
     (height, depth, pitch, a_along_k, b_along_k), (_, m, n), wide = blocking, out.shape, sum_type(a.item)
     lefts, rights = shared(wide, _TILE_ROWS * pitch), shared(wide, depth * _TILE_COLUMNS)
-    sums, unit = shared(wide, _TILE_ROWS * _TILE_COLUMNS), unit_pos()
+    sums, unit = shared(wide, _TILE_ROWS * (_TILE_COLUMNS + width)), unit_pos()
     line, across = divmod(cube_pos(), (n + index(tile_columns - 1)) // tile_columns)
     batch, down = divmod(line, (m + index(tile_rows - 1)) // tile_rows)
     top, left = down * tile_rows, across * tile_columns
@@ -53,7 +66,7 @@ def matmul_on_cores(
     blocks = (rows + (height - 1)) // height
 
     def place(strip: Any, row: Any) -> Any:
-        return (strip * _TILE_ROWS + row) * width + unit
+        return row * (_TILE_COLUMNS + width) + strip * width + unit
 
     def pack_left(first_k: Any, row: Any, run: Any) -> None:
         k = run * width + unit
@@ -64,18 +77,21 @@ def matmul_on_cores(
         rights[(strip * depth + k) * width + unit] = factor
 
     for first_k in range(0, a.shape[2], depth):
-        steps = min(index(a.shape[2] - first_k), depth)
+        steps = (min(index(a.shape[2] - first_k), depth) + (_UNROLLED - 1)) // _UNROLLED * _UNROLLED
         sync_cube()
         _each(blocks * height, (steps + (width - 1)) // width, a_along_k, first_k, pack_left)
         _each(steps, strips, not b_along_k, first_k, pack_right)
         sync_cube()
-        for strip in range(strips):
-            for block in range(blocks):
+        for block in range(blocks):
+            for strip in range(strips):
                 totals = (wide(0),) * height
-                for k in range(steps):
-                    right = rights[(strip * depth + k) * width + unit]
-                    first = block * (height * pitch) + k
-                    totals = tuple([fma(lefts[first + i * pitch], right, totals[i]) for i in range(height)])
+                for k in range(0, steps, _UNROLLED):
+                    right, first = strip * (depth * width) + k * width + unit, block * (height * pitch) + k
+                    for later in unroll(range(_UNROLLED)):
+                        factor, start = rights[right + later * width], first + later
+                        totals = tuple(
+                            [fma(lefts[start + i * pitch], factor, totals[i]) for i in range(height)]
+                        )
                 for offset, total in enumerate(totals):
                     at = place(strip, block * height + offset)
                     sums[at] = total + sums[at] if first_k > 0 else total
@@ -91,7 +107,6 @@ def plan_on_cores(plan: Plan, problem: Problem) -> None:
     register = plan.properties.hardware.load_width // 8
     # Two registers of b and one of a leave 12 of 16 for the sums, or 24 of 32.
     width, height = 2 * register // size, 12 if register == 64 else 6
-    depth = _STRIP_BYTES // (2 * register)
     down, across = ceil_div(m, _TILE_ROWS), ceil_div(n, _TILE_COLUMNS)
     while batches * down * across < 4 * plan.processors and max(m // down, n // across) >= 4 * width:
         down, across = (2 * down, across) if m // down > n // across else (down, 2 * across)
@@ -101,5 +116,5 @@ def plan_on_cores(plan: Plan, problem: Problem) -> None:
         problem.kernel(matmul_on_cores),
         batches * ceil_div(m, rows) * ceil_div(n, columns),
         *(problem.a, problem.b, problem.out, problem.bias, rows, columns),
-        *(Blocking(height, depth, depth + _CACHE_LINE // size, *along_k), problem.epilogue, width),
+        *(Blocking(height, _DEPTH, _DEPTH + _CACHE_LINE // size, *along_k), problem.epilogue, width),
     )
