@@ -260,7 +260,7 @@ def _is_harmless(statements: Sequence[Op]) -> bool:
 
 def _is_bounds_guard(branch: Op) -> bool:
     """Whether it compares a position in the whole launch, and guards no loop."""
-    pending, seen = [branch.args[0]], set()
+    pending, seen = [branch.args[0]], set[Op]()
     while pending and len(seen) < _MAX_TRACED_OPS:
         if (op := defining_op(pending.pop())) and op not in seen:
             seen.add(op)
