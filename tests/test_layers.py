@@ -22,6 +22,7 @@ ROWS = [
         "store",
         "bundle",
         "manifest_check",
+        "stages",
     ),
     ("runtime",),
     ("ir",),

@@ -27,14 +27,15 @@ from cubec.passes.context import Context, Mode
 from cubec.passes.legality import is_basic
 from cubec.passes.pipeline import Pass, pipeline_for
 from cubec.sources import Text
+from cubec.stages import Stage
 from cubec.target import profiles
 from cubec.target.device import DeviceProperties
 
 if TYPE_CHECKING:
     from cubec.ir.parser import Constants
 
-Observer = Callable[[str, str], None]
-"""Takes the file name and the text of each stage, in order."""
+Observer = Callable[[Stage], None]
+"""Takes each stage, in order."""
 
 _LAST_TO_REFUSE = "unroll"
 """A kernel that gets past this pass compiles."""
@@ -71,6 +72,7 @@ class Compilation:
         opt_level: int = DEFAULT_OPT_LEVEL,
         constants: Constants | None = None,
         observer: Observer | None = None,
+        line_info: bool = False,
     ) -> None:
         _expect_module(module)
         self.properties = choose_properties(target, arch, properties)
@@ -83,23 +85,21 @@ class Compilation:
         self.kernels = [clone_kernel(chosen) for chosen in _choose_kernels(self.module, kernel)]
         self.platform = profiles.platform_of(self.properties.arch)
         self.target = target
-        self.context = Context(self.properties, is_basic, Mode(mode), int(opt_level))
+        self.context = Context(self.properties, is_basic, Mode(mode), int(opt_level), bool(line_info))
         self.observer = observer
-        self.timings: list[tuple[str, float]] = []
-        """The seconds that each pass took, and then the emitter."""
         self._stages = 0
+        self._started = 0.0
 
     @collector_paused()
     def run(self) -> Artifact:
         emitter = _emitter(self.target, self.properties)
         self.context = replace(self.context, is_legal=emitter.is_legal)
+        self._started = time.perf_counter()
         self._dump("input.cube", lambda: print_module(self.module, locations=True))
         interfaces = self._run_passes(pipeline_for(self.platform, self.context.opt_level))
         described, manifest = self._describe(interfaces, bound=self.platform == "metal")
-        started = time.perf_counter()
         with self._blaming(f"the {self.target} emitter"):
             code = emitter.emit(described, manifest, self.context, self._dump)
-        self.timings.append((f"emit-{self.target}", time.perf_counter() - started))
         return Artifact(code, manifest)
 
     @collector_paused()
@@ -134,7 +134,6 @@ class Compilation:
         interfaces = {}
         going = list(self.kernels)
         for step in steps:
-            started = time.perf_counter()
             for kernel in list(going):
                 try:
                     with self._blaming(f"the pass {step.name}", kernel):
@@ -145,7 +144,6 @@ class Compilation:
                     faults += error.diagnostics
                     if not step.checks:
                         going.remove(kernel)
-            self.timings.append((step.name, time.perf_counter() - started))
             if faults and step.name == _LAST_TO_REFUSE:
                 raise CompileError(sorted(faults, key=lambda fault: (fault.location or Location(""))[:3]))
             if self.observer and not faults:
@@ -159,11 +157,15 @@ class Compilation:
             verify(module)
         except CompileError as error:
             raise InternalError(f"the pass {stage}", str(error), str(self.module)) from error
+        self._started = time.perf_counter()
 
     def _dump(self, name: str, text: Callable[[], str]) -> None:
         if self.observer:
-            self.observer(f"{self._stages:02}-{name}", text())
+            seconds = time.perf_counter() - self._started
+            name, _, suffix = name.rpartition(".")
+            self.observer(Stage(self._stages, name, suffix, text(), seconds))
             self._stages += 1
+            self._started = time.perf_counter()
 
     @contextmanager
     def _blaming(self, stage: str, kernel: Kernel | None = None) -> Iterator[None]:

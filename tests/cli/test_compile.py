@@ -64,7 +64,7 @@ def test_times_go_to_standard_error(cli):
     timed = cli(COMPILE + " -O0 --time-passes")
     assert timed.out == cli(COMPILE + " -O0").out
     names = re.findall(r"^ *[\d.]+ ms +[\d.]+%  (.*)$", timed.err, re.MULTILINE)
-    assert names == ["parse", *(step.name for step in pipeline_for("metal", 0)), "emit-msl", "total"]
+    assert names == ["parse", *(step.name for step in pipeline_for("metal", 0)), "code", "total"]
 
 
 @pytest.mark.parametrize(

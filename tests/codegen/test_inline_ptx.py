@@ -19,9 +19,9 @@ SUM = """kernel @k(%x: buffer<u32>, %out: mut buffer<u32>) cube_dim(32) {
 
 
 def stages(text):
-    dumps = {}
-    Compilation(cubec.parse(text), "ptx", observer=dumps.__setitem__).run()
-    return {name.partition("-")[2]: text for name, text in dumps.items()}
+    dumps = []
+    Compilation(cubec.parse(text), "ptx", observer=dumps.append).run()
+    return {f"{stage.name}.{stage.suffix}": stage.text for stage in dumps}
 
 
 def test_it_runs_on_cuda():

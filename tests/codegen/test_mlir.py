@@ -82,9 +82,9 @@ def run(tool, text, *flags):
 
 
 def lowered(module, target, arch, **options):
-    stages = {}
-    Compilation(module, target, arch, observer=stages.__setitem__, **options).run()
-    return next(text for name, text in stages.items() if name.endswith(".mlir"))
+    stages = []
+    Compilation(module, target, arch, observer=stages.append, **options).run()
+    return next(stage.text for stage in stages if stage.suffix == "mlir")
 
 
 @each_example

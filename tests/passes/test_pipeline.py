@@ -108,7 +108,7 @@ def test_a_pass_that_breaks_the_ir_is_named_when_stages_are_observed(monkeypatch
     _with_last_pass(monkeypatch, lambda kernel, context: kernel.body.adopt(kernel.body.statements()[:1]))
     module = cubec.parse(kernel("%a = neg %f; store %y[0], %a"))
     with pytest.raises(InternalError, match=r"(?s)internal error in the pass odd: .*not visible there"):
-        Compilation(module, "msl", observer=lambda name, text: None).run()
+        Compilation(module, "msl", observer=lambda stage: None).run()
 
 
 @pytest.mark.parametrize(

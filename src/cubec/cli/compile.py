@@ -5,7 +5,6 @@ import os
 import re
 import time
 from collections.abc import Sequence
-from functools import partial
 
 import click
 
@@ -13,6 +12,7 @@ from cubec.cli import options
 from cubec.cli.jobs import read_jobs
 from cubec.cli.outputs import STDOUT, check_outputs, refuse_terminal, write_outputs
 from cubec.diagnostics import CompileError, Location
+from cubec.stages import Stage
 from cubec.target.arches import ARCHES
 
 _ARCH_HELP = " ".join(
@@ -76,7 +76,13 @@ def command(
         job = job_for(target, device)
         module = job.source.parse(constants) if isinstance(job.source, Text) else job.source
         parsing = time.perf_counter() - started
-        observer = None if dump_ir is None else partial(_dump, dump_ir)
+        stages: list[Stage] = []
+
+        def observer(stage: Stage) -> None:
+            stages.append(stage)
+            if dump_ir is not None:
+                _dump(dump_ir, stage.file_name, stage.text)
+
         compilation = Compilation(
             module, target, None, device, job.kernel, job.mode, job.opt_level, observer=observer
         )
@@ -86,7 +92,7 @@ def command(
         outputs[manifest] = json.dumps(artifact.manifest, indent=2) + "\n"
     write_outputs(outputs)
     if time_passes:
-        _print_times([("parse", parsing), *compilation.timings])
+        _print_times([("parse", parsing), *((stage.name, stage.seconds) for stage in stages[1:])])
 
 
 def _check_arch(target: str, arch: str | None, properties: str | None) -> None:

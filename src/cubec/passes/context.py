@@ -27,3 +27,5 @@ class Context:
     is_legal: Legality
     mode: Mode = Mode.CHECKED
     opt_level: int = 2
+    line_info: bool = False
+    """Whether the emitter writes source positions into the code."""

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from cubec.codegen.mlir.model import I1, I8, I32, I64, PTR, BasicBlock, Function, Instruction, Ty, V
+from cubec.diagnostics import Location
 
 _TERMINATORS = frozenset(("cf.br", "cf.cond_br", "cf.switch", "func.return"))
 
@@ -41,8 +42,10 @@ class Slot:
 
 
 class FunctionBuilder:
-    def __init__(self, symbol: str) -> None:
-        self.function = Function(symbol)
+    def __init__(self, symbol: str, place: Location | None = None) -> None:
+        self.function = Function(symbol, place=place)
+        self.place = place
+        """Where the instructions that are now being written come from."""
         self._allocas: list[Instruction] = []
         self.enter(BasicBlock("entry"))
 
@@ -68,11 +71,11 @@ class FunctionBuilder:
 
     def op(self, name: str, ty: Ty, *operands: V, **attributes: Any) -> V:
         result = V(ty)
-        self._emit(Instruction(name, operands, result, attributes))
+        self._emit(Instruction(name, operands, result, attributes, (), self.place))
         return result
 
     def do(self, name: str, *operands: V, **attributes: Any) -> None:
-        self._emit(Instruction(name, operands, None, attributes))
+        self._emit(Instruction(name, operands, None, attributes, (), self.place))
 
     def arith(self, name: str, a: V, b: V | int) -> V:
         """A two-operand op of the arith dialect."""
@@ -195,7 +198,7 @@ class FunctionBuilder:
     def _terminate(
         self, name: str, operands: Sequence[V], successors: Sequence[BasicBlock], **more: Any
     ) -> None:
-        self._emit(Instruction(name, operands, None, more, successors))
+        self._emit(Instruction(name, operands, None, more, successors, self.place))
         self.enter(BasicBlock("unreachable"))
 
     def jump(self, target: BasicBlock) -> None:

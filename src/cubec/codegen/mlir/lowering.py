@@ -41,7 +41,7 @@ class Lowering(ABC):
     def __init__(self, module: MlirModule, kernel: Kernel, symbol: str) -> None:
         self.module = module
         self.kernel = kernel
-        self.b = FunctionBuilder(symbol)
+        self.b = FunctionBuilder(symbol, kernel.loc)
         self.index = Ty("i", kernel.index_bits)
         self.computing = ValueLowering(self.b, kernel.index_bits)
         self.values: dict[Value, V] = {}
@@ -117,6 +117,12 @@ class Lowering(ABC):
             self.statement(op)
 
     def statement(self, op: Op) -> None:
+        outer = self.b.place
+        self.b.place = op.loc or outer
+        self._lower(op)
+        self.b.place = outer
+
+    def _lower(self, op: Op) -> None:
         match op:
             case ops.Access():
                 self.var_access(op) if isinstance(op.container, t.Var) else self.access(op)

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from cubec.diagnostics import Location
+
 
 class Ty(NamedTuple):
     """A scalar, or with `lanes` above 1 a vector of them."""
@@ -76,6 +78,7 @@ class Instruction(NamedTuple):
     result: V | None
     attributes: Mapping[str, Any]
     successors: Sequence[BasicBlock] = ()
+    place: Location | None = None
 
 
 @dataclass(eq=False)
@@ -95,6 +98,7 @@ class Function:
     attributes: dict[str, str] = field(default_factory=dict)
     """LLVM's own function attributes."""
     is_gpu_kernel: bool = False
+    place: Location | None = None
 
 
 class Global(NamedTuple):
@@ -109,5 +113,7 @@ class Global(NamedTuple):
 @dataclass
 class MlirModule:
     triple: str
+    line_info: bool = False
+    """Whether its text holds the places of functions and instructions."""
     functions: list[Function] = field(default_factory=list)
     globals: list[Global] = field(default_factory=list)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from abc import ABC, abstractmethod
 from functools import cache
@@ -10,6 +11,8 @@ from typing import Any
 from cubec.codegen.mlir.dialects import FORMS
 from cubec.codegen.mlir.model import F32, I32, BasicBlock, Function, Global, Instruction, MlirModule, Ty, V
 from cubec.codegen.names import Namer
+from cubec.codegen.places import LineTable, mlir_location
+from cubec.diagnostics import Location
 
 _LIKELY_WEIGHTS = {True: (2000, 1), False: (1, 2000)}
 
@@ -26,7 +29,8 @@ class _Syntax(ABC):
 
     label_sigil: str
 
-    def __init__(self) -> None:
+    def __init__(self, line_info: bool) -> None:
+        self.line_info = line_info
         self.lines: list[str] = []
         self.type = cache(self._type)
 
@@ -41,6 +45,9 @@ class _Syntax(ABC):
 
     @abstractmethod
     def _line(self, instruction: Instruction, fields: dict[str, Any], operands: list[_Operand]) -> str: ...
+
+    @abstractmethod
+    def _placed(self, line: str, place: Location) -> str: ...
 
     def _start(self, function: Function) -> None:
         self._namer = Namer()
@@ -83,7 +90,9 @@ class _Syntax(ABC):
                 fields["names"] = ", ".join(operands)
                 if instruction.successors:
                     fields["to"] = [self.label_sigil + self._labels[to] for to in instruction.successors]
-                lines.append(indent + self._line(instruction, fields, operands))
+                line = indent + self._line(instruction, fields, operands)
+                place = self.line_info and function.place and instruction.place
+                lines.append(self._placed(line, place) if place else line)
         return lines
 
 
@@ -125,11 +134,15 @@ class _Mlir(_Syntax):
         if function.by_value:
             # Upstream takes `nvvm.grid_constant` on no other kind of function.
             dialect, mark = "llvm", "nvvm.kernel, "
-            body = ["    llvm.return" if line == "    func.return" else line for line in body]
+            body = [re.sub(r"^    func\.return", "    llvm.return", line) for line in body]
         attributes = f"{mark}passthrough = [{passed}]"
         self.lines.append(f"  {dialect}.func @{function.symbol}({params}) attributes {{{attributes}}} {{")
         self.lines += [f"    {name} = arith.constant {text}" for text, name in self._constants.items()]
-        self.lines += [*body, "  }"]
+        end = self._placed("  }", function.place) if self.line_info and function.place else "  }"
+        self.lines += [*body, end]
+
+    def _placed(self, line: str, place: Location) -> str:
+        return f"{line} {mlir_location(place)}"
 
     @staticmethod
     def _promises(param: V, function: Function) -> str:
@@ -198,13 +211,14 @@ class _Llvm(_Syntax):
     label_sigil = "%"
 
     def write(self, module: MlirModule) -> str:
+        self._table = LineTable(first_number=len(_LIKELY_WEIGHTS))
         self.lines.append(f'target triple = "{module.triple}"')
         self.lines += map(self._global, module.globals)
         for function in module.functions:
             self._function(function)
         for number, weights in enumerate(map(_LIKELY_WEIGHTS.__getitem__, (False, True))):
             self.lines.append(f'!{number} = !{{!"branch_weights", i32 {weights[0]}, i32 {weights[1]}}}')
-        return "\n".join([*self.lines, ""])
+        return "\n".join([*self.lines, *self._table.lines(), ""])
 
     def _global(self, variable: Global) -> str:
         place, array = f"addrspace({variable.space})", f"[{variable.size} x i8]"
@@ -225,11 +239,16 @@ class _Llvm(_Syntax):
             for param in function.params
         )
         attributes = "".join(f' "{name}"="{value}"' for name, value in function.attributes.items())
+        if self.line_info and function.place:
+            attributes += f" !dbg {self._table.function(function.symbol, function.place)}"
         convention, convergent = ("ptx_kernel ", " convergent") if function.is_gpu_kernel else ("", "")
         self.lines.append(
             f"define {convention}void @{function.symbol}({params}) nounwind{convergent}{attributes} {{"
         )
         self.lines += [*self._body(function, "  "), "}"]
+
+    def _placed(self, line: str, place: Location) -> str:
+        return "\n".join(f"{each}, !dbg {self._table.location(place)}" for each in line.split("\n"))
 
     @staticmethod
     def _promises(param: V, function: Function) -> str:
@@ -304,8 +323,8 @@ def _as_double(bits: int) -> int:
 
 
 def to_mlir(module: MlirModule) -> str:
-    return _Mlir().write(module)
+    return _Mlir(module.line_info).write(module)
 
 
 def to_llvm(module: MlirModule) -> str:
-    return _Llvm().write(module)
+    return _Llvm(module.line_info).write(module)

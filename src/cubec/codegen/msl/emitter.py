@@ -40,7 +40,7 @@ class MslEmitter(Emitter):
         namer = MslNamer(entry["symbol"] for _, entry in kernels)
         functions = []
         for kernel, entry in kernels:
-            function = Function(kernel, _globals(kernel, entry["symbol"], namer))
+            function = Function(kernel, _globals(kernel, entry["symbol"], namer), context.line_info)
             if function.params_binding is not None:
                 entry["params_binding"] = function.params_binding
             functions.append(function)

@@ -47,7 +47,7 @@ class Globals(NamedTuple):
 class Function:
     """The text of a kernel, in the pieces that the frame puts together."""
 
-    def __init__(self, kernel: Kernel, names: Globals) -> None:
+    def __init__(self, kernel: Kernel, names: Globals, line_info: bool = False) -> None:
         self.symbol, self.struct = names.symbol, names.struct
         self.thread_limit = max(kernel.units, _LEAST_THREAD_LIMIT)
         self.fields: list[str] = []
@@ -59,6 +59,7 @@ class Function:
         self._memory = Memory(scope, coherent=fences)
         self._sites = site_numbers(kernel)
         self._faults = ""
+        self._line_info = line_info
         for alloc, name in names.constants.items():
             self._memory.declare_constant(alloc, name)
         self._declare_parameters(slots_of(kernel, bound=True)[0])
@@ -103,8 +104,11 @@ class Function:
             self.arguments.append(f"constant {self.struct}& {block} [[buffer({self.params_binding})]]")
 
     def _print_block(self, block: Block) -> None:
+        outer = self._scope.place
         for op in block.statements():
+            self._scope.place = op.loc if self._line_info else None
             self._print_op(op)
+        self._scope.place = outer
 
     def _print_op(self, op: Op) -> None:
         scope, memory = self._scope, self._memory

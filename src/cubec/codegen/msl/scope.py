@@ -6,6 +6,8 @@ from itertools import count
 
 from cubec.codegen.msl.names import MslNamer
 from cubec.codegen.msl.values import Expression, Form
+from cubec.codegen.places import mlir_location
+from cubec.diagnostics import Location
 from cubec.ir import types as t
 from cubec.ir.core import Literal, Value
 from cubec.ir.module import Kernel
@@ -19,6 +21,8 @@ class Scope:
         self.namer = namer
         self.index = Form.of(t.INDEX, kernel.index_bits)
         self.lines: list[str] = []
+        self.place: Location | None = None
+        """If set, each line ends with it, in a comment."""
         self.inputs: dict[str, Expression] = {}
         """The arguments that Metal fills in, by their attribute."""
         self._expressions: dict[Value, Expression] = {}
@@ -49,7 +53,8 @@ class Scope:
         return self.input("thread_index_in_simdgroup", "simd_lane")
 
     def line(self, text: str) -> None:
-        self.lines.append(_INDENT * self._depth + text)
+        comment = f"  // {mlir_location(self.place)}" if self.place else ""
+        self.lines.append(_INDENT * self._depth + text + comment)
 
     @contextmanager
     def indented(self) -> Iterator[None]:

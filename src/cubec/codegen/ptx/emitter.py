@@ -53,7 +53,7 @@ class PtxEmitter(Emitter):
         context: Context,
         dump: Dump,
     ) -> str:
-        module, isa = MlirModule(_TRIPLE), Isa(self.properties.arch)
+        module, isa = MlirModule(_TRIPLE, context.line_info), Isa(self.properties.arch)
         for kernel, entry in kernels:
             lowering = PtxLowering(module, kernel, entry["symbol"], isa)
             lowering.run()

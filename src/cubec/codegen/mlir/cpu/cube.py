@@ -98,7 +98,9 @@ class CubeLowering(GangControl):
         b = self.b
         if self.keeps_masks and isinstance(block.holder, ops.Repetition):
             b.go_on_if(b.compare("ne", self.gangs_left.get(), 0), self.cube_end, likely=True)
+        outer = b.place
         for step in self.phases.steps[block]:
+            b.place = outer if isinstance(step, Phase) else step.loc or outer
             if isinstance(step, Phase):
                 self.phase_end = BasicBlock("endphase")
                 with b.count(const(0, I32), const(self.gangs, I32), "gang") as self.gang:
@@ -110,6 +112,7 @@ class CubeLowering(GangControl):
                 self.repeat(step, [self._for_the_cube(arg) for arg in step.args], self._cube_block)
             elif step.blocks:
                 self.choose(step, self._for_the_cube(step.args[0]), self._cube_block)
+        b.place = outer
 
     def _for_the_cube(self, value: Value) -> V:
         if value in self._steering:

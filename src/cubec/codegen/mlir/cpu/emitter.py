@@ -53,7 +53,7 @@ class CpuEmitter(Emitter):
         cpu = self.cpu
         manifest["triple"] = cpu.triple
         manifest["cpu_features"] = list(cpu.features)
-        module = MlirModule(cpu.triple)
+        module = MlirModule(cpu.triple, context.line_info)
         for kernel, entry in kernels:
             lowering = CubeLowering(
                 module, kernel, entry["symbol"], cpu, gang_width(kernel, cpu), context.opt_level
@@ -73,8 +73,9 @@ class CpuEmitter(Emitter):
         dump("optimised.ll", optimised.text)
         if self.target == "llvm":
             return optimised.text()
-        dump("final.s", optimised.assembly)
-        return optimised.assembly() if self.target == "asm" else optimised.object_code()
+        code = optimised.assembly() if self.target == "asm" else optimised.object_code()
+        dump("final.s", lambda: code if isinstance(code, str) else optimised.assembly())
+        return code
 
 
 def gang_width(kernel: Kernel, cpu: CpuTarget) -> int:
