@@ -113,6 +113,13 @@ def test_what_follows_an_early_return_runs_once_and_keeps_its_vars():
     agree(kernel_text(body), [(limit, 0, 0) for limit in (0, 5, 32, 100, 144)])
 
 
+def test_a_condition_is_kept_across_a_barrier():
+    body = """%first = load %x[0]; %limit: index = cast %first; %low = le %unit, %limit
+        sync_cube
+        %flag: u32 = cast %low; store %out[%me], %flag"""
+    agree(kernel_text(body), [(0, 0, 0)])
+
+
 def test_a_constant_in_a_subscript_may_undo_a_wrap():
     body = """%board: shared<u32, 200> = alloc
         %below = add %unit, %a; %i = add %below, 100; %v = load %x[%me]; store %board[%i], %v; sync_cube

@@ -204,7 +204,7 @@ class CubeLowering(GangControl):
         elif self.phases.is_recomputed(value) or isinstance(value.ty, t.Array):
             self.statement(value.op)
         else:
-            self.define(value, self._kept(value, self.operand(value).ty), self.stride(value))
+            self.define(value, self._kept(value, self.values[value].ty), self.stride(value))
 
     def _reserve(self, owner: object, size: int) -> V:
         """The address of `owner`'s part of the scratch memory."""
