@@ -21,7 +21,8 @@ def prefetch_ahead(gang: GangValues, op: ops.Access, address: V, size: int) -> N
     if op.writes and any(_reads_the_same(op, user) for user in op.subscripts[0].users()):
         return
     b, loop = gang.b, next((each for each in op.ancestors() if isinstance(each, ops.Repetition)), None)
-    if loop is None:
+    # In the loop of a cube's only gang, the hardware follows the loads well enough, but not the stores.
+    if loop is None or (op.writes and gang.width >= gang.kernel.units):
         ahead = b.offset(address, _BYTES_AHEAD)
     elif isinstance(loop, ops.For) and _is_one_phase(loop):
         if (advance := _advance(gang, op.subscripts[0], loop, _MOST_TERMS)) is None:
