@@ -27,6 +27,7 @@ _HOMES = {
     "load": "cubec.ir.parser",
     "parse": "cubec.ir.parser",
     "properties": "cubec.target.profiles",
+    "run_passes": "cubec.replay",
     "runtime": "cubec.runtime",
 }
 __all__ = list(_HOMES)
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from cubec.lang.kernels import func as func
     from cubec.lang.kernels import kernel as kernel
     from cubec.lang.tuned import autotune as autotune
+    from cubec.replay import run_passes as run_passes
     from cubec.target.device import DeviceProperties as DeviceProperties
     from cubec.target.device import TypeUsage as TypeUsage
     from cubec.target.profiles import properties as properties

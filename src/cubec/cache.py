@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from cubec.artifact import Artifact
 from cubec.bundle import pack, unpack_own
 from cubec.choices import DEFAULT_MODE, DEFAULT_OPT_LEVEL
 from cubec.collector import collector_paused
+from cubec.diagnostics import CompileError, CubecError
 from cubec.forks import no_fork
 from cubec.sources import Text
 from cubec.target.arches import platform_of
@@ -20,8 +22,10 @@ from cubec.target.cpu import cpu_target
 from cubec.target.device import DeviceProperties
 
 if TYPE_CHECKING:
-    from cubec.compiler import Compilation
+    from cubec.compiler import Compilation, Observer
     from cubec.ir.module import Module
+    from cubec.passes.remarks import Remark
+    from cubec.stages import Stage
 
 
 @dataclass(frozen=True)
@@ -37,17 +41,23 @@ class Job:
     constants: Mapping[str, Any] | None = None
     single: bool = False
     """Whether a module of several kernels is an error, if none is named."""
+    dump_ir: str | os.PathLike[str] | None = None
+    line_info: bool | None = None
+    """None, here and for `dump_ir`, leaves it to the environment."""
 
     def artifact(self) -> Artifact:
         with no_fork, collector_paused():
-            if not store.is_on():
+            if not store.is_on() or self._dump_root():
                 return self.compilation().run()
             (artifact,) = unpack_own(
                 store.remembered(self._facts(), lambda: pack([self.compilation().run()]))
             )
             return artifact
 
-    def compilation(self) -> Compilation:
+    def compilation(
+        self, observer: Observer | None = None, remarks: list[Remark] | None = None
+    ) -> Compilation:
+        """It dumps its stages, if that is asked for."""
         from cubec.compiler import Compilation
 
         module, constants, kernel = self.source, self.constants, self.kernel
@@ -57,9 +67,39 @@ class Job:
             from cubec.runtime.kernel import choose_kernel
 
             kernel = choose_kernel(module.kernels, kernel)
-        return Compilation(
-            module, self.target, None, self.properties, kernel, self.mode, self.opt_level, constants
+        options = kernel, self.mode, self.opt_level, constants
+        compilation = Compilation(
+            module, self.target, None, self.properties, *options, observer, self._has_line_info(), remarks
         )
+        if root := self._dump_root():
+            from cubec.dumps import folder_name, write_stage
+
+            names = [each.symbol for each in compilation.kernels]
+            folder = os.path.join(root, folder_name(names, self.properties.arch, self._facts()))
+
+            def observe(stage: Stage) -> None:
+                write_stage(folder, stage)
+                if observer:
+                    observer(stage)
+
+            compilation.observer = observe
+        return compilation
+
+    def _dump_root(self) -> str:
+        root = os.environ.get("CUBEC_DUMP_IR", "") if self.dump_ir is None else self.dump_ir
+        if not isinstance(root, str | os.PathLike):
+            raise CompileError.at(
+                None, f"dump_ir is the path of a folder, not {root!r}", 'write dump_ir="dumps"'
+            )
+        return os.path.expanduser(root)
+
+    def _has_line_info(self) -> bool:
+        if self.line_info is not None:
+            return bool(self.line_info)
+        setting = os.environ.get("CUBEC_LINE_INFO") or "off"
+        if setting.lower() not in ("on", "1", "off", "0"):
+            raise CubecError(f"CUBEC_LINE_INFO is {setting!r}; give on or off")
+        return setting.lower() in ("on", "1")
 
     def _facts(self) -> object:
         arch = self.properties.arch
@@ -71,6 +111,7 @@ class Job:
             self.kernel,
             self.mode,
             self.opt_level,
+            self._has_line_info(),
             sorted(ascii((name, _exactly(value))) for name, value in (self.constants or {}).items()),
         )
 

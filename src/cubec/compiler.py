@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from cubec.artifact import MANIFEST_VERSION, Artifact, KernelManifest, Manifest
+from cubec.blame import Blame
 from cubec.cache import Job
 from cubec.choices import DEFAULT_MODE, DEFAULT_OPT_LEVEL, choose_properties, expect
 from cubec.codegen.emitter import Emitter
 from cubec.codegen.manifest import Interface
 from cubec.codegen.names import Namer
 from cubec.collector import collector_paused
-from cubec.diagnostics import CompileError, CubecError, Diagnostic, InternalError, Location, suggestion
+from cubec.diagnostics import CompileError, Diagnostic, Location, suggestion
 from cubec.ir import limits
 from cubec.ir.literals import literal_text
 from cubec.ir.module import Kernel, Module
 from cubec.ir.printer import print_module
-from cubec.ir.verifier import verify
 from cubec.passes.cloning import clone_kernel
 from cubec.passes.context import Context, Mode
 from cubec.passes.legality import is_basic
 from cubec.passes.pipeline import Pass, pipeline_for
+from cubec.passes.remarks import Remark
 from cubec.sources import Text
 from cubec.stages import Stage
 from cubec.target import profiles
@@ -51,11 +52,19 @@ def compile(
     mode: str = DEFAULT_MODE,
     opt_level: int = DEFAULT_OPT_LEVEL,
     constants: Constants | None = None,
+    dump_ir: str | os.PathLike[str] | None = None,
+    line_info: bool | None = None,
 ) -> Artifact:
-    """Compiles every kernel of a module, or the one named. It needs no device, and raises CompileError."""
-    _expect_module(module)
+    """Compiles every kernel of a module, or the one named. It needs no device, and raises CompileError.
+
+    With `dump_ir`, every stage is written to a folder of its own in that one. With `line_info`, the code
+    says which source line each instruction came from. CUBEC_DUMP_IR and CUBEC_LINE_INFO give the defaults.
+    """
+    expect_module(module)
     device = choose_properties(target, arch, properties)
-    return Job(module, target, device, kernel, mode, opt_level, constants).artifact()
+    return Job(
+        module, target, device, kernel, mode, opt_level, constants, dump_ir=dump_ir, line_info=line_info
+    ).artifact()
 
 
 class Compilation:
@@ -73,8 +82,9 @@ class Compilation:
         constants: Constants | None = None,
         observer: Observer | None = None,
         line_info: bool = False,
+        remarks: list[Remark] | None = None,
     ) -> None:
-        _expect_module(module)
+        expect_module(module)
         self.properties = choose_properties(target, arch, properties)
         expect("mode", mode, Mode)
         expect("optimisation level", opt_level, range(4))
@@ -82,23 +92,25 @@ class Compilation:
         self.module = (
             Text(*module.source or (str(module), "<module>")).parse(constants) if constants else module
         )
-        self.kernels = [clone_kernel(chosen) for chosen in _choose_kernels(self.module, kernel)]
+        self.kernels = [clone_kernel(chosen) for chosen in choose_kernels(self.module, kernel)]
         self.platform = profiles.platform_of(self.properties.arch)
         self.target = target
-        self.context = Context(self.properties, is_basic, Mode(mode), int(opt_level), bool(line_info))
+        self.context = Context(
+            self.properties, is_basic, Mode(mode), int(opt_level), bool(line_info), remarks
+        )
+        command = ["compile", "--target", target] + (["--kernel", kernel] if kernel else [])
+        self._blame = Blame(partial(str, self.module), command, self.context)
         self.observer = observer
         self._stages = 0
         self._started = 0.0
 
     @collector_paused()
     def run(self) -> Artifact:
-        emitter = _emitter(self.target, self.properties)
+        emitter = emitter_for(self.target, self.properties)
         self.context = replace(self.context, is_legal=emitter.is_legal)
-        self._started = time.perf_counter()
-        self._dump("input.cube", lambda: print_module(self.module, locations=True))
         interfaces = self._run_passes(pipeline_for(self.platform, self.context.opt_level))
         described, manifest = self._describe(interfaces, bound=self.platform == "metal")
-        with self._blaming(f"the {self.target} emitter"):
+        with self._blame.on(f"the {self.target} emitter", self.kernels[0]):
             code = emitter.emit(described, manifest, self.context, self._dump)
         return Artifact(code, manifest)
 
@@ -133,10 +145,12 @@ class Compilation:
         faults: list[Diagnostic] = []
         interfaces = {}
         going = list(self.kernels)
+        self._started = time.perf_counter()
+        self._dump("input.cube", lambda: printed(self.module))
         for step in steps:
             for kernel in list(going):
                 try:
-                    with self._blaming(f"the pass {step.name}", kernel):
+                    with self._blame.on(f"the pass {step.name}", kernel):
                         step.run(kernel, self.context)
                         if step.name == "check-support":
                             interfaces[kernel] = Interface(kernel, self.properties)
@@ -151,12 +165,11 @@ class Compilation:
         return interfaces
 
     def _show(self, stage: str) -> None:
-        module = Module({kernel.symbol: kernel for kernel in self.kernels})
-        self._dump(f"{stage}.cube", lambda: print_module(module, locations=True))
-        try:
-            verify(module)
-        except CompileError as error:
-            raise InternalError(f"the pass {stage}", str(error), str(self.module)) from error
+        # Until then, a dump must say which literals are comptime constants.
+        constants = self.module.constants if stage == "inline" else {}
+        module = Module({kernel.symbol: kernel for kernel in self.kernels}, constants)
+        self._dump(f"{stage}.cube", lambda: printed(module))
+        self._blame.verify(f"the pass {stage}", module)
         self._started = time.perf_counter()
 
     def _dump(self, name: str, text: Callable[[], str]) -> None:
@@ -167,27 +180,18 @@ class Compilation:
             self._stages += 1
             self._started = time.perf_counter()
 
-    @contextmanager
-    def _blaming(self, stage: str, kernel: Kernel | None = None) -> Iterator[None]:
-        try:
-            yield
-        except (CubecError, MemoryError):
-            raise
-        except RecursionError:
-            message = "control flow is nested too deeply once calls and early exits are expanded"
-            place = (kernel or self.kernels[0]).loc
-            raise CompileError.at(place, message, "use fewer early exits in a row, or a switch") from None
-        except Exception as error:
-            raise InternalError(stage, f"{type(error).__name__}: {error}", str(self.module)) from error
+
+def printed(module: Module) -> str:
+    return print_module(module, locations=True)
 
 
-def _expect_module(module: object) -> None:
+def expect_module(module: object) -> None:
     if not isinstance(module, Module):
         remedy = "cubec.load(path)" if isinstance(module, os.PathLike) else "cubec.load or cubec.parse"
         raise CompileError.at(None, f"expected a module, not {type(module).__name__}", f"use {remedy}")
 
 
-def _choose_kernels(module: Module, name: str | None) -> list[Kernel]:
+def choose_kernels(module: Module, name: str | None) -> list[Kernel]:
     kernels = [function for function in module.functions.values() if isinstance(function, Kernel)]
     place = Location(module.source.file) if module.source else None
     if not kernels:
@@ -202,7 +206,7 @@ def _choose_kernels(module: Module, name: str | None) -> list[Kernel]:
     return [kernel for kernel in kernels if name in (None, kernel.symbol)]
 
 
-def _emitter(target: str, properties: DeviceProperties) -> Emitter:
+def emitter_for(target: str, properties: DeviceProperties) -> Emitter:
     if target == "msl":
         from cubec.codegen.msl.emitter import MslEmitter
 

@@ -26,32 +26,23 @@ if TYPE_CHECKING:
 
 _MODULE_NAME = "__cubec_file__"
 """Not the file's own, which may be that of a module that is loaded already."""
+_WHY_IT_RUNS = 'the file is run as an import would; put other work under if __name__ == "__main__":'
 _WORDS = {"true": True, "false": False, "bool": bool, "inf": 1e999, "-inf": -1e999, "nan": float("nan")}
 
 
-class PythonFile:
-    """It is run and translated every time. The cache goes by the IR, so no import can leave it stale."""
+class PythonModule:
+    """A user's file, once it has run. An exception in its code is a fault in the input."""
 
-    def __init__(self, path: str, content: str | bytes, name: str | None, given: Mapping[str, str]) -> None:
+    def __init__(self, path: str, content: str | bytes) -> None:
         self._path = path
         self._module = ModuleType(_MODULE_NAME)
         self._module.__file__ = path
-        with self._running():
+        with self.running():
             exec(compile(content, path, "exec", dont_inherit=True), vars(self._module))
-        self._kernel = self._find(name)
-        self._choices = {name: self._value(name, text) for name, text in given.items()}
-
-    @property
-    def options(self) -> Mapping[str, Any]:
-        """The mode and the level that its decorator gives."""
-        return self._kernel._options
-
-    def module(self, properties: DeviceProperties) -> Module:
-        with self._running():
-            return self._kernel.module(properties, **self._choices)
+        self.names = vars(self._module)
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def running(self, remedy: str = _WHY_IT_RUNS) -> Iterator[None]:
         before = sys.path, sys.argv, sys.dont_write_bytecode
         sys.path, sys.argv = [os.path.dirname(os.path.realpath(self._path)), *sys.path], [self._path]
         # Python would trust a .pyc after an edit that keeps the size and falls in the same second.
@@ -63,11 +54,11 @@ class PythonFile:
         except (CompileError, InternalError):
             raise
         except (Exception, SystemExit) as error:
-            raise self._explain(error) from None
+            raise self._explain(error, remedy) from None
         finally:
             sys.path, sys.argv, sys.dont_write_bytecode = before
 
-    def _explain(self, error: BaseException) -> CompileError:
+    def _explain(self, error: BaseException, remedy: str) -> CompileError:
         if isinstance(error, SyntaxError):
             where = Location(error.filename or self._path, error.lineno or 0, error.offset or 1)
             return CompileError.at(where, f"{type(error).__name__}: {error.msg}")
@@ -84,8 +75,26 @@ class PythonFile:
         return CompileError.at(
             place or Location(self._path),
             f"{type(error).__name__}: {error}",
-            'the file is run to find its kernels; put other work under if __name__ == "__main__":',
+            remedy,
         )
+
+
+class PythonFile(PythonModule):
+    """It is run and translated every time. The cache goes by the IR, so no import can leave it stale."""
+
+    def __init__(self, path: str, content: str | bytes, name: str | None, given: Mapping[str, str]) -> None:
+        super().__init__(path, content)
+        self._kernel = self._find(name)
+        self._choices = {name: self._value(name, text) for name, text in given.items()}
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The mode and the level that its decorator gives."""
+        return self._kernel._options
+
+    def module(self, properties: DeviceProperties) -> Module:
+        with self.running():
+            return self._kernel.module(properties, **self._choices)
 
     def _find(self, name: str | None) -> PythonKernel:
         kernels = {

@@ -43,21 +43,25 @@ class Loader:
         mode: str | None = None,
         opt_level: int | None = None,
         constants: Mapping[str, Any] | None = None,
+        dump_ir: str | os.PathLike[str] | None = None,
+        line_info: bool | None = None,
     ) -> Kernel:
         """Loads a kernel of a module, a .cube file, a bundle or an artifact. The only kernel needs no name.
 
         The options are those of `cubec.compile`, with its defaults.
         """
-        given = {"mode": mode, "opt_level": opt_level, "constants": constants or None}
+        given = {"mode": mode, "opt_level": opt_level, "constants": constants or None, "line_info": line_info}
         options: dict[str, Any] = {option: value for option, value in given.items() if value is not None}
         found = read_input(source) if isinstance(source, str | os.PathLike) else source
         with no_fork:
             if isinstance(found, Bundle | Artifact):
                 kernel = self._load_compiled(found, name)
-                _check_options(kernel.artifact, options)
+                _check_options(kernel.artifact, {**options, "dump_ir": dump_ir})
             else:
                 _check_source(found)
-                job = Job(found, self._device.target, self.properties, name, single=True, **options)
+                job = Job(
+                    found, self._device.target, self.properties, name, single=True, dump_ir=dump_ir, **options
+                )
                 kernel = Kernel(self._device, self._build(job), name)
             kernel._origin = Origin(self, found, name, options)
         return kernel

@@ -7,6 +7,8 @@ from cubec._lazy import lazy_exports
 _HOMES = {
     "Builder": "cubec.ir.builder",
     "Module": "cubec.ir.module",
+    "Rewriter": "cubec.ir.rewriting",
+    "Statement": "cubec.ir.rewriting",
     "Type": "cubec.ir.type_names",
     "Value": "cubec.ir.core",
 }
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from cubec.ir.builder import Builder as Builder
     from cubec.ir.core import Value as Value
     from cubec.ir.module import Module as Module
+    from cubec.ir.rewriting import Rewriter as Rewriter
+    from cubec.ir.rewriting import Statement as Statement
     from cubec.ir.type_names import Type as Type
 else:
     __getattr__ = lazy_exports(__name__, _HOMES)

@@ -1,7 +1,7 @@
 """Writes the text form. Printing, parsing and printing again gives the same text."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from cubec.diagnostics import Location
@@ -26,14 +26,16 @@ from cubec.ir.module import FAST_MATH_FLAGS, FORMAT_VERSION, Function, Kernel, M
 _INDENT = "  "
 
 
-def print_module(module: Module, *, locations: bool = False) -> str:
+def print_module(module: Module, *, locations: bool = False, comments: Mapping[Op, str] | None = None) -> str:
     """A frontend's locations are always written; with `locations`, so are those of the text form."""
     limits.allow_deep_recursion()
     constants = [
         f"comptime %{name}: {literal.ty} = {literal_text(literal)}"
         for name, literal in module.constants.items()
     ]
-    functions = [_Printer(module, locations).function(function) for function in module.functions.values()]
+    functions = [
+        _Printer(module, locations, comments).function(function) for function in module.functions.values()
+    ]
     return "\n\n".join(filter(None, [f"cube {FORMAT_VERSION}", "\n".join(constants), *functions])) + "\n"
 
 
@@ -43,7 +45,8 @@ def _quoted(file: str) -> str:
 
 
 class _Printer:
-    def __init__(self, module: Module, locations: bool) -> None:
+    def __init__(self, module: Module, locations: bool, comments: Mapping[Op, str] | None = None) -> None:
+        self.comments = comments or {}
         self.constants = module.constants
         self.locations = locations
         self.lines: list[str] = []
@@ -84,11 +87,14 @@ class _Printer:
     def _body(self, block: Block, depth: int) -> None:
         outer = len(self.visible)
         for op in block.statements():
+            first = len(self.lines)
             if op.blocks:
                 self._compound(op, depth)
             else:
                 self.lines.append(_INDENT * depth + self._simple(op))
             self.lines[-1] += self._loc(op.loc)
+            if op in self.comments:
+                self.lines[first] += f"  // {self.comments[op]}"
         while len(self.visible) > outer:
             self.visible.popitem()
 
@@ -136,7 +142,9 @@ class _Printer:
         match op.otherwise.statements():
             case []:
                 pass
-            case [ops.If() as chained] if self._loc(chained.loc) == self._loc(op.loc):
+            case [ops.If() as chained] if (
+                self._loc(chained.loc) == self._loc(op.loc) and chained not in self.comments
+            ):
                 self._branch(chained, opening, depth)
             case _:
                 self.lines.append(opening + "{")

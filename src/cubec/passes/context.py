@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from cubec.ir.core import Op
 from cubec.ir.module import Kernel
+from cubec.passes.remarks import Remark
 from cubec.target.device import DeviceProperties
 
 
@@ -29,3 +30,5 @@ class Context:
     opt_level: int = 2
     line_info: bool = False
     """Whether the emitter writes source positions into the code."""
+    remarks: list[Remark] | None = None
+    """Where remarks go, if they are wanted."""

@@ -5,6 +5,7 @@ exact, and every target fuses the same pairs.
 """
 
 import math
+from dataclasses import replace
 
 from cubec.ir import ops
 from cubec.ir import types as t
@@ -28,6 +29,14 @@ def apply_fast_math(kernel: Kernel, context: Context) -> None:
                 faster = _approximated(op, writer) if faster is None else faster
             if faster is not None:
                 op.replace_with(faster.value)
+    drop_rewriting_flags(kernel)
+
+
+def drop_rewriting_flags(kernel: Kernel) -> None:
+    """So that a dump of the kernel, when it is compiled, is not rewritten again."""
+    spent = ("allow_contraction", "allow_reciprocal", "reduced_precision")
+    kept = tuple(flag for flag in kernel.settings.fast_math if flag not in spent)
+    kernel.settings = replace(kernel.settings, fast_math=kept)
 
 
 def _fused(op: Op, writer: Writer) -> Term | None:

@@ -42,7 +42,10 @@ def jumps_out_of(op: Op, known: dict[Op, list[ops.Jump]] | None = None) -> list[
 
 
 def remove_barrier_continues(kernel: Kernel, context: Context) -> None:
-    """A loop with a barrier runs once for the whole cube, so no unit can start its next trip alone."""
+    """Turns each `continue` of a loop with a barrier into a flag.
+
+    Such a loop runs once for the whole cube, so no unit can start its next trip alone.
+    """
     _remove_continues(kernel, holders_of(kernel, ops.SyncCube))
 
 

@@ -1,5 +1,6 @@
 """Applies the compile mode: afterwards every subscripted access says `padded` or `inbounds`."""
 
+from cubec.diagnostics import CompileError
 from cubec.ir import ops
 from cubec.ir import types as t
 from cubec.ir.module import Kernel
@@ -9,13 +10,16 @@ from cubec.passes.context import Context, Mode
 from cubec.passes.reports import write_fault
 
 
-def guard_accesses(kernel: Kernel, context: Context) -> None:
+def guard_accesses(kernel: Kernel, context: Context, *, mode: str = "") -> None:
+    if mode and mode not in list(Mode):
+        raise CompileError.at(None, f"unknown mode {mode!r}", f"choose one of {', '.join(Mode)}")
+    chosen = Mode(mode or context.mode)
     for op in kernel.body.all_ops():
         if isinstance(op, ops.Access) and op.subscripts and op.detail is ops.Guard.MODE:
-            if context.mode is Mode.VALIDATE:
+            if chosen is Mode.VALIDATE:
                 _report_if_outside(op, Writer.ahead_of(op, kernel.index_bits))
-            op.set_detail(ops.Guard.INBOUNDS if context.mode is Mode.UNCHECKED else ops.Guard.PADDED)
-        elif isinstance(op, ops.Formed) and context.mode is Mode.VALIDATE:
+            op.set_detail(ops.Guard.INBOUNDS if chosen is Mode.UNCHECKED else ops.Guard.PADDED)
+        elif isinstance(op, ops.Formed) and chosen is Mode.VALIDATE:
             for span in op.spans():
                 _report_if_broken(op, span, Writer.ahead_of(op, kernel.index_bits))
 

@@ -25,9 +25,9 @@ _MOST_OPS = 600
 _MOST_TERMS = 8
 
 
-def interchange_loops(kernel: Kernel, context: Context) -> None:
+def interchange_loops(kernel: Kernel, context: Context, *, least_units: int = _LEAST_UNITS) -> None:
     loops = [op for op in kernel.body.all_ops() if isinstance(op, ops.For) and _is_simple(op)]
-    if kernel.units < _LEAST_UNITS or not loops:
+    if kernel.units < least_units or not loops:
         return
     ramps = _Ramps(kernel)
     for loop in [loop for loop in loops if ramps.suits(loop)]:

@@ -16,9 +16,11 @@ from cubec.passes.expansions.narrow_floats import compute_in_f32, expand_cast
 from cubec.passes.expansions.planes import expand_plane_op
 from cubec.passes.expansions.topology import expand_topology
 from cubec.passes.expansions.vectors import expand_vector_op
+from cubec.passes.fast_math import drop_rewriting_flags
 
 
 def legalize(kernel: Kernel, context: Context) -> None:
+    drop_rewriting_flags(kernel)
     _legalize(kernel.body.statements(), kernel, context)
 
 

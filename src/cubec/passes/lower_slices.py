@@ -12,6 +12,7 @@ from cubec.ir.module import Kernel
 from cubec.ir.terms import Term, from_lanes
 from cubec.ir.writer import Writer
 from cubec.passes.context import Context
+from cubec.passes.remarks import Remark, name_of
 
 
 class _Window(NamedTuple):
@@ -25,6 +26,12 @@ class _Window(NamedTuple):
 
 
 def lower_slices(kernel: Kernel, context: Context) -> None:
+    for op in kernel.body.all_ops() if context.remarks is not None else ():
+        if isinstance(op, ops.Access) and isinstance(op.container, t.Slice) and op.detail is ops.Guard.PADDED:
+            message = f"this {op.opcode} is tested against the length of {name_of(op.memory, 'a slice')}"
+            advice = "a slice's test goes only if its length and the subscript are constants"
+            assert context.remarks is not None
+            context.remarks.append(Remark(op.loc, message, advice))
     _Lowering(kernel.index_bits).run(kernel)
 
 

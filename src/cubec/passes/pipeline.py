@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cubec.ir.module import Kernel
 from cubec.passes.arrays import hoist_arrays
 from cubec.passes.check_barriers import check_barriers
 from cubec.passes.check_support import check_support
 from cubec.passes.check_views import check_views
 from cubec.passes.comptime import resolve_comptime
-from cubec.passes.context import Context
 from cubec.passes.cse import merge_common
 from cubec.passes.dce import remove_dead_code
 from cubec.passes.fast_math import apply_fast_math
@@ -22,6 +20,7 @@ from cubec.passes.interchange import interchange_loops
 from cubec.passes.legalize import legalize
 from cubec.passes.lower_slices import lower_slices
 from cubec.passes.matrices import lower_matrices
+from cubec.passes.prerequisites import Prerequisite, checked, guarded, hoisted, inlined, without_matrices
 from cubec.passes.prove_bounds import prove_bounds
 from cubec.passes.reports import lower_reports
 from cubec.passes.unroll import unroll
@@ -30,27 +29,34 @@ from cubec.target.arches import Platform
 
 class Pass(NamedTuple):
     name: str
-    run: Callable[[Kernel, Context], None]
+    run: Callable[..., None]
+    """Takes a kernel and a Context. Its keyword-only parameters are options for `cubec opt`."""
     level: int = 0
     """The lowest optimisation level that runs it."""
     checks: bool = False
     """Whether the next pass can still run, to report its own faults, after this one has found some."""
+    needs: tuple[Prerequisite, ...] = (inlined,)
+    """What `cubec opt` tests first."""
 
 
-_CLEAN_UP = (Pass("fold", fold, 1), Pass("cse", merge_common, 1), Pass("dce", remove_dead_code, 1))
+_CLEAN_UP = (
+    Pass("fold", fold, 1, needs=()),
+    Pass("cse", merge_common, 1, needs=()),
+    Pass("dce", remove_dead_code, 1, needs=()),
+)
 
 _MIDDLE = (
-    Pass("inline", inline),
-    Pass("resolve-comptime", resolve_comptime),
+    Pass("inline", inline, needs=()),
+    Pass("resolve-comptime", resolve_comptime, needs=()),
     Pass("check-support", check_support, checks=True),
     Pass("check-barriers", check_barriers, checks=True),
     Pass("check-views", check_views, checks=True),
     Pass("hoist-arrays", hoist_arrays, checks=True),
-    Pass("unroll", unroll),
-    Pass("lower-matrices", lower_matrices),
+    Pass("unroll", unroll, needs=(inlined, hoisted)),
+    Pass("lower-matrices", lower_matrices, needs=(inlined, checked)),
     Pass("guard-accesses", guard_accesses),
     Pass("lower-reports", lower_reports),
-    Pass("lower-slices", lower_slices),
+    Pass("lower-slices", lower_slices, needs=(inlined, checked, guarded, without_matrices)),
     Pass("forward-vars", forward_vars, 1),
     *_CLEAN_UP,
     Pass("fast-math", apply_fast_math, 1),
@@ -58,16 +64,16 @@ _MIDDLE = (
 )
 
 # Expansions repeat positions and constants, and may fold away whole.
-_LEGALIZE = (Pass("legalize", legalize), *_CLEAN_UP)
+_LEGALIZE = (Pass("legalize", legalize, needs=(inlined, checked)), *_CLEAN_UP)
 
 PIPELINES: dict[Platform, tuple[Pass, ...]] = {
     "cpu": (
         *_MIDDLE,
-        Pass("interchange-loops", interchange_loops, 2),
+        Pass("interchange-loops", interchange_loops, 2, needs=(inlined, checked)),
         *_LEGALIZE,
-        Pass("remove-barrier-continues", remove_barrier_continues),
+        Pass("remove-barrier-continues", remove_barrier_continues, needs=(inlined, checked)),
     ),
-    "cuda": (*_MIDDLE, *_LEGALIZE, Pass("expose-plane-exits", expose_plane_exits)),
+    "cuda": (*_MIDDLE, *_LEGALIZE, Pass("expose-plane-exits", expose_plane_exits, needs=(inlined, checked))),
     "metal": (*_MIDDLE, *_LEGALIZE),
 }
 

@@ -44,18 +44,26 @@ class Ranges:
     def is_below(self, value: Value, limit: Hashable) -> bool:
         return bool(self._below.get((value, limit)))
 
-    def walk(self, visit: Callable[[Op], None], block: Block | None = None) -> None:
+    def walk(
+        self,
+        visit: Callable[[Op], None],
+        block: Block | None = None,
+        defined: Callable[[Op, Value], None] = lambda op, value: None,
+    ) -> None:
+        """`defined` gets each integer result and counter, once its range is known."""
         for op in (block or self.kernel.body).statements():
             visit(op)
             if op.outputs and _is_integer(op.result.ty):
                 self._define(op)
+                defined(op, op.result)
             for inner in op.blocks:
                 with self._ranges.scope(), self._below.scope():
                     if isinstance(op, ops.If):
                         self._assume(op.args[0], inner is op.then)
                     elif isinstance(op, ops.For):
                         self._count(op)
-                    self.walk(visit, inner)
+                        defined(op, op.counter)
+                    self.walk(visit, inner, defined)
             if isinstance(op, ops.If):
                 for arm in op.blocks:
                     if isinstance(arm.last, ops.Jump):

@@ -18,6 +18,7 @@ from cubec.codegen.mlir.values import stored_type
 from cubec.ir import ops
 from cubec.ir import types as t
 from cubec.ir.core import Value, defining_op
+from cubec.passes.remarks import Remark, name_of
 
 _PLAIN_UPDATES = {
     "add": "addi",
@@ -62,6 +63,7 @@ class GangAccesses(GangValues):
     """Whether only the gangs at the edge of a launch get here, so that short code is better than fast."""
     readable: V
     """An address from which any scalar can be read."""
+    remarks: list[Remark] | None = None
 
     def access(self, op: ops.Access) -> None:
         b, memory = self.b, self.memories[op.memory]
@@ -101,13 +103,39 @@ class GangAccesses(GangValues):
             and self._is_near_a_ramp(op.subscripts[-1])
             and not any(stride != 0 for stride in strides[:-1])
         )
-        if loaded and plain and ty.lanes == self.width and not usually_consecutive:
+        gathers = bool(loaded and plain and ty.lanes == self.width and not usually_consecutive)
+        if self.remarks is not None and plain and not usually_consecutive:
+            self._remark(op, moving, gathers, tested=address is not None)
+        if loaded and gathers:
             loaded.set(self._gather(op, memory))
         else:
             self._unit_by_unit(op, memory, loaded)
         b.go_on_at(done)
         if loaded:
             self.define(op.result, loaded.get(), None)
+
+    def _remark(self, op: ops.Access, moving: Sequence[int], gathers: bool, tested: bool) -> None:
+        if self.remarks is None or isinstance(defining_op(op.memory), ops.FaultBuffer):
+            return
+        index = op.subscripts[moving[0] if moving else -1]
+        name, stride = name_of(index, "its subscript"), self.stride(index)
+        advice = "give neighbouring units neighbouring items"
+        if self.memories[op.memory].unit_bytes:
+            reason = f"{name} differs between units, or the array has a view"
+            advice = "use the same subscript of a local array in every unit"
+        elif len(moving) > 1:
+            reason = "more than one of its subscripts differs between units"
+        elif stride == 1:
+            reason = f"the units run along axis {moving[0]}, which is not the last"
+        elif stride is not None:
+            reason = f"{name} rises by {stride} from one unit to the next"
+        elif _comes_from_memory(index):
+            reason = f"{name} comes from memory"
+        else:
+            reason = f"{name} is not known to rise by 1 from one unit to the next"
+        how = "becomes a gather" if gathers else "goes unit by unit"
+        how += ", unless the items turn out to lie in a row" * tested
+        self.remarks.append(Remark(op.loc, f"this {op.opcode} {how}: {reason}", advice))
 
     def _consecutive_address(
         self, op: ops.Access, memory: Memory, moving: Sequence[int], other_way: BasicBlock

@@ -59,6 +59,7 @@ class CpuEmitter(Emitter):
                 module, kernel, entry["symbol"], cpu, gang_width(kernel, cpu), context.opt_level
             )
             lowering.b.function.attributes |= _function_attributes(cpu)
+            lowering.remarks = context.remarks
             lowering.run()
             entry["scratch_bytes"] = lowering.scratch_bytes
         dump("lowered.mlir", lambda: to_mlir(module))

@@ -14,9 +14,10 @@ from cubec.codegen.mlir.model import I1, I32, I64, BasicBlock, MlirModule, Ty, V
 from cubec.codegen.mlir.values import stored_type
 from cubec.ir import ops
 from cubec.ir import types as t
-from cubec.ir.core import Literal, Op, Value
+from cubec.ir.core import Op, Value
 from cubec.ir.literals import as_signed
 from cubec.ir.module import Kernel
+from cubec.passes.strides import even_stride
 from cubec.passes.uniformity import Uniformity
 from cubec.target.cpu import CpuTarget
 
@@ -78,7 +79,7 @@ class GangValues(Lowering):
             self.define(op.result, self.of_first_unit(op.args[0]))
         elif all(stride == 0 for stride in strides):
             super().compute(op)
-        elif (stride := self._even_stride(op, strides)) is not None:
+        elif (stride := even_stride(op, strides, self.kernel.index_bits)) is not None:
             base = self.computing.lower(op, [self.operand(arg) for arg in op.args], 1)
             self.define(op.result, base, as_signed(stride, base.ty.bits))
         elif verdict := self._verdict(op, strides):
@@ -124,32 +125,6 @@ class GangValues(Lowering):
             ]
             if all(parts):
                 return verdicts.of_logic(self.b, op, [part for part in parts if part])
-        return None
-
-    def _even_stride(self, op: Op, maybe_strides: list[int | None]) -> int | None:
-        """Wrapping arithmetic keeps strides exactly; widening would not, if some unit had wrapped."""
-        strides = [stride for stride in maybe_strides if stride is not None]
-        ty = op.result.ty
-        if len(strides) < len(maybe_strides) or not (isinstance(ty, t.Element) and ty.is_integer):
-            return None
-        last = op.args[-1]
-        match op:
-            case ops.Add():
-                return strides[0] + strides[1]
-            case ops.Sub():
-                return strides[0] - strides[1]
-            case ops.Neg() | ops.Not():
-                return -strides[0]
-            case ops.Mul() if isinstance(last, Literal):
-                return strides[0] * last.value
-            case ops.Mul() if isinstance(op.args[0], Literal):
-                return strides[1] * op.args[0].value
-            case ops.Shl() if isinstance(last, Literal):
-                return strides[0] << last.value % self.type_of(ty).bits
-            case ops.Cast() | ops.Bitcast() | ops.Const() if (
-                self.type_of(ty).bits <= self.type_of(last.ty).bits
-            ):
-                return strides[0]
         return None
 
     def new_var(self, op: Op) -> None:

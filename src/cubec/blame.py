@@ -1,0 +1,53 @@
+"""Runs a pass or an emitter so that a bug in it is named, and leaves a reproducer."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from cubec.diagnostics import CompileError, CubecError, InternalError
+from cubec.ir.module import Kernel, Module
+from cubec.ir.verifier import verify
+from cubec.passes.context import Context
+from cubec.target import profiles
+
+
+class Blame:
+    """`command` is the subcommand and the options that do the same to `source`, besides the context's."""
+
+    def __init__(self, source: Callable[[], str], command: Sequence[str], context: Context) -> None:
+        self._source, self._command, self._context = source, command, context
+
+    @contextmanager
+    def on(self, stage: str, kernel: Kernel) -> Iterator[None]:
+        try:
+            yield
+        except (CubecError, MemoryError):
+            raise
+        except RecursionError:
+            message = "control flow is nested too deeply once calls and early exits are expanded"
+            raise CompileError.at(
+                kernel.loc, message, "use fewer early exits in a row, or a switch"
+            ) from None
+        except Exception as error:
+            raise self._crash(stage, f"{type(error).__name__}: {error}", error) from error
+
+    def verify(self, stage: str, module: Module) -> None:
+        try:
+            verify(module)
+        except Exception as error:
+            raise self._crash(stage, str(error), error) from error
+
+    def _crash(self, stage: str, cause: str, error: Exception) -> InternalError:
+        from cubec.reproducers import save_reproducer
+
+        context, (subcommand, *options) = self._context, self._command
+        device = context.properties
+        is_stock = device == profiles.properties(device.arch)
+        options += ["--arch", device.arch] if is_stock else ["--properties", "profile.json"]
+        options += ["--mode", context.mode, f"-O{context.opt_level}"] + ["--line-info"] * context.line_info
+        headings = [f"internal error in {stage}", f"$ {shlex.join(['cubec', subcommand, 'FILE', *options])}"]
+        if not is_stock:
+            headings.append(f"profile.json: {' '.join(device.to_json().split())}")
+        crash = InternalError(stage, cause, self._source())
+        crash.add_note(save_reproducer(error, crash.reproducer, *headings))
+        return crash

@@ -1,0 +1,149 @@
+"""`cubec opt`"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from cubec.cli import options, watching
+from cubec.cli.jobs import read_jobs
+from cubec.cli.outputs import STDOUT, check_outputs, write_outputs
+
+if TYPE_CHECKING:
+    from cubec.replay import OwnPass
+
+
+def _list(context: click.Context, option: click.Parameter, wanted: bool) -> None:
+    if not wanted:
+        return
+    from cubec.passes.annotations import ANALYSES
+    from cubec.replay import WHOLE_PIPELINE, known_passes, options_of
+
+    rows = [(WHOLE_PIPELINE, "The whole pipeline for --arch and -O.")]
+    for name, step in known_passes().items():
+        spelled = ", ".join(f"{option}={default}" for option, default in options_of(step.run).items())
+        rows.append((f"{name}({spelled})" if spelled else name, _summary(step.run)))
+    formatter = context.make_formatter()
+    with formatter.section("Passes"):
+        formatter.write_dl(rows, col_max=36)
+    with formatter.section("Analyses"):
+        formatter.write_dl([(name, _summary(analysis)) for name, analysis in ANALYSES.items()])
+    click.echo(formatter.getvalue(), nl=False)
+    context.exit()
+
+
+def _summary(function: Callable[..., object]) -> str:
+    text = inspect.getdoc(function) or sys.modules[function.__module__].__doc__ or ""
+    return text.partition("\n")[0]
+
+
+@click.command("opt")
+@options.file
+@click.option(
+    "--passes",
+    metavar="A,B",
+    multiple=True,
+    help="Each is NAME or FILE.py:FUNCTION, then any (OPTION=VALUE).",
+)
+@click.option(
+    "--analyses", metavar="A,B", default="", help="Print uniformity, strides or ranges as comments."
+)
+@click.option(
+    "--list",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_list,
+    help="Name the passes and analyses.",
+)
+@click.option("--arch", metavar="ARCH", help="What to check and legalise for, by default sm_90.")
+@click.option("--properties", metavar="FILE", help="A device profile in JSON, in place of --arch.")
+@click.option("--kernel", metavar="NAME", help="Keep only this kernel.")
+@options.mode
+@options.opt_level
+@options.constants
+@click.option("-o", "--output", metavar="FILE", default=STDOUT, help="Write the IR here.")
+@click.option("--line-info", is_flag=True, help="End each statement with its place in the source.")
+@watching.dump_ir
+@watching.time_passes
+@watching.remarks
+def command(
+    file: str,
+    passes: tuple[str, ...],
+    analyses: str,
+    arch: str | None,
+    properties: str | None,
+    kernel: str | None,
+    mode: str,
+    opt_level: int,
+    constants: dict[str, str],
+    output: str,
+    line_info: bool,
+    dump_ir: str | None,
+    time_passes: bool,
+    remarks: bool,
+) -> None:
+    """Run passes in any order, and print the IR. It is verified after each.
+
+    FILE is a .cube file or a .py file, or - for standard input.
+    """
+    if arch is not None and properties is not None:
+        raise click.UsageError("give either --arch or --properties; a profile names its own architecture")
+    watcher = watching.Watcher(file, dump_ir, time_passes, remarks)
+
+    from cubec.passes.annotations import ANALYSES
+    from cubec.replay import DEFAULT_ARCH, Replay, split_passes
+    from cubec.sources import Text
+    from cubec.target import profiles
+    from cubec.target.device import DeviceProperties
+
+    items = [item for given in passes for item in split_passes(given)]
+    check_outputs([output], [file, properties, *(item.rpartition(":")[0] or None for item in items)])
+    for name in split_passes(analyses):
+        if name not in ANALYSES:
+            raise click.BadParameter(options.not_one_of(name, ANALYSES), param_hint="'--analyses'")
+    steps = [_own_pass(item) if ".py:" in item else item for item in items]
+    device = DeviceProperties.load(properties) if properties else profiles.properties(arch or DEFAULT_ARCH)
+    job_for = read_jobs(file, kernel, mode, opt_level, constants)
+
+    started = time.perf_counter()
+    job = job_for("", device)
+    module = job.source.parse(constants) if isinstance(job.source, Text) else job.source
+    parsing = time.perf_counter() - started
+    replay = Replay(
+        module, None, device, job.kernel, job.mode, job.opt_level, watcher.observer, watcher.remarks
+    )
+    replay.run(steps)
+    write_outputs({output: replay.text(split_passes(analyses), line_info)})
+    watcher.report(parsing)
+
+
+def _own_pass(item: str) -> OwnPass:
+    from cubec.cli.python_files import PythonModule
+    from cubec.diagnostics import CompileError, Location, suggestion
+    from cubec.ir.rewriting import Rewriter
+    from cubec.replay import read_options, typed_options
+    from cubec.sources import Text, read_input
+
+    path, _, rest = item.partition(".py:")
+    path += ".py"
+    name, given = read_options(rest)
+    source = read_input(path)
+    python = PythonModule(path, source.content if isinstance(source, Text) else "")
+    functions = {name: value for name, value in python.names.items() if inspect.isfunction(value)}
+    if name not in functions:
+        remedy = suggestion(name, functions) or f"write def {name}(kernel): at its top level"
+        raise CompileError.at(Location(path), f"it has no function named '{name}'", remedy)
+    chosen = typed_options(name, functions[name], given)
+
+    def run(kernel: Rewriter) -> None:
+        with python.running(f"this came from the pass {name}"):
+            functions[name](kernel, **chosen)
+
+    run.__name__ = name
+    return run
