@@ -1,97 +1,61 @@
-"""Makes a failing case smaller, by dropping and simplifying lines while it still fails the same way."""
+"""Makes a failing case smaller with cubec's reducer, which is told what keeps the kernel's result defined."""
 
 import re
 from dataclasses import replace
 
 import cubec
+from cubec.ir.printer import print_module
+from cubec.reduce.search import reduce
 from tests.fuzz.case import Part
 
-_DEFINITION = re.compile(r"(\s*%[\w.]+: ([^=]+)) = (?!const|alloc|slice|view)")
-_COUNTER = re.compile(r"(\s*)(?:unroll )?for (%\w+: \w+) in")
-_NEEDED_BY = re.compile(r"// needed by (%\w+)$")
+_MARK = re.compile(r"// needed(?: by %(\w+))?$")
+_LOCATION = re.compile(r' loc\("[^"]*", (\d+)[^)]*\)')
 
 
 def shrink(case, still_fails, attempts=400):
     """`still_fails` takes a case, and is asked at most `attempts` times."""
-    lines, tried = case.source.splitlines(), set()
-    while True:
-        before = lines
-        # From the end, since a definition can go only once its uses have.
-        for number in reversed(range(len(lines))):
-            for smaller in _smaller(lines, number) if number < len(lines) else ():
-                candidate = _with_lines(case, smaller)
-                if attempts and candidate.source not in tried and _parses(candidate.source):
-                    tried.add(candidate.source)
-                    attempts -= 1
-                    if still_fails(candidate):
-                        lines = smaller
-                        break
-        if lines is before:
-            return _with_lines(case, lines)
+
+    def first_failing(candidates):
+        nonlocal attempts
+        while attempts and (candidate := next(candidates, None)):
+            attempts -= 1
+            if still_fails(_with_module(case, candidate.module)):
+                return candidate
+        return None
+
+    smaller = [best.module for best in reduce(cubec.parse(case.source), first_failing, _is_needed)]
+    return _with_module(case, smaller[-1]) if smaller else case
 
 
-def _smaller(lines, number):
-    """The texts in which the statement that starts on one line is gone, or is simpler."""
-    line = lines[number]
-    code = line.partition("//")[0].strip()
-    if code.startswith(("}", "kernel", ")")):
-        return
-    end = _end_of_statement(lines, number)
-    head, tail = lines[:number], lines[end + 1 :]
-    if guarded := _NEEDED_BY.search(line):
-        yield _without_all_needed_by(lines, guarded[1])
-    elif "// needed" in line:
-        # The parser refuses these while anything still uses them.
-        if code.startswith(("%", "func")):
-            yield head + tail
-    else:
-        yield head + tail
-        if definition := _DEFINITION.match(line):
-            for literal in ("true", "false") if "bool" in definition[2] else ("1",):
-                yield [*head, f"{definition[1]} = const {literal}", *tail]
-        inside = [inner[2:] for inner in lines[number + 1 : end]]
-        if code.startswith("if"):
-            otherwise = f"{line[: line.index('if')]}}} else {{"
-            cut = lines.index(otherwise, number) if otherwise in lines[number:end] else end
-            yield head + inside[: cut - number - 1] + tail
-            yield head + inside[cut - number :] + tail
-        elif (counter := _COUNTER.match(line)) and not re.search("break|continue", "".join(inside)):
-            yield [*head, f"{counter[1]}{counter[2]} = const 0", *inside, *tail]
+def _is_needed(op):
+    if op.block is None:
+        return True  # The arguments are sized for the kernel's attributes.
+    mark = op.loc and _MARK.search(op.loc.text)
+    if not mark or not mark[1]:
+        return bool(mark)
+    # Memory may go, and takes its users along. Then so may the loop that filled it and the barriers round it.
+    *_, function = op.ancestors()
+    return any(
+        other is not op and each.name == mark[1]
+        for other in function.body.all_ops()
+        for each in other.outputs
+    )
 
 
-def _end_of_statement(lines, number):
-    depth = 0
-    while True:
-        code = lines[number].partition("//")[0].strip()
-        depth += code.endswith("{") - code.startswith("}")
-        if not depth:
-            return number
-        number += 1
-
-
-def _without_all_needed_by(lines, name):
-    """The memory goes too, with what filled it and the barriers round it; so nothing else may use it."""
-    kept, number = [], 0
-    while number < len(lines):
-        if lines[number].endswith(f"// needed by {name}"):
-            number = _end_of_statement(lines, number)
-        else:
-            kept.append(lines[number])
-        number += 1
-    return kept
-
-
-def _parses(source):
-    try:
-        cubec.parse(source)
-    except cubec.CompileError:
-        return False
-    return True
-
-
-def _with_lines(case, lines):
-    source = "\n".join(lines) + "\n"
-    arguments = {name: each for name, each in case.arguments.items() if f"%{name}:" in source}
+def _with_module(case, module):
+    source = _marked(print_module(module, locations=True), case.source.splitlines())
+    (kernel,) = (module.functions[name] for name in module.kernels)
+    arguments = {param.name: case.arguments[param.name] for param in kernel.params}
     used = {each.block for each in arguments.values() if isinstance(each, Part)}
     blocks = {name: block for name, block in case.blocks.items() if name in used}
     return replace(case, source=source, arguments=arguments, blocks=blocks)
+
+
+def _marked(text, original):
+    """Turns each statement's location into the mark that its line had, for whoever edits the case next."""
+    lines = []
+    for line in text.splitlines():
+        place = _LOCATION.search(line)
+        mark = place and _MARK.search(original[int(place[1]) - 1])
+        lines.append(_LOCATION.sub("", line) + (f" {mark[0]}" if mark else ""))
+    return "\n".join(lines) + "\n"

@@ -12,18 +12,40 @@ import click
 
 from cubec import __version__
 from cubec.cli.crashes import report_crash
-from cubec.diagnostics import CompileError, CubecError, InternalError
+from cubec.cli.reports import Invocation, json_option, print_json
+from cubec.diagnostics import CompileError, CubecError, Diagnostic, InternalError, Location
 
-_SUBCOMMANDS = ("compile", "run", "bundle", "cache", "devices", "selftest", "bench")
+_SUBCOMMANDS = (
+    "compile",
+    "opt",
+    "run",
+    "explore",
+    "bundle",
+    "cache",
+    "devices",
+    "selftest",
+    "bench",
+    "check",
+    "properties",
+    "reduce",
+    "fmt",
+)
 """Each is the `command` of the module of that name."""
+_WITHOUT_DIAGNOSTICS = ("cache", "devices", "selftest", "bench", "properties")
+"""All the others take `--json`."""
 
 _BAD_INPUT = 1
 _OUR_BUG = 70
 _INTERRUPTED = 128 + signal.SIGINT
 
 
+def _subcommand(name: str) -> click.Command:
+    command: click.Command = import_module(f"cubec.cli.{name}").command
+    return command if name in _WITHOUT_DIAGNOSTICS else json_option(command)
+
+
 @click.group(
-    commands=[import_module(f"cubec.cli.{name}").command for name in _SUBCOMMANDS],
+    commands=[_subcommand(name) for name in _SUBCOMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit status: 0; 1 for a fault in the input; 2 for a wrong call; 70 for a bug in cubec.",
 )
@@ -48,29 +70,41 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: list[str]) -> int:
-    sources: list[str] = []
+    invocation = Invocation()
     try:
-        return cubec.main(arguments, "cubec", standalone_mode=False, obj=sources) or 0
+        return cubec.main(arguments, "cubec", standalone_mode=False, obj=invocation) or 0
     except click.Abort:
         raise
     except click.ClickException as error:
-        error.show()
+        if invocation.wants_json:
+            print_json([Diagnostic(error.format_message())])
+        else:
+            error.show()
         return error.exit_code
     except InternalError as error:
-        report_crash(error, arguments, error.reproducer)
-        return _OUR_BUG
+        return _crash(error, arguments, error.reproducer, invocation)
     except CompileError as error:
-        click.echo(error, err=True)
+        faults = error.diagnostics
     except CubecError as error:
-        click.echo(f"error: {error}", err=True)
+        faults = (Diagnostic(str(error)),)
     except MemoryError:
-        click.echo("error: out of memory", err=True)
+        faults = (Diagnostic("out of memory"),)
     except OSError as error:
-        click.echo(f"{error.filename or 'cubec'}: error: {error.strerror or error}", err=True)
+        faults = (Diagnostic(str(error.strerror or error), Location(str(error.filename or "cubec"))),)
     except Exception as error:
-        report_crash(error, arguments, "".join(sources))
-        return _OUR_BUG
+        return _crash(error, arguments, "".join(invocation), invocation)
+    if invocation.wants_json:
+        print_json(faults)
+    else:
+        click.echo(CompileError(faults), err=True)
     return _BAD_INPUT
+
+
+def _crash(error: Exception, arguments: list[str], source: str, invocation: Invocation) -> int:
+    report_crash(error, arguments, source)
+    if invocation.wants_json:
+        print_json([Diagnostic(f"{type(error).__name__}: {error}")], "bug")
+    return _OUR_BUG
 
 
 def _drop_unwritable_output() -> None:

@@ -135,6 +135,11 @@ def _terminal_words(name: str) -> str:
     return _TERMINAL_WORDS.get(name) or f"'{_parser().get_terminal(name).pattern.value}'"
 
 
+def terminal_pattern(name: str) -> str:
+    """The regular expression of one of the grammar's tokens."""
+    return _parser().get_terminal(name).pattern.to_regexp()
+
+
 def parse_type_syntax(text: str) -> Node | None:
     """The tree of a type alone, or None if the text is not one."""
     try:

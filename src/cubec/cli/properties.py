@@ -1,0 +1,21 @@
+"""`cubec properties`"""
+
+import click
+
+from cubec.cli import options
+from cubec.cli.outputs import STDOUT, check_outputs, write_outputs
+from cubec.target.arches import ARCHES
+
+TARGET_OF = {arch: target for target in ("obj", "ptx", "msl") for arch in ARCHES[target]}
+
+
+@click.command("properties", epilog=f"ARCH is one of {', '.join(TARGET_OF)}.")
+@click.argument("arch", type=options.Choice(TARGET_OF), metavar="ARCH")
+@click.option("-o", "--output", metavar="FILE", default=STDOUT, help="Write the profile here.")
+def command(arch: str, output: str) -> None:
+    """Print a device profile as JSON, to edit for --properties."""
+    check_outputs([output], [])
+
+    from cubec.choices import choose_properties
+
+    write_outputs({output: choose_properties(TARGET_OF[arch], arch, None).to_json().rstrip("\n") + "\n"})

@@ -1,0 +1,1 @@
+"""Shrinks a module while it still shows a failure."""
