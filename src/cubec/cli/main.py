@@ -19,7 +19,6 @@ _SUBCOMMANDS = (
     "compile",
     "opt",
     "run",
-    "explore",
     "bundle",
     "cache",
     "devices",
