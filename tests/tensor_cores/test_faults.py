@@ -1,4 +1,4 @@
-"""What is undefined on a GPU, and what the interpreter makes of it."""
+"""What is undefined on a GPU, and what the interpreter makes of it even without its sanitizer."""
 
 import threading
 
@@ -10,7 +10,7 @@ from tests.tensor_cores import test_copies
 from tests.tensor_cores.judges import Out, noise, run
 from tests.tensor_cores.snippets import BODY_LINE, kernel, launch
 
-INTERP = cubec.client("interp:sm_90")
+INTERP = cubec.client("interp:sm_90", sanitize=False)
 FRESH = np.frombuffer(b"\xcd" * 4, np.float32)[0]
 
 

@@ -52,6 +52,13 @@ def _cube_count(context: click.Context, option: click.Parameter, text: str) -> t
     callback=options.assignments,
     help="Write a mut argument to a .npy file afterwards.",
 )
+@click.option("--no-sanitize", is_flag=True, help="On interp, look for no races or reads of fresh memory.")
+@click.option(
+    "--step-limit",
+    metavar="N",
+    type=click.IntRange(1),
+    help="On interp, end a kernel after N trips of loops.",
+)
 @options.mode
 @options.opt_level
 @options.constants
@@ -62,6 +69,8 @@ def command(
     cube_count: tuple[int, ...],
     given: dict[str, str],
     save: dict[str, str],
+    no_sanitize: bool,
+    step_limit: int | None,
     mode: str,
     opt_level: int,
     constants: dict[str, str],
@@ -80,12 +89,12 @@ def command(
 
     if is_python(file):
         job_for = read_jobs(file, kernel, mode, opt_level, constants)
-        client = clients.client(device)
+        client = clients.client(device, sanitize=False if no_sanitize else None, step_limit=step_limit)
         job = job_for(client._device.target, client.properties)
         loaded = client.kernel(job.source, mode=job.mode, opt_level=job.opt_level)
     else:
         source = read_text_or_bundle(file)
-        client = clients.client(device)
+        client = clients.client(device, sanitize=False if no_sanitize else None, step_limit=step_limit)
         loaded = _load(client, source, kernel, mode, opt_level, constants)
     described = {entry["name"]: entry for entry in loaded.artifact.manifest["kernels"]}
     parameters = described[loaded.name]["arguments"]

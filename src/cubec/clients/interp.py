@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cubec.artifact import Artifact
 from cubec.cache import Job
 from cubec.clients.base import Client
+from cubec.diagnostics import DeviceError
 from cubec.target.arches import ARCHES
 from cubec.target.device import DeviceProperties
+
+if TYPE_CHECKING:
+    from cubec.runtime.kernel import Kernel
+
+STEP_LIMIT = 1_000_000
 
 
 class InterpClient(Client):
@@ -19,6 +25,29 @@ class InterpClient(Client):
         from cubec.interp.device import InterpDevice
 
         super().__init__(InterpDevice(name, properties))
+        self._sanitize = True
+        self._step_limit: int | None = None
+        self._variants: dict[tuple[bool, int | None], InterpClient] = {(True, None): self}
+
+    def _with(self, sanitize: bool | None, step_limit: int | None) -> InterpClient:
+        """The client of the same device, and so of the same arrays, that has these settings."""
+        if not isinstance(sanitize, bool | None):
+            raise DeviceError(f"sanitize takes True or False, not {sanitize!r}")
+        if step_limit is not None and (type(step_limit) is not int or step_limit < 1):
+            raise DeviceError(f"step_limit takes a whole number from 1, not {step_limit!r}")
+        settings = self._sanitize if sanitize is None else sanitize, step_limit or self._step_limit
+        if settings not in self._variants:
+            variant = object.__new__(InterpClient)
+            vars(variant).update(vars(self))
+            variant._sanitize, variant._step_limit = settings
+            self._variants.setdefault(settings, variant)
+        return self._variants[settings]
+
+    def kernel(
+        self, *args: Any, sanitize: bool | None = None, step_limit: int | None = None, **options: Any
+    ) -> Kernel:
+        """As on any client. `sanitize` and `step_limit` override the client's own for this kernel."""
+        return Client.kernel(self._with(sanitize, step_limit), *args, **options)
 
     def _build(self, job: Job) -> Artifact:
         from cubec.interp.device import Program
@@ -27,15 +56,19 @@ class InterpClient(Client):
         compilation = replace(job, target=target).compilation()
         manifest = compilation.check()
         manifest["target"] = self._device.target
-        return Program("", manifest, compilation.module)
+        step_limit = self._step_limit or (STEP_LIMIT if self._sanitize else None)
+        return Program("", manifest, compilation.module, self._sanitize, step_limit)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from cubec.clients.registry import client
 
-        if self is client(self.name):
-            return super().__reduce__()
-        return _with_properties, (self.name, self.properties.to_json())
+        edited = self._device is not client(self.name)._device
+        profile = self.properties.to_json() if edited else None
+        return _unpickled, (self.name, profile, self._sanitize, self._step_limit)
 
 
-def _with_properties(name: str, profile: str) -> InterpClient:
-    return InterpClient(name, DeviceProperties.from_json(profile))
+def _unpickled(name: str, profile: str | None, sanitize: bool, step_limit: int | None) -> Client:
+    from cubec.clients.registry import client
+
+    properties = None if profile is None else DeviceProperties.from_json(profile)
+    return client(name, properties=properties, sanitize=sanitize, step_limit=step_limit)

@@ -39,11 +39,18 @@ os.register_at_fork(
 )
 
 
-def client(name: str | None = None, *, properties: DeviceProperties | None = None) -> Client:
+def client(
+    name: str | None = None,
+    *,
+    properties: DeviceProperties | None = None,
+    sanitize: bool | None = None,
+    step_limit: int | None = None,
+) -> Client:
     """The client of a device such as "cpu", "cuda", "cuda:1" or "metal". With no name, the best one present.
 
     "interp" is the reference interpreter. It stands in for the host's CPU, for an architecture as in
-    "interp:sm_90", or for the device that `properties` describe.
+    "interp:sm_90", or for the device that `properties` describe. Its sanitizer is on unless `sanitize` is
+    False, and ends a kernel whose loops make more than `step_limit` trips.
     """
     if properties is not None:
         if name != _INTERP or not isinstance(properties, DeviceProperties):
@@ -52,9 +59,11 @@ def client(name: str | None = None, *, properties: DeviceProperties | None = Non
                 'write cubec.client("interp", properties=cubec.properties("sm_90"))'
             )
         require_profile(properties.arch)
-        return InterpClient(_INTERP, properties)
+        return InterpClient(_INTERP, properties)._with(sanitize, step_limit)
     if isinstance(name, str) and name.partition(":")[0] == _INTERP:
-        return _interp_client(name.partition(":")[2] if ":" in name else "host")
+        return _interp_client(name.partition(":")[2] if ":" in name else "host")._with(sanitize, step_limit)
+    if sanitize is not None or step_limit is not None:
+        raise DeviceError('only the device "interp" has a sanitizer and a step limit')
     if name is None:
         return _best_client()
     platform = name.partition(":")[0] if isinstance(name, str) else None
@@ -93,7 +102,7 @@ def _client(runtime: type[Runtime], name: str) -> Client:
         return _clients[runtime.name, device]
 
 
-def _interp_client(arch: str) -> Client:
+def _interp_client(arch: str) -> InterpClient:
     name = _INTERP if arch == "host" else f"{_INTERP}:{arch}"
     with _starting:
         if (_INTERP, arch) not in _clients:
@@ -104,7 +113,9 @@ def _interp_client(arch: str) -> Client:
                 reasons = "; ".join([fault.message, *(note.message for note in fault.notes)])
                 raise DeviceError(f"there is no device '{name}': {reasons}") from None
             _clients[_INTERP, arch] = InterpClient(name, profile)
-        return _clients[_INTERP, arch]
+        found = _clients[_INTERP, arch]
+        assert isinstance(found, InterpClient)
+        return found
 
 
 @cache

@@ -39,6 +39,10 @@ def apply(op: type[Op], element: t.Element, *operands: Values) -> Values:
     return result
 
 
+def has_rule(op: type[Op]) -> bool:
+    return op in _INTEGER or op in _FLOAT
+
+
 def _width(x: Values) -> int:
     return 8 * x.itemsize
 

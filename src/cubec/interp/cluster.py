@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,12 @@ import numpy as np
 
 from cubec.interp import tiles
 from cubec.interp.batch import Batch
-from cubec.interp.machine import Machine
+from cubec.interp.machine import Launch, Machine
 from cubec.interp.memory import FRESH_BYTE, Window
 from cubec.interp.queues import Barrier, Queue, Unfenced
+from cubec.interp.sanitizer.accesses import Kind, Touch
+from cubec.interp.sanitizer.apart import ClusterWatch
+from cubec.interp.sanitizer.orders import ClusterOrder
 from cubec.interp.strands import Strand, run_all
 from cubec.interp.values import Mask, Values, spread
 from cubec.interp.warpgroups import Warpgroup, check_together
@@ -31,7 +34,7 @@ NEED_STRANDS = (
 class Cluster:
     """What its planes have in common."""
 
-    def __init__(self, batch: Batch, registers: int, new_machine: Callable[[], PlaneMachine]) -> None:
+    def __init__(self, batch: Batch, registers: int, launch: Launch) -> None:
         self.batch = batch
         self.first_registers = registers
         self.spare_registers = [0] * batch.cubes
@@ -43,16 +46,22 @@ class Cluster:
         """By the identity of the memory, and the address in it."""
         self.syncs: Counter[tuple[Strand, type[Op]]] = Counter()
         self.strands: list[Strand] = []
-        self._new_machine = new_machine
+        self.watch: ClusterWatch | None = None
+        if launch.sanitizer:
+            assert isinstance(launch.sanitizer.order, ClusterOrder)
+            self.watch = ClusterWatch(launch.sanitizer, launch.sanitizer.order)
+        self._launch = launch
+
+    def units_of(self, strand: Strand) -> Values:
+        cube_end = (strand.cube + 1) * self.batch.units_per_cube
+        return np.arange(strand.first_unit, min(strand.first_unit + self.batch.plane_dim, cube_end))
 
     def run(self, kernel: Kernel, arguments: Sequence[Any]) -> None:
         batch, machines = self.batch, {}
 
         def run_plane(strand: Strand) -> None:
-            machines[strand] = machine = self._new_machine().join(self, strand)
-            units = np.arange(batch.units)
-            own = (units // batch.units_per_cube == strand.cube) & (units >= strand.first_unit)
-            machine.call(kernel, arguments, own & (units < strand.first_unit + batch.plane_dim))
+            machines[strand] = machine = PlaneMachine(batch, self._launch).join(self, strand)
+            machine.call(kernel, arguments, np.isin(np.arange(batch.units), self.units_of(strand)))
             machine.end()
 
         self.strands = [
@@ -99,7 +108,7 @@ class PlaneMachine(Machine):
         if isinstance(op, ops.Access):
             self.warpgroup.check_access(op, operands[0])
         elif isinstance(op, ops.SyncCube):
-            return self._sync(op)
+            return self._meet(op)
         elif isinstance(op, NEED_STRANDS):
             assert isinstance(op, ops.Formed)
             self.check_spans(op, mask)
@@ -107,6 +116,11 @@ class PlaneMachine(Machine):
                 return self.warpgroup.execute(op, mask, operands)
             return self._asynchronous(op, mask, operands)
         result = super().execute(op, mask, operands)
+        if isinstance(op, ops.AssumeUniform) and (watch := self.cluster.watch):
+            unit, occasion = int(np.argmax(mask)), (self.strand.cube, op, self.calls, *self.trips.values())
+            bits = result[:, unit % result.shape[1]].tobytes()
+            if (other := watch.dissenter(occasion, unit, bits)) is not None:
+                self.break_promise(op, other, unit)
         if isinstance(op, ops.Stmatrix):
             self.cluster.unfenced.add(
                 op, self.strand, operands[0], operands[0].addresses(operands[1:2], mask)
@@ -127,15 +141,21 @@ class PlaneMachine(Machine):
             text = f"reads what the {store.opcode} at {store.loc} wrote; add fence_async and then a sync"
             self.stop(op, unit, f"{op.opcode} {text}")
 
-    def _sync(self, op: Op) -> None:
+    def _meet(self, op: Op) -> None:
         kind, syncs = type(op), self.cluster.syncs
         others = [
             each for each in self.cluster.strands if kind is ops.SyncCluster or each.cube == self.strand.cube
         ]
         syncs[self.strand, kind] += 1
-        self.strand.wait(
-            op, lambda: all(each.ended or syncs[each, kind] >= syncs[self.strand, kind] for each in others)
-        )
+        count, watch, units_of = syncs[self.strand, kind], self.cluster.watch, self.cluster.units_of
+        sync = kind, others[0], count
+        if watch:
+            watch.reach_sync(sync, units_of(self.strand))
+        self.strand.wait(op, lambda: all(each.ended or syncs[each, kind] >= count for each in others))
+        if watch:
+            for returned in (each for each in others if syncs[each, kind] < count):
+                watch.reach_sync(sync, units_of(returned))
+            watch.leave_sync(sync, units_of(self.strand))
 
     def _asynchronous(self, op: ops.Formed, mask: Mask, operands: list[Any]) -> Any:
         match op:
@@ -181,7 +201,16 @@ class PlaneMachine(Machine):
         window, address = self._place(op, "barrier", unit, cube)
         if (id(window.memory), address) not in self.cluster.barriers:
             self.stop(op, unit, f"{op.opcode} uses a barrier before its barrier_init and a sync")
-        return self.cluster.barriers[id(window.memory), address]
+        barrier = self.cluster.barriers[id(window.memory), address]
+        if self.cluster.watch and barrier.clocks and self.cluster.watch.too_early(barrier.clocks, unit):
+            text = f"may come before the barrier_init at {barrier.clocks.init.loc}; add a sync after that"
+            self.reports.fail(op, self.batch, unit, f"this {op.opcode} {text}")
+        return barrier
+
+    def _count_arrival(self, barrier: Barrier, unit: int, bytes: int = 0) -> None:
+        if self.cluster.watch and barrier.clocks:
+            self.cluster.watch.arrive(barrier.clocks, unit)
+        barrier.count(1, bytes)
 
     # Barriers
 
@@ -195,11 +224,13 @@ class PlaneMachine(Machine):
                 )
                 if not 0 < arrivals < 1 << 20:
                     self.stop(op, unit, f"a barrier takes from 1 to 2**20 - 1 arrivals, not {arrivals}")
-                self.cluster.barriers[id(window.memory), address] = Barrier(arrivals, arrivals)
+                place, watch = (id(window.memory), address), self.cluster.watch
+                clocks = watch.init(op, unit, place) if watch else None
+                self.cluster.barriers[place] = Barrier(arrivals, arrivals, clocks)
             elif isinstance(op, ops.PipelineArrive):
                 barrier, own = self._barrier(op, unit), np.arange(len(mask)) == unit
                 barrier.deliveries += [pipeline.all_so_far(own) for pipeline in self._pipelines]
-                barrier.deliveries.append(partial(barrier.count, arrivals=1))
+                barrier.deliveries.append(partial(self._count_arrival, barrier, unit))
             else:
                 cube = self._numbers(op, "cube", unit)[0] if isinstance(op, ops.BarrierArriveAt) else None
                 barrier = self._barrier(op, unit, cube)
@@ -211,7 +242,7 @@ class PlaneMachine(Machine):
                 expected = (
                     self._numbers(op, "bytes", unit)[0] if isinstance(op, ops.BarrierArriveExpect) else 0
                 )
-                barrier.count(1, expected)
+                self._count_arrival(barrier, unit, expected)
         self.strand.wait(op)
         return tokens
 
@@ -220,8 +251,13 @@ class PlaneMachine(Machine):
         window, index = (self.values[value] for value in op.named("barrier"))
         asked = np.stack([window.addresses([index], mask), spread(phases, len(mask))[0, mask] & 1])
         for first in np.unique(asked, axis=1, return_index=True)[1]:
-            barrier, parity = self._barrier(op, int(units[first])), int(asked[1, first])
-            self.strand.wait(op, partial(_has_left, barrier, parity))
+            waiting = units[(asked == asked[:, first, None]).all(axis=0)]
+            # The unit that initialised a barrier needs no sync, but its neighbours do.
+            self._barrier(op, int(waiting[-1]))
+            barrier = self._barrier(op, int(waiting[0]))
+            self.strand.wait(op, partial(_has_left, barrier, int(asked[1, first])))
+            if self.cluster.watch and barrier.clocks:
+                self.cluster.watch.order.acquire(waiting, barrier.clocks.ended)
 
     # Copies
 
@@ -240,9 +276,23 @@ class PlaneMachine(Machine):
             inside &= subscript[0] < length
         if (source.addresses(list(subscripts), inside) % source.item_bytes).any():
             self.stop(op, int(np.argmax(inside)), "copy_async reads an item that is not aligned to its size")
+
+        def touches(units: Mask) -> list[Touch]:
+            reading = units & inside
+            return [
+                Touch(op, Kind.WRITE, target, target.addresses([index], units), np.flatnonzero(units)),
+                Touch(
+                    op, Kind.READ, source, source.addresses([*subscripts], reading), np.flatnonzero(reading)
+                ),
+            ]
+
+        if self.sanitizer:
+            self.sanitizer.start(touches(mask))
         _spoil(target, target.addresses([index], mask))
 
         def finish(units: Mask) -> None:
+            if self.sanitizer:
+                self.sanitizer.finish(touches(units))
             target.write(target.addresses([index], units), np.zeros((1, 1), np.uint8))
             items = source.read(source.addresses(list(subscripts), units & inside))
             target.write(target.addresses([index], units & inside), items)
@@ -256,8 +306,14 @@ class PlaneMachine(Machine):
             self._numbers(op, "cubes", unit)[0] if isinstance(op, ops.TmaMulticast) else 1 << self.strand.cube
         )
 
+        def touches(window: Window, targets: Values) -> list[Touch]:
+            read = Touch(op, Kind.READ, tensor, sources, np.full(len(sources), unit))
+            return [Touch.of_tile(op, Kind.WRITE, window, targets, unit), read]
+
         def deliver(window: Window, targets: Values, barrier: Barrier) -> None:
             del self.cluster.loads[id(targets)]
+            if self.cluster.watch and barrier.clocks:
+                self.cluster.watch.deliver(barrier.clocks, touches(window, targets))
             window.write(targets[~inside], np.zeros((1, 1), np.uint8))
             window.write(targets[inside], tensor.read(sources))
             barrier.count(bytes=-ty.tile_items * window.item_bytes)
@@ -265,6 +321,8 @@ class PlaneMachine(Machine):
         for cube in (cube for cube in range(16) if chosen >> cube & 1):
             (window, start), barrier = self._place(op, "tile", unit, cube), self._barrier(op, unit, cube)
             _spoil(window, targets := tiles.in_shared(ty, start))
+            if self.sanitizer:
+                self.sanitizer.start(touches(window, targets))
             self.cluster.unfenced.overwrite(window, targets)
             self.cluster.loads[id(targets)] = op, unit
             barrier.deliveries.append(partial(deliver, window, targets, barrier))
@@ -279,7 +337,17 @@ class PlaneMachine(Machine):
         )
         own, sources = np.arange(self.batch.units) == unit, tiles.in_shared(ty, start)[inside]
         self.check_fenced(op, unit, window, sources)
-        self._stores.start(op, own, lambda _: tensor.write(targets, window.read(sources)))
+        read = Touch.of_tile(op, Kind.READ, window, sources, unit)
+        if self.sanitizer:
+            # The write stays under way to the end of the launch.
+            self.sanitizer.start([read, Touch.of_tile(op, Kind.WRITE, tensor, targets, unit)])
+
+        def finish(_: Mask) -> None:
+            if self.sanitizer:
+                self.sanitizer.finish([read])
+            tensor.write(targets, window.read(sources))
+
+        self._stores.start(op, own, finish)
 
     def _corner(self, op: ops.TmaCopy, unit: int) -> list[int]:
         corner = self._numbers(op, "map", unit)

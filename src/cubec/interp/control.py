@@ -49,7 +49,13 @@ class Walker(ABC):
         self.values = Environment(index_bits)
         self.calls: tuple[Op, ...] = ()
         """The calls that are under way, from the outside in."""
+        self.trips: dict[Op, int] = {}
+        """The loops that are under way, from the outside in, and how many trips each has begun."""
         self._exits: dict[type[Op], _Exit] = {}
+
+    @abstractmethod
+    def step(self, mask: Mask) -> None:
+        """Comes before each trip of a loop."""
 
     @abstractmethod
     def execute(self, op: Op, mask: Mask, operands: list[Any]) -> Any:
@@ -120,10 +126,13 @@ class Walker(ABC):
                         break
                 self.values[loop.counter] = counter
                 counter, trip = counter + step, trip + 1
+            self.trips[loop] = self.trips.get(loop, 0) + 1
+            self.step(going)
             continued = _Exit()
             self._exits = {**outer, ops.Break: left, ops.Continue: continued}
             going = _union(self._block(loop.body, going), continued.mask)
         self._exits = outer
+        self.trips.pop(loop, None)
         return None if left.mask is None else restrict(mask, left.mask)
 
 

@@ -12,10 +12,12 @@ import numpy as np
 
 from cubec.artifact import Argument, Artifact, KernelManifest
 from cubec.interp.batch import Batch
-from cubec.interp.cluster import NEED_STRANDS, Cluster, PlaneMachine
-from cubec.interp.machine import Machine
+from cubec.interp.cluster import NEED_STRANDS, Cluster
+from cubec.interp.machine import Launch, Machine
 from cubec.interp.memory import Window, host_window
 from cubec.interp.reports import Reports
+from cubec.interp.sanitizer.checker import Sanitizer, watch_arguments
+from cubec.interp.sanitizer.orders import ClusterOrder, StepOrder
 from cubec.interp.strands import Stopped
 from cubec.interp.tiles import encode_map, map_window
 from cubec.interp.values import Values, dtype_of
@@ -37,6 +39,8 @@ class Program(Artifact):
     """What the interpreter loads: in place of code, a module as its author wrote it."""
 
     module: Module
+    sanitize: bool
+    step_limit: int | None
 
 
 class InterpDevice(HostDevice):
@@ -50,10 +54,9 @@ class InterpDevice(HostDevice):
         assert isinstance(artifact, Program)
         function = artifact.module.functions[kernel["name"]]
         assert isinstance(function, Kernel)
-        mode = artifact.manifest["options"]["mode"]
         in_step = not any(isinstance(op, NEED_STRANDS) for op in _reachable(function.body, set()))
         cubes = cubes_in_a_batch(function) if in_step else math.prod(function.cluster_dim)
-        return Code(partial(self._launch, function, kernel, mode, in_step, cubes), kernel)
+        return Code(partial(self._launch, artifact, function, kernel, in_step, cubes), kernel)
 
     def encode_tensor_map(
         self, argument: Argument, address: int, shape: Sequence[int], strides: Sequence[int]
@@ -62,9 +65,9 @@ class InterpDevice(HostDevice):
 
     def _launch(
         self,
+        program: Program,
         kernel: Kernel,
         manifest: KernelManifest,
-        mode: str,
         in_step: bool,
         most_cubes: int,
         x: int,
@@ -76,18 +79,23 @@ class InterpDevice(HostDevice):
         words = _words(manifest, params)
         arguments = [_argument(param, words, kernel.index_bits) for param in kernel.params]
         fault_buffer = int.from_bytes(words.get(("faults", "fault_buffer"), [b""])[0], "little")
-        reports = Reports(kernel.symbol)
-        setting = mode, reports, manifest["sites"], fault_buffer
+        reports, mode, sanitizer = Reports(kernel.symbol), program.manifest["options"]["mode"], None
+        if program.sanitize:
+            sanitizer, arguments = Sanitizer(reports, _passes_messages(kernel)), watch_arguments(arguments)
+        launch = Launch(mode, reports, sanitizer, program.step_limit, manifest["sites"], fault_buffer)
+        helpers = 0 if in_step else most_cubes * (_barriers_of(kernel) + -(-kernel.units // kernel.plane_dim))
         registers = 0 if in_step else ops.registers_at_start(kernel.units, _reachable(kernel.body, set()))
         with np.errstate(all="ignore"), suppress(Stopped):
             for first in range(0, x * y * z, most_cubes):
                 cubes = min(most_cubes, x * y * z - first)
                 shape = kernel.cube_dim, kernel.plane_dim, kernel.index_bits
                 batch = Batch(*shape, (x, y, z), first, cubes, kernel.cluster_dim)
+                if sanitizer:
+                    sanitizer.begin(StepOrder(batch) if in_step else ClusterOrder(batch, helpers))
                 if in_step:
-                    Machine(batch, *setting).call(kernel, arguments, batch.everyone)
+                    Machine(batch, launch).call(kernel, arguments, batch.everyone)
                 else:
-                    Cluster(batch, registers, partial(PlaneMachine, batch, *setting)).run(kernel, arguments)
+                    Cluster(batch, registers, launch).run(kernel, arguments)
         self.faults.add(reports.lines, reports.dropped, reports.fault)
 
 
@@ -145,6 +153,29 @@ def _may_wait_for_a_cube(kernel: Kernel) -> bool:
         if isinstance(loop, ops.Repetition) and ops.escaping_jumps(loop.body)
         for op in _reachable(loop.body, set())
     )
+
+
+def _passes_messages(kernel: Kernel) -> bool:
+    """Whether a fence can order anything: it takes one atomic to post, and one to find the post."""
+    everything = list(_reachable(kernel.body, set()))
+    atomics = [op for op in everything if isinstance(op, ops.AtomicAccess)]
+    return (
+        any(isinstance(op, ops.Fence) for op in everything)
+        and any(op.writes for op in atomics)
+        and any(op.is_used for op in atomics)
+    )
+
+
+def _barriers_of(function: Function) -> int:
+    count = 0
+    for op in function.body.all_ops():
+        if isinstance(op, ops.Call):
+            count += _barriers_of(op.detail)
+        elif (
+            isinstance(op, ops.Alloc) and isinstance(op.container, t.Array) and op.container.item == t.BARRIER
+        ):
+            count += int(op.container.length)
+    return count
 
 
 def _reachable(block: Block, seen: set[Function]) -> Iterator[Op]:

@@ -1,6 +1,7 @@
 """Runs one batch: gives each op that is not control flow to the part that knows its meaning."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NoReturn
 
@@ -8,14 +9,17 @@ import numpy as np
 
 from cubec.artifact import FaultWord, Site
 from cubec.interp import atomics, matrices
-from cubec.interp.arithmetic import apply
+from cubec.interp.arithmetic import apply, has_rule
 from cubec.interp.batch import Batch
 from cubec.interp.control import Walker, restrict
 from cubec.interp.conversions import bitcast, cast
 from cubec.interp.memory import Variable, Window, allocate, host_window
 from cubec.interp.planes import plane_op
 from cubec.interp.reports import Reports
-from cubec.interp.routines import routine
+from cubec.interp.routines import formula_of, routine
+from cubec.interp.sanitizer.accesses import Kind, Touch
+from cubec.interp.sanitizer.checker import Sanitizer
+from cubec.interp.sanitizer.promises import dissenters
 from cubec.interp.strands import Stopped
 from cubec.interp.values import Mask, Values, dtype_of, spread
 from cubec.interp.vectors import VECTOR_OPS, vector_op
@@ -27,19 +31,30 @@ from cubec.ir.ops.generic import Lanewise
 _ROUTINE_UNITS = 1 << 13
 
 
+@dataclass(frozen=True)
+class Launch:
+    """What the batches of one launch have in common."""
+
+    mode: str
+    reports: Reports
+    sanitizer: Sanitizer | None = None
+    step_limit: int | None = None
+    sites: Sequence[Site] = ()
+    fault_buffer: int = 0
+    """With `sites`, it serves IR whose reports a pass has already lowered."""
+
+
 class Machine(Walker):
     array_alignment = 16
 
-    def __init__(
-        self, batch: Batch, mode: str, reports: Reports, sites: Sequence[Site] = (), fault_buffer: int = 0
-    ) -> None:
-        """`sites` and `fault_buffer` serve IR whose reports a pass has already lowered."""
+    def __init__(self, batch: Batch, launch: Launch) -> None:
         super().__init__(batch.index_bits)
         self.batch = batch
-        self.mode = mode
-        self.reports = reports
-        self._sites = sites
-        self._fault_buffer = fault_buffer
+        self.mode = launch.mode
+        self.reports = launch.reports
+        self.sanitizer = launch.sanitizer
+        self._launch = launch
+        self._steps = 0
         self._arrays: dict[tuple[Op, ...], Window] = {}
 
     def execute(self, op: Op, mask: Mask, operands: list[Any]) -> Any:
@@ -49,6 +64,39 @@ class Machine(Walker):
         """Reports a fault after which the kernel has no meaning."""
         self.reports.fail(op, self.batch, unit, text)
         raise Stopped
+
+    def step(self, mask: Mask) -> None:
+        self._steps += 1
+        if (limit := self._launch.step_limit) is not None and self._steps > limit:
+            loop = max(self.trips, key=self.trips.__getitem__)
+            text = f"this loop may never end: it is in trip {self.trips[loop]} at the limit of {limit} steps"
+            self.stop(loop, int(np.argmax(mask)), f"{text}; if it does end, raise step_limit")
+
+    def watch(self, touch: Touch, stored: Values | None = None) -> None:
+        if self.sanitizer and touch.window.shadow:
+            self.sanitizer.access(touch, stored)
+
+    def _sync(self, op: Op, mask: Mask) -> None:
+        """The units are in step and share one memory, so only the sanitizer has anything to do."""
+        if self.sanitizer is None:
+            return
+        if isinstance(op, ops.SyncCube):
+            self.sanitizer.sync_cube(mask)
+        elif isinstance(op, ops.SyncPlane):
+            self.sanitizer.sync_plane(mask)
+        else:
+            self.sanitizer.fence(mask)
+
+    def _promise(self, op: ops.AssumeUniform | ops.PlaneUniform, mask: Mask, x: Values) -> Values:
+        width = self.batch.plane_dim if isinstance(op, ops.PlaneUniform) else self.batch.units_per_cube
+        if self.sanitizer and (pair := dissenters(x, mask, self.batch, width)):
+            self.break_promise(op, *pair)
+        return x
+
+    def break_promise(self, op: Op, other: int, unit: int) -> None:
+        name = f"%{op.args[0].name}" if op.args[0].name else "its operand"
+        text = f"{op.opcode} is false: {name} has another value in unit {self.batch.place_of(other)[1]}"
+        self.reports.fail(op, self.batch, unit, text)
 
     def check_spans(self, op: ops.Formed, mask: Mask) -> None:
         for span in op.spans():
@@ -72,6 +120,10 @@ class Machine(Walker):
         return matrices.block_access(self, op, mask, *operands)
 
     def _lanewise(self, op: Lanewise, mask: Mask, *operands: Values) -> Values:
+        if type(op).formula and not has_rule(type(op)):
+            types = tuple(arg.ty for arg in op.args)
+            function = formula_of(type(op), types, op.result.ty, self.batch.index_bits)
+            return self.call(function, operands, mask)[0]
         return apply(type(op), t.element_of(op.subject), *operands)
 
     def _math(self, op: ops.MathOp, mask: Mask, *operands: Values) -> Values:
@@ -89,7 +141,9 @@ class Machine(Walker):
         for start in range(0, rows[0].size, _ROUTINE_UNITS):
             arguments = [row[:, start : start + _ROUTINE_UNITS] for row in rows]
             batch = Batch((arguments[0].size, 1, 1), 1, bits, (1, 1, 1), 0, 1)
-            (part,) = Machine(batch, "checked", self.reports).call(function, arguments, batch.everyone)
+            (part,) = Machine(batch, Launch("checked", self.reports)).call(
+                function, arguments, batch.everyone
+            )
             parts.append(spread(part, batch.units))
         results = cast(np.concatenate(parts, axis=1), wide, element, bits)
         return _scatter(results.reshape(len(operands[0]), -1), mask)
@@ -100,10 +154,10 @@ class Machine(Walker):
         if isinstance(op.container, t.Var):
             return Variable(initial[0], mask)
         if op.container.space is t.Space.LOCAL:
-            return allocate(op, self.batch, 1)
+            return allocate(op, self.batch, 1, self.sanitizer is not None)
         site = (*self.calls, op)
         if site not in self._arrays:
-            self._arrays[site] = allocate(op, self.batch, self.array_alignment)
+            self._arrays[site] = allocate(op, self.batch, self.array_alignment, self.sanitizer is not None)
         return self._arrays[site]
 
     def _access(self, op: ops.Access, mask: Mask, memory: Variable | Window, *operands: Values) -> Any:
@@ -114,9 +168,12 @@ class Machine(Walker):
         if inside is None:
             return np.zeros((t.lanes_of(op.item), 1), dtype_of(op.item, self.batch.index_bits))
         addresses = memory.addresses(subscripts, inside)
+        values = [_gather(value, inside) for value in operands[len(subscripts) :]]
+        if memory.shadow:
+            stored = values[0] if isinstance(op, ops.Store) else None
+            self.watch(Touch(op, Kind.of(op), memory, addresses, np.flatnonzero(inside)), stored)
         if not op.writes:
             return _scatter(memory.read(addresses), inside)
-        values = [_gather(value, inside) for value in operands[len(subscripts) :]]
         if isinstance(op, ops.AtomicAccess):
             return _scatter(atomics.update(op, memory, addresses, values), inside)
         return memory.write(addresses, values[0])
@@ -160,14 +217,14 @@ class Machine(Walker):
             self.reports.fail(op, self.batch, int(np.argmax(failing)), text)
 
     def _lowered_buffer(self, op: ops.FaultBuffer, mask: Mask) -> Window:
-        prints = any(site["kind"] == "print" for site in self._sites)
+        prints = any(site["kind"] == "print" for site in self._launch.sites)
         words = int(FaultWord.END if prints else FaultWord.RECORDS)
-        return host_window(op.result, self._fault_buffer, [words], [1], self.batch.index_bits)
+        return host_window(op.result, self._launch.fault_buffer, [words], [1], self.batch.index_bits)
 
     def _lowered_site(self, op: ops.FaultSite, mask: Mask) -> Values:
         kind, text, *types = op.detail
         site = {"kind": kind, "location": str(op.loc or "<unknown>"), "text": text, "types": types}
-        return np.array([[self._sites.index(site)]], np.uint32)
+        return np.array([[self._launch.sites.index(site)]], np.uint32)
 
 
 def _gather(values: Values, mask: Mask) -> Values:
@@ -188,7 +245,7 @@ _RULES: dict[type[Op], Callable[..., Any]] = {
     Lanewise: Machine._lanewise,
     ops.MathOp: Machine._math,
     ops.Const: lambda self, op, mask, x: x,
-    ops.AssumeUniform: lambda self, op, mask, x: x,
+    **dict.fromkeys((ops.AssumeUniform, ops.PlaneUniform), Machine._promise),
     ops.Select: lambda self, op, mask, condition, a, b: np.where(condition, a, b),
     ops.Cast: lambda self, op, mask, x: cast(x, op.args[0].ty, op.result.ty, self.batch.index_bits),
     ops.Bitcast: lambda self, op, mask, x: bitcast(x, op.result.ty, self.batch.index_bits),
@@ -204,8 +261,7 @@ _RULES: dict[type[Op], Callable[..., Any]] = {
     ops.TensorAxis: Machine._extent,
     ops.Slice: lambda self, op, mask, window, start, stop: window.slice(op.result, start, stop),
     ops.View: lambda self, op, mask, window: window.view(op.result),
-    # The units are in step and share one memory, so there is nothing to wait for or to order.
-    **dict.fromkeys((ops.SyncCube, ops.SyncPlane, ops.Fence), lambda self, op, mask: None),
+    **dict.fromkeys((ops.SyncCube, ops.SyncPlane, ops.Fence), Machine._sync),
     ops.Print: lambda self, op, mask, *values: self.reports.print(op, self.batch, mask, values),
     ops.Assert: Machine._assert,
     ops.FaultBuffer: Machine._lowered_buffer,

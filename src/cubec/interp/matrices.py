@@ -9,6 +9,7 @@ import numpy as np
 
 from cubec.interp.conversions import bitcast, cast
 from cubec.interp.memory import Window
+from cubec.interp.sanitizer.accesses import Kind, Touch
 from cubec.interp.values import Mask, Values, dtype_of, spread
 from cubec.ir import ops
 from cubec.ir import types as t
@@ -83,13 +84,24 @@ def _access(
     owners = np.repeat(planes * machine.batch.plane_dim, rows.size)
     window = memory.of_units(owners)
     inside = machine.in_bounds(op, np.ones(len(owners), np.bool_), window, flat, owners)
+    addresses = owners[:0] if inside is None else window.addresses(flat, inside)
+    if memory.shadow and inside is not None:
+        units = (owners.reshape(shape) + _holders(matrix.ty, machine.batch.plane_dim)).ravel()[inside]
+        machine.watch(Touch(op, Kind.WRITE if op.writes else Kind.READ, memory, addresses, units))
     if op.writes and inside is not None:
-        window.write(window.addresses(flat, inside), matrix.elements[planes].reshape(1, -1)[:, inside])
+        window.write(addresses, matrix.elements[planes].reshape(1, -1)[:, inside])
     elif not op.writes:
         loaded = np.zeros(len(owners), matrix.elements.dtype)
         if inside is not None:
-            loaded[inside] = window.read(window.addresses(flat, inside))[0]
+            loaded[inside] = window.read(addresses)[0]
         matrix.elements[planes] = loaded.reshape(shape)
+
+
+def _holders(ty: t.Matrix, plane_dim: int) -> Values:
+    """The lane that the sanitizer takes to hold each element. No kernel should match it by chance."""
+    rows, columns = np.indices((ty.rows, ty.columns))
+    lanes: Values = (5 * rows + 3 * columns + list(t.Word).index(ty.use) + 1) % plane_dim
+    return lanes
 
 
 def _positions(use: Use, count: int, bits: int) -> tuple[Values, Values]:
@@ -137,6 +149,10 @@ def block_access(
     row, column = np.broadcast_arrays(lane // 4, lane % 4 * 2 + half)[:: -1 if op.transposed else 1]
     starts = memory.addresses([start], mask).reshape(-1, WARP)
     addresses = np.moveaxis(starts[:, 8 * block + row] + 2 * column, 0, 2).reshape(halves.lanes, -1)
+    if memory.shadow:
+        pieces, size = (addresses, 2) if op.transposed else (addresses[::2], 4)
+        units = np.repeat(np.flatnonzero(mask), len(pieces))
+        machine.watch(Touch(op, Kind.WRITE if stored else Kind.READ, memory, pieces.T.ravel(), units, size))
     words = memory.memory.view(np.uint16)
     if stored:
         words[addresses // 2] = bitcast(spread(stored[0], len(mask))[:, mask], halves, 32)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cubec.interp.batch import Batch
+from cubec.interp.sanitizer.shadows import Shadow
 from cubec.interp.values import Mask, Values, dtype_of, from_bits, spread
 from cubec.ir import ops
 from cubec.ir import types as t
@@ -43,6 +44,9 @@ class Window:
     shape: tuple[Values, ...]
     strides: tuple[int, ...] = (1,)
     """In items."""
+    shadow: Shadow | None = None
+    """The sanitizer's, if it watches this memory."""
+    shadow_offset: int = 0
 
     @property
     def item(self) -> t.Type:
@@ -112,7 +116,7 @@ def host_window(origin: Value, address: int, shape: list[int], strides: list[int
     return Window(origin, memory, index_bits, _ZERO, extents, tuple(strides))
 
 
-def allocate(op: ops.Alloc, batch: Batch, alignment: int) -> Window:
+def allocate(op: ops.Alloc, batch: Batch, alignment: int, watched: bool) -> Window:
     """An array for the whole batch: one copy if it is constant, else one for each cube or each unit."""
     array = op.container
     assert isinstance(array, t.Array)
@@ -126,4 +130,5 @@ def allocate(op: ops.Alloc, batch: Batch, alignment: int) -> Window:
         start = np.arange(batch.cubes if shared else batch.units) * size
         memory = np.full(len(start) * size, FRESH_BYTE, np.uint8)
         start = batch.for_each_unit(start) if shared else start
-    return Window(op.result, memory, batch.index_bits, start, (np.array([int(array.length)]),))
+    shadow = Shadow(array.space, len(memory)) if watched and array.space is not t.Space.CONSTANT else None
+    return Window(op.result, memory, batch.index_bits, start, (np.array([int(array.length)]),), shadow=shadow)

@@ -20,8 +20,6 @@ class _Partial(NamedTuple):
 
 
 def plane_op(op: ops.PlaneOp, batch: Batch, mask: Mask, *operands: Values) -> Values:
-    if isinstance(op, ops.PlaneUniform):
-        return operands[0]
     present = _by_plane(mask[None, :], batch)
     x, *others = [_by_plane(operand, batch) for operand in operands] or [present]
     place = np.arange(batch.plane_dim, dtype=np.uint64)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cubec.interp.memory import Window
+from cubec.interp.sanitizer.apart import BarrierClocks
 from cubec.interp.values import Mask, Values
 from cubec.ir.core import Op
 
@@ -51,6 +52,7 @@ class Queue:
 class Barrier:
     arrivals: int
     awaited: int
+    clocks: BarrierClocks | None
     bytes: int = 0
     phase: int = 0
     deliveries: list[Callable[[], None]] = field(default_factory=list)
@@ -66,6 +68,8 @@ class Barrier:
         self.bytes += bytes
         if not self.awaited and not self.bytes:
             self.phase, self.awaited = self.phase + 1, self.arrivals
+            if self.clocks:
+                self.clocks.end_phase()
 
 
 class Unfenced:

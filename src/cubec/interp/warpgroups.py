@@ -11,6 +11,7 @@ import numpy as np
 from cubec.interp.matrices import from_registers, narrowed, to_registers, widened
 from cubec.interp.memory import Window
 from cubec.interp.queues import Queue
+from cubec.interp.sanitizer.accesses import Kind, Touch
 from cubec.interp.tiles import swizzled
 from cubec.interp.values import Mask, Values, spread
 from cubec.ir import ops
@@ -112,6 +113,13 @@ class Warpgroup:
         left = self._addresses(op, a, top + np.arange(_ROWS)) if isinstance(a, _Tile) else None
         right = self._addresses(op, b, np.arange(product.n))
         places = (acc.start[mask] + 4 * np.arange(product.n // 2)[:, None]).ravel()
+        adds, watch, reads = spread(add, len(mask))[0, self.unit], self.machine.cluster.watch, []
+        if watch:
+            tiles = [(b, right), (a, left)] if isinstance(a, _Tile) and left is not None else [(b, right)]
+            reads = [Touch.of_tile(op, Kind.READ, tile.window, items, self.unit) for tile, items in tiles]
+            watch.sanitizer.start(reads)
+            holders = np.tile(np.flatnonzero(mask), product.n // 2)
+            self.machine.watch(Touch(op, Kind.READ if adds else Kind.WRITE, acc, places, holders))
 
         def factor(tile: _Tile, addresses: Values) -> Values:
             return widened(tile.window.read(addresses.ravel()).reshape(addresses.shape), tile.ty.element)
@@ -124,7 +132,9 @@ class Warpgroup:
                 held = widened(spread(a, len(mask))[:, mask], product.a_type)
                 rows = from_registers(held, "a", t.element_of(product.a_type).bits)[0]
             sums = to_registers((rows @ factor(b, right).T)[None]).reshape(1, -1)
-            if spread(add, len(mask))[0, self.unit]:
+            if watch:
+                watch.end_product(np.flatnonzero(mask), reads)
+            if adds:
                 sums += widened(acc.read(places), product.cd_type)
             acc.write(places, narrowed(sums, product.cd_type))
             self._busy[key] -= 1
