@@ -130,7 +130,7 @@ def test_a_func_takes_handles_but_gives_none():
     body += "%token = barrier_arrive %b[0]; call @wait(%b, %token); %q: tile<f16, 64> = wgmma_tile %s[0], 0; "
     body += "wgmma_fence; call @square(%acc, %q); wgmma_commit; wgmma_wait 0; "
     text = kernel(body + "%v = load %acc[1]; store %x[%unit], %v", funcs=funcs)
-    assert (launch(cubec.client("interp:sm_90"), text) == 64).all()
+    assert (launch(cubec.client("interp:sm_90"), text, 1) == 64).all()
     assert "wgmma.mma_async" in ptx(cubec.parse(text), "sm_90")
     gives = "func @new() -> pipeline { %p = pipeline_new; return %p }"
     assert "a func cannot give pipeline" in refusal(kernel("", funcs=gives))
