@@ -143,7 +143,6 @@ class Replay:
     def text(self, analyses: Sequence[str], locations: bool) -> str:
         from cubec.ir.printer import print_module
 
-        comments = {}
         for name in analyses:
             expect("analysis", name, ANALYSES)
             for kernel in self.kernels:

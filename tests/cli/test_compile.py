@@ -63,8 +63,11 @@ def test_a_refusal_keeps_the_dumps_before_it(cli):
 def test_times_go_to_standard_error(cli):
     timed = cli(COMPILE + " -O0 --time-passes")
     assert timed.out == cli(COMPILE + " -O0").out
-    names = re.findall(r"^ *[\d.]+ ms +[\d.]+%  (.*)$", timed.err, re.MULTILINE)
-    assert names == ["parse", *(step.name for step in pipeline_for("metal", 0)), "code", "total"]
+    rows = re.findall(r"^ *[\d.]+ ms +[\d.]+% +(?:(\d+) ops +)?(.*)$", timed.err, re.MULTILINE)
+    counts, names = map(list, zip(*rows, strict=True))
+    kernels = cubec.load("saxpy.cube").functions.values()
+    assert int(counts[0]) == sum(len(kernel.body.all_ops()) for kernel in kernels) < int(counts[-3])
+    assert names == ["parse", *(step.name for step in pipeline_for("metal", 0)), "code.metal", "total"]
 
 
 @pytest.mark.parametrize(

@@ -145,5 +145,7 @@ def test_a_bug_of_ours_leaves_a_reproducer(cli, monkeypatch, where):
     )
     reproducer = Path(outcome.err.split()[-1])
     assert listing() == [reproducer.name, "saxpy.cube"]
-    assert f"// $ cubec {COMPILE} -o out\n// \n// Traceback" in reproducer.read_text()
+    alone = "compile FILE --target msl --arch apple7 --mode checked -O2"
+    command = alone if where == "pass" else f"{COMPILE} -o out"
+    assert f"// $ cubec {command}\n// \n// Traceback" in reproducer.read_text()
     assert str(cubec.load(reproducer)) == str(cubec.load("saxpy.cube"))

@@ -7,25 +7,8 @@ from tests.ir.texts import assert_refused, faults, kernel
 from tests.passes.running import after, assert_rewrites, run
 
 FUNCS = """
-func @twice(%a: f32) -> f32 { %r = add %a, %a; return %r }
-func @put(%b: mut buffer<f32>, %a: f32) { %r = call @twice(%a); store %b[0], %r }
-func @pick(%c: bool) -> f32 { if %c { return 1 }; return 2 }
 func @tile() { %s: shared<f32, 8> = alloc; %table: constant<u8, 1> = alloc [7] }
 """
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        "call @put(%y, %f) => %r = add %f, %f; store %y[0], %r",
-        """%r = call @pick(%c); store %y[0], %r =>
-        %result: var<f32> = alloc 0
-        if %c { store %result, 1 } else { store %result, 2 }
-        %r = load %result; store %y[0], %r""",
-    ],
-)
-def test_inline(case):
-    assert_rewrites("inline", case, funcs=FUNCS)
 
 
 def test_a_shared_array_is_one_for_each_call_site_however_often_that_runs():
@@ -50,23 +33,6 @@ def test_a_func_takes_the_index_width_of_its_kernel():
     assert "4294967296" in after("inline", "call @far(%i)", func, attributes="cube_dim(1) index(64)")
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        "unroll for %k in range(5, 0, -3) { store %y[%k], 1 } => store %y[5], 1; store %y[2], 1",
-        "unroll for %k in range(0, 4, 0) { fence } =>",
-        'unroll for %k: u8 in range(250, 255, 100) { print "{}", %k } => print "{}", 250: u8',
-        "unroll for %a in range(3) { unroll for %b in range(%a) { store %y[%b], 1 } }"
-        " => store %y[0], 1; store %y[0], 1; store %y[1], 1",
-        "%d = cube_dim; unroll for %k in range(63, %d) { fence } => %d = cube_dim; fence",
-        "unroll for %k in range(3) { fence; return }; sync_cube => fence; return",
-        "for %k in range(2) { fence }",
-    ],
-)
-def test_unroll(case):
-    assert_rewrites("unroll", case)
-
-
 @pytest.mark.parametrize(("jump", "stored"), [("break", [0]), ("continue", [0, 2])])
 def test_jumps_in_an_unrolled_loop(jump, stored):
     body = f"unroll for %k in range(3) {{ %one = eq %k, 1; if %one {{ {jump} }}; store %y[%k], 1 }}"
@@ -77,12 +43,6 @@ def test_jumps_in_an_unrolled_loop(jump, stored):
 def test_unroll_needs_bounds_known_at_compile_time():
     message = "this loop cannot be unrolled: %i is not known at compile time"
     assert_refused(kernel("«unroll for %k in range(%i)» { }"), message, lambda module: run(module, "unroll"))
-
-
-@pytest.mark.parametrize(("mode", "guard"), [("checked", "padded"), ("unchecked", "inbounds")])
-def test_the_mode_decides_all_but_padded_accesses(mode, guard):
-    case = f"store %y[0], 1; store %y[1], 1 padded => store %y[0], 1 {guard}; store %y[1], 1 padded"
-    assert_rewrites("guard-accesses", case, mode=mode)
 
 
 def test_validate_reports_each_axis_of_all_but_padded_accesses():

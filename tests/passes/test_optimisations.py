@@ -1,8 +1,8 @@
-"""Each optimisation on small cases: what it must rewrite, and what it must leave alone."""
+"""Constant folding and the proof of bounds, as tables. The other optimisations are in filecheck/."""
 
 import pytest
 
-from tests.passes.running import after, assert_rewrites
+from tests.passes.running import after
 
 FOLDED = [
     ("u8", "add 200, 100", "44"),
@@ -64,76 +64,6 @@ FOLDED = [
 def test_constants_fold_with_the_meaning_of_the_ir(ty, expression, value):
     folded = after("fold", f"%r: {ty} = {expression}\nstore %out[0], %r", params=f"%out: mut buffer<{ty}>")
     assert folded == f"store %out[0], {value}"
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        "%a = add 0, %i; %b = mul %a, 1; %d = and %b, 0xFFFFFFFF; store %y[%d], 1 => store %y[%i], 1",
-        "%a = mul %i, 0; store %y[%a], 1 => store %y[0], 1",
-        "%a = not %c; %b = not %a; assert %b => %a = not %c; assert %c",
-        "%a = select true, %f, 0; %b = select %c, %a, %a; store %y[0], %b => store %y[0], %f",
-        "%v = vec 1, %f; %a = extract %v, 1; store %y[0], %a => %v = vec 1, %f; store %y[0], %f",
-        "%v = vec 1, %f; %a = extract %v, 3; store %y[0], %a => %v = vec 1, %f; store %y[0], 0",
-        "if false { fence } else { sync_cube } => sync_cube",
-        "switch 2: u8 { case 1 { fence } case 3, 2 { return } }; fence => return",
-        "%a = sub 0, %n; %b = div 1, %n; %d = shl 0, %n",
-        # These would change -0 or NaN.
-        "%a = add %f, 0; %b = mul %f, 0; %d = eq %f, %f",
-    ],
-)
-def test_fold(case):
-    assert_rewrites("fold", case)
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        "%a = add %f, 1; if %c { %b = add %f, 1; store %y[0], %b }"
-        " => %a = add %f, 1; if %c { store %y[0], %a }",
-        "if %c { %a = neg %f } else { %b = neg %f }; %d = neg %f",
-        "%a = add %f, 0.0; %b = add %f, -0.0",
-        "%a: u8 = cast %f; %b: i8 = cast %f",
-        "%a = shape %t, 0; %b = shape %t, 1",
-        "%a = load %x[0]; store %y[0], 1; %b = load %x[0]",
-        "%a = plane_sum %f; if %c { %b = plane_sum %f }",
-        "%a = alloc %f; %b = alloc %f",
-    ],
-)
-def test_cse(case):
-    assert_rewrites("cse", case)
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        "%a = load %x[0]; %b = plane_sum %a; if %c { %d = neg %b } =>",
-        "%v = alloc %f; %s: shared<f32, 1> = alloc; store %v, 1; store %s[0], 1 =>",
-        "for %k in range(%i) { if %c { break } } =>",
-        "for %k in range(%i) { if %c { continue }; store %y[%k], 1 }",
-        "for %k in range(%i) { return }",
-        "%v = alloc %f; if %c { store %v, 1 }; %a = load %v; store %y[0], %a",
-        "%s: local<f32, 2> = alloc; store %s[0], 1; %p = slice %s, 0, 1; %a = load %p[0]; store %y[0], %a",
-        'atomic_add %m[0], 1; sync_cube; fence; assert %c; print "x"; loop { }',
-    ],
-)
-def test_dce(case):
-    assert_rewrites("dce", case)
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        "%v = alloc %f; loop { %a = load %v; store %y[0], %a } => %v = alloc %f; loop { store %y[0], %f }",
-        "%v = alloc %f; store %v, 2; %a = load %v; store %y[0], %a"
-        " => %v = alloc %f; store %v, 2; store %y[0], 2",
-        "%v = alloc %f; if %c { store %v, 2 }; %a = load %v",
-        "%v = alloc %f; loop { %a = load %v; if %c { store %v, 2 } }",
-        "%v = alloc %f; for %k in range(%i) { store %v, 2 }; %a = load %v",
-    ],
-)
-def test_forward_vars(case):
-    assert_rewrites("forward-vars", case)
 
 
 PROVEN = [

@@ -45,6 +45,9 @@ kernel @k(%x: buffer<f32>, %y: mut buffer<f32>, %h: mut buffer<e5m2>, %n: i32) c
 def test_the_order_of_passes(platform):
     names = [step.name for step in pipeline.PIPELINES[platform]]
     for first, second, reason in pipeline.ORDERING:
+        if first not in names or second not in names:
+            assert "interchange-loops" in (first, second) and platform != "cpu"
+            continue
         last_of_first = max(place for place, name in enumerate(names) if name == first)
         assert last_of_first < names.index(second), reason
 

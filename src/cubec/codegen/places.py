@@ -1,5 +1,7 @@
 """Source positions as MLIR and LLVM IR write them."""
 
+import re
+
 from cubec.diagnostics import Location
 
 
@@ -52,7 +54,9 @@ class LineTable:
         return named + [f"{name} = {text}" for text, name in self._nodes.items()]
 
     def _file(self, place: Location) -> str:
-        return self._node(f'!DIFile(filename: {quoted(place.file)}, directory: "")')
+        # NVIDIA's assembler knows no escapes in a string.
+        name = re.sub(r'[^ -~]|["\\]', "_", place.file)
+        return self._node(f'!DIFile(filename: {quoted(name)}, directory: "")')
 
     def _node(self, text: str) -> str:
         return self._nodes.setdefault(text, f"!{self._first + len(self._nodes)}")

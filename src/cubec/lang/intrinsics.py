@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from cubec.ir import types as t
+from cubec.ir.core import OPS as ALL_OPS
+from cubec.ir.ops.generic import FLOATS
 from cubec.lang.annotations import value_type
 from cubec.lang.matrices import PLAIN_FORMS, formed
 from cubec.lang.memory import atomic
@@ -43,12 +45,17 @@ def _powi(opcode: str, x: object, n: object) -> Any:
     return emit(opcode, convert(x, ty), convert(n, t.like(ty, t.I32)))
 
 
+def _by_formula(opcode: str, *operands: object) -> Any:
+    op = ALL_OPS[opcode]
+    return apply(opcode, *operands, adjust=floating if getattr(op, "accepts", None) is FLOATS else counted)
+
+
 OPS = {
     **_family(_with_axes("unit_pos cube_pos cube_dim cube_count absolute_pos"), emit),
     **_family("plane_dim plane_pos unit_pos_plane cube_pos_cluster plane_elect", emit),
     **_family("sync_cube sync_plane sync_cluster fence", emit),
     **_family(
-        "div rem minimum maximum clamp fma mul_hi add_sat sub_sat "
+        "div rem minimum maximum fma mul_hi add_sat sub_sat "
         "reverse_bits count_ones leading_zeros trailing_zeros find_first_set "
         "reduce_add reduce_min reduce_max dot "
         "plane_sum plane_prod plane_min plane_max "
@@ -61,6 +68,7 @@ OPS = {
         lambda opcode, *operands: apply(opcode, *operands, adjust=floating),
     ),
     **_family("powi", _powi),
+    **_family(" ".join(name for name, op in ALL_OPS.items() if getattr(op, "formula", None)), _by_formula),
     **_family("assume_uniform plane_uniform", lambda opcode, x: emit(opcode, _typed(x))),
     **_family("plane_all plane_any plane_ballot", lambda opcode, x: emit(opcode, truth(x))),
     **_family(

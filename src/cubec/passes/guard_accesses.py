@@ -10,10 +10,10 @@ from cubec.passes.context import Context, Mode
 from cubec.passes.reports import write_fault
 
 
-def guard_accesses(kernel: Kernel, context: Context, *, mode: str = "") -> None:
-    if mode and mode not in list(Mode):
+def guard_accesses(kernel: Kernel, context: Context, *, mode: str = "given") -> None:
+    if mode not in ("given", *Mode):
         raise CompileError.at(None, f"unknown mode {mode!r}", f"choose one of {', '.join(Mode)}")
-    chosen = Mode(mode or context.mode)
+    chosen = context.mode if mode == "given" else Mode(mode)
     for op in kernel.body.all_ops():
         if isinstance(op, ops.Access) and op.subscripts and op.detail is ops.Guard.MODE:
             if chosen is Mode.VALIDATE:

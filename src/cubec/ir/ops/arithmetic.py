@@ -1,6 +1,13 @@
 """Arithmetic. Integers wrap at their own width; floats round to their own type after every op."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from cubec.ir.ops.generic import FLOATS, INTEGERS, VALUES, Binary, Lanewise, Ternary
+
+if TYPE_CHECKING:
+    from cubec.ir.terms import Term
 
 
 class Const(Lanewise):
@@ -66,6 +73,10 @@ class Maximum(Binary):
 
 class Clamp(Ternary):
     """`clamp x, low, high` is `minimum(maximum(x, low), high)`."""
+
+    @staticmethod
+    def formula(x: Term, low: Term, high: Term) -> Term:
+        return x.apply(Maximum, low).apply(Minimum, high)
 
 
 class Fma(Ternary):

@@ -111,6 +111,11 @@ class Lanewise(Generic, family=True):
 
     has_approximation: ClassVar[bool] = False
     """Whether it may end in `approx`, which lets hardware estimate an f32 result. `fast_math` writes that."""
+    formula: ClassVar[Callable[..., Any] | None] = None
+    """A static method that computes it from other ops, on Terms. It serves wherever nothing better is known.
+
+    Floats narrower than f32 are widened to that first, and the result is rounded once.
+    """
 
     @classmethod
     def from_arguments(cls, arguments: Sequence[Argument], flag: str | None) -> tuple[list[Operand], Any]:

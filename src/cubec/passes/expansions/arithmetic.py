@@ -7,14 +7,16 @@ from cubec.ir import ops
 from cubec.ir.core import Op
 from cubec.ir.floats import FORMATS
 from cubec.ir.literals import integer_range
+from cubec.ir.ops.generic import Lanewise
 from cubec.ir.terms import Term
 
 Rules = dict[type[Op], Callable[..., Term]]
 
 
 def expand_arithmetic(op: Op, terms: list[Term]) -> Term:
-    if isinstance(op, ops.Clamp):
-        return terms[0].apply(ops.Maximum, terms[1]).apply(ops.Minimum, terms[2])
+    if isinstance(op, Lanewise) and (formula := type(op).formula):
+        result: Term = formula(*terms)
+        return result
     return (_FLOAT if terms[0].element.is_float else _INTEGER)[type(op)](*terms)
 
 

@@ -1,0 +1,137 @@
+"""Dumps from Python and from the environment, compiling on from one, and line info."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cubec
+from cubec.compiler import Compilation
+from cubec.diagnostics import InternalError
+from cubec.lang import MutBuffer, absolute_pos, f32
+from cubec.passes import pipeline
+from tests.tools import ROOT, require
+
+SOFTMAX = ROOT / "examples" / "softmax.cube"
+FILL = "kernel @k(%y: mut buffer<f32>) cube_dim(2) { %i = absolute_pos; store %y[%i], 1 }"
+
+
+def stages_of(module, target, **options):
+    stages = []
+    Compilation(module, target, observer=stages.append, **options).run()
+    return stages
+
+
+def folders(root="d"):
+    return sorted(path.name for path in Path(root).iterdir())
+
+
+def test_an_edit_to_a_middle_dump_shows_in_the_result(cli):
+    cli(f"compile {SOFTMAX} --target mlir --dump-ir d")
+    (dump,) = Path("d").glob("*-prove-bounds.cube")
+    Path("edited.cube").write_text(dump.read_text().replace("= recip ", "= div 100.0, "))
+    arguments = "--arg x=zeros:8 --arg y=zeros:8 --arg cols=4"
+    cli(f"run edited.cube --device cpu --cube-count 2 {arguments} --save y=y.npy")
+    assert np.load("y.npy").tolist() == [25] * 8
+
+
+def test_every_dump_gives_the_same_bits_even_with_fast_math():
+    source = """kernel @k(%y: mut buffer<f32>) cube_dim(64) fast_math(allow_contraction) {
+      %i = absolute_pos; %x = load %y[%i]
+      %a = log1p %x; %b = mul %a, %x; %c = add %b, %a; store %y[%i], %c }"""
+    client, results = cubec.client("cpu"), set()
+    for text in {stage.text for stage in stages_of(cubec.parse(source), "mlir") if stage.suffix == "cube"}:
+        y = client.array(np.linspace(0.1, 9, 128, dtype=np.float32))
+        client.kernel(cubec.parse(text)).launch(2, y)
+        results.add(y.numpy().tobytes())
+    assert len(results) == 1
+
+
+def test_no_dump_needs_support_for_an_arm_that_is_not_taken():
+    source = """comptime %wide: bool = false
+    kernel @k(%y: mut buffer<f32>) cube_dim(1) {
+      if %wide { %d: f64 = const 1; %f: f32 = cast %d; store %y[0], %f } }"""
+    for stage in stages_of(cubec.parse(source), "msl")[:4]:
+        assert "double" not in cubec.compile(cubec.parse(stage.text), target="msl").code
+
+
+def test_each_compile_gets_a_folder_even_on_a_cache_hit(monkeypatch):
+    monkeypatch.setenv("CUBEC_CACHE", "on")
+    monkeypatch.setenv("CUBEC_CACHE_DIR", "cache")
+    module = cubec.parse(FILL)
+    cached = cubec.compile(module, target="msl")
+    for _ in range(2):
+        assert cubec.compile(module, target="msl", dump_ir=Path("d")) == cached
+    (folder,) = Path("d").iterdir()
+    assert re.fullmatch("k-apple7-[0-9a-f]{10}", folder.name)
+    assert max(folder.iterdir()).read_text() == cached.code
+    cubec.compile(module, target="msl", mode="validate", dump_ir="d")
+    cubec.compile(cubec.parse(FILL.replace(", 1 ", ", 2 ")), target="msl", dump_ir="d")
+    cubec.compile(cubec.parse(FILL.replace("@k", "@" + "k" * 300)), target="msl", dump_ir="d")
+    cubec.client("interp").kernel(module, dump_ir="d")
+    assert len(folders()) == 5
+
+
+def test_the_environment_reaches_the_command_and_kernels_in_python(cli, monkeypatch):
+    @cubec.kernel(cube_dim=2)
+    def größe(y: MutBuffer[f32]):
+        y[absolute_pos()] = 3.0
+
+    monkeypatch.setenv("CUBEC_DUMP_IR", "d")
+    monkeypatch.setenv("CUBEC_LINE_INFO", "on")
+    Path("k.cube").write_text(FILL)
+    assert "[1. 1. 1. 1.]" in cli("run k.cube --device cpu --cube-count 2 --arg y=zeros:4").out
+    y = cubec.client("cpu").array(np.full(4, -1, np.float32))
+    größe.launch(2, y)
+    assert y.numpy().tolist() == [3] * 4
+    assert [name.partition("-")[0] for name in folders()] == ["gr__e", "k"]
+    assert Path(__file__).name in max(Path("d", folders()[0]).iterdir()).read_text()
+
+
+@pytest.mark.parametrize(("given", "words"), [(True, "the path of a folder"), ("saxpy.cube", "cannot make")])
+def test_a_wrong_folder(given, words):
+    with pytest.raises(cubec.CompileError, match=words):
+        cubec.compile(cubec.parse(FILL), target="msl", dump_ir=given)
+
+
+def _instructions(code):
+    lines = (re.sub(r"\s*(//|#).*", "", line) for line in code.splitlines())
+    notes = r"\s*(\.loc\s|\.file|\.cfi_|\.section\s+\.debug|\.Ltmp|\.Lfunc|\$L__(tmp|func)|$)"
+    return [line for line in lines if not re.match(notes, line)]
+
+
+@pytest.mark.parametrize(
+    ("target", "mark"), [("ptx", r"\.loc\s+1 8 5"), ("asm", r"\.loc\s+1 8 5"), ("msl", r'saxpy.cube":8:5')]
+)
+def test_line_info_changes_no_instruction(target, mark):
+    module, arch = cubec.load("saxpy.cube"), "x86-64-v3" if target == "asm" else None
+    plain, placed = (
+        cubec.compile(module, target=target, arch=arch, kernel="saxpy", line_info=on).code
+        for on in (False, True)
+    )
+    assert re.search(mark, placed) and not re.search(r"\bloc\b", plain)
+    assert _instructions(placed) == _instructions(plain)
+
+
+def test_the_assembler_takes_line_info_for_any_file_name():
+    module = cubec.parse(FILL, 'a "b"\\ é\n.cube')
+    Path("k.ptx").write_text(cubec.compile(module, target="ptx", line_info=True).code)
+    subprocess.run([require("ptxas"), "-arch=sm_80", "-lineinfo", "k.ptx", "-o", "k.cubin"], check=True)
+    assert b".debug_line" in Path("k.cubin").read_bytes()
+
+
+def test_upstream_mlir_takes_line_info():
+    code = cubec.compile(cubec.parse(FILL, 'a "b".cube'), target="mlir", line_info=True).code
+    printed = subprocess.check_output([require("mlir-opt"), "--mlir-print-debuginfo"], input=code, text=True)
+    assert '.cube":1:65)' in printed
+
+
+def test_a_crash_in_python_leaves_a_reproducer(monkeypatch):
+    monkeypatch.setitem(pipeline.PIPELINES, "metal", (pipeline.Pass("odd", lambda kernel, context: 1 / 0),))
+    with pytest.raises(InternalError, match="in the pass odd") as caught:
+        cubec.compile(cubec.parse(FILL), target="msl", opt_level=1)
+    reproducer = Path(caught.value.__notes__[0].split()[-1])
+    assert "$ cubec compile FILE --target msl --arch apple7 --mode checked -O1" in reproducer.read_text()
+    assert str(cubec.load(reproducer)) == str(cubec.parse(FILL))
