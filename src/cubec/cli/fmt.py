@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import click
 
+from cubec.cli.colours import coloured
 from cubec.cli.inputs import read_text
 from cubec.cli.jobs import is_python
 from cubec.cli.outputs import STDOUT, write_outputs
@@ -62,7 +63,7 @@ def _save(file: str, old: bytes, new: bytes) -> None:
             Location(file), "only a file can be laid out in place", "pipe it to cubec fmt -"
         )
     if file == STDOUT or new != old:
-        write_outputs({file: new})
+        write_outputs({file: coloured(new.decode(), file)})
 
 
 def _first_changed_line(old: bytes, new: bytes) -> int:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cubec.cli import options, watching
+from cubec.cli.colours import coloured
 from cubec.cli.jobs import read_jobs
 from cubec.cli.outputs import STDOUT, check_outputs, write_outputs
 
@@ -119,7 +120,7 @@ def command(
         module, None, device, job.kernel, job.mode, job.opt_level, watcher.observer, watcher.remarks
     )
     replay.run(steps)
-    write_outputs({output: replay.text(split_passes(analyses), line_info)})
+    write_outputs({output: coloured(replay.text(split_passes(analyses), line_info), output)})
     watcher.report(parsing)
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import click
 
 from cubec.cli import options
+from cubec.cli.colours import coloured
 from cubec.cli.inputs import read_text
 from cubec.cli.jobs import is_python
 from cubec.cli.outputs import STDOUT, check_outputs, write_outputs
@@ -74,7 +75,7 @@ def command(
                     write_outputs({output: best.text})
                 click.echo(f"{best.op_count} ops after {judge.runs} runs: {best.edit}", err=True)
         finally:
-            write_outputs({output: best.text})
+            write_outputs({output: coloured(best.text, output)})
             click.echo(f"{output}: {best.op_count} of {at_first} ops, in {judge.runs} runs", err=True)
 
 

@@ -134,6 +134,12 @@ class Module:
     def __repr__(self) -> str:
         return f"<Module of {', '.join('@' + name for name in self.functions) or 'nothing'}>"
 
+    def _repr_html_(self) -> str:
+        """A notebook shows the text form, in colour."""
+        from cubec.highlight import for_notebook
+
+        return for_notebook(str(self))
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles as text: the linked ops would overflow pickle's stack."""
         from cubec.ir.parser import parse_with

@@ -1,0 +1,53 @@
+"""`cubec explore`"""
+
+import linecache
+from functools import partial
+
+import click
+
+from cubec.cli import compile as compiling
+from cubec.cli.jobs import read_jobs
+from cubec.cli.outputs import check_outputs, write_outputs
+
+_SHARED = ("file", "target", "arch", "properties", "kernel", "mode", "opt_level", "constants")
+
+
+@click.command("explore", params=[param for param in compiling.command.params if param.name in _SHARED])
+@click.option("-o", "--output", metavar="FILE", required=True, help="Write the page here.")
+def command(
+    file: str,
+    target: str,
+    arch: str | None,
+    properties: str | None,
+    kernel: str | None,
+    mode: str,
+    opt_level: int,
+    constants: dict[str, str],
+    output: str,
+) -> None:
+    """Write one web page that shows every stage of a compile.
+
+    It has the source, what each pass changed, and the final code, side by side. Click a line to follow it
+    through them all. The page needs no network.
+    """
+    compiling._check_arch(target, arch, properties)
+    check_outputs([output], [file, properties])
+
+    from cubec.choices import choose_properties
+    from cubec.compiler import Compilation
+    from cubec.explore.page import render
+    from cubec.explore.recording import record
+    from cubec.ir.module import Source
+    from cubec.sources import Text
+    from cubec.target.device import DeviceProperties
+
+    device = choose_properties(
+        target, arch, None if properties is None else DeviceProperties.load(properties)
+    )
+    job = read_jobs(file, kernel, mode, opt_level, constants)(target, device)
+    module = job.source.parse(constants) if isinstance(job.source, Text) else job.source
+    recording = record(
+        partial(Compilation, module, target, None, device, job.kernel, job.mode, job.opt_level)
+    )
+    page = render(recording, module.source or Source("".join(linecache.getlines(file)), file), constants)
+    write_outputs({output: page})

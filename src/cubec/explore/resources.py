@@ -1,0 +1,65 @@
+"""What each kernel takes of its device."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+
+from cubec.artifact import Artifact, KernelManifest
+
+Facts = list[tuple[str, str]]
+
+_PATIENCE_SECONDS = 120
+
+
+def resources(artifact: Artifact) -> dict[str, Facts]:
+    """Labels and values, by the kernel's name."""
+    report = _assemble(str(artifact.code)) if artifact.manifest["target"] == "ptx" else None
+    return {
+        kernel["name"]: _declared(kernel) + ([] if report is None else _measured(report, kernel["symbol"]))
+        for kernel in artifact.manifest["kernels"]
+    }
+
+
+def _declared(kernel: KernelManifest) -> Facts:
+    facts = [("cube", " × ".join(map(str, kernel["cube_dim"])))]  # noqa: RUF001
+    if "cluster_dim" in kernel:
+        facts.append(("cluster", " × ".join(map(str, kernel["cluster_dim"]))))  # noqa: RUF001
+    facts.append(("shared memory", f"{kernel['shared_bytes']:,} B"))
+    if "scratch_bytes" in kernel:
+        facts.append(("scratch", f"{kernel['scratch_bytes']:,} B"))
+    return [*facts, ("features", ", ".join(kernel["features"]) or "none")]
+
+
+def _assemble(ptx: str) -> str:
+    """The report of NVIDIA's assembler, or why there is none."""
+    ptxas = shutil.which("ptxas")
+    target = re.search(r"^\.target (\w+)", ptx, re.MULTILINE)
+    if not ptxas or not target:
+        return "ptxas is not on the path"
+    with tempfile.TemporaryDirectory() as folder:
+        with open(os.path.join(folder, "kernel.ptx"), "w", encoding="utf-8") as file:
+            file.write(ptx)
+        command = [os.path.abspath(ptxas), "-v", f"-arch={target[1]}", "kernel.ptx"]
+        try:
+            done = subprocess.run(
+                command, cwd=folder, capture_output=True, errors="replace", timeout=_PATIENCE_SECONDS
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return f"ptxas failed: {error}"
+    return done.stdout + done.stderr
+
+
+def _measured(report: str, symbol: str) -> Facts:
+    found = re.search(
+        rf"properties for {re.escape(symbol)}\s+(\d+) bytes stack frame, (\d+) bytes spill stores, "
+        r"(\d+) bytes spill loads.*?Used (\d+) registers",
+        report,
+        re.DOTALL,
+    )
+    if not found:
+        return [("registers", "unknown: " + (report.strip() or "ptxas said nothing").splitlines()[0])]
+    stack, stores, loads, registers = map(int, found.groups())
+    spills = f"{stores:,} B stored, {loads:,} B loaded" if stores or loads else "none"
+    return [("registers", str(registers)), ("spills", spills), ("stack", f"{stack:,} B")]
