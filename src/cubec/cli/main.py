@@ -12,13 +12,14 @@ import click
 
 from cubec import __version__
 from cubec.cli.crashes import report_crash
-from cubec.cli.reports import Invocation, json_option, print_json
-from cubec.diagnostics import CompileError, CubecError, Diagnostic, InternalError, Location
+from cubec.cli.reports import Invocation, json_option, print_json, with_its_place
+from cubec.diagnostics import CompileError, CubecError, Diagnostic, InternalError, KernelFault, Location
 
 _SUBCOMMANDS = (
     "compile",
     "opt",
     "run",
+    "explore",
     "bundle",
     "cache",
     "devices",
@@ -84,6 +85,9 @@ def _run(arguments: list[str]) -> int:
         return _crash(error, arguments, error.reproducer, invocation)
     except CompileError as error:
         faults = error.diagnostics
+    except KernelFault as error:
+        fault = Diagnostic(str(error))
+        faults = (with_its_place(fault) if invocation.wants_json else fault,)
     except CubecError as error:
         faults = (Diagnostic(str(error)),)
     except MemoryError:

@@ -1,6 +1,7 @@
 """`--json`: diagnostics for an editor or a script to read."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -33,6 +34,12 @@ json_option = click.option(
     callback=_note_the_flag,
     help="Give diagnostics as JSON.",
 )
+
+
+def with_its_place(fault: Diagnostic) -> Diagnostic:
+    """What a running kernel reports is plain text, which starts with the place."""
+    found = re.fullmatch(r"(.+?):(\d+):(\d+): (.*)", fault.message, re.DOTALL)
+    return Diagnostic(found[4], Location(found[1], int(found[2]), int(found[3]))) if found else fault
 
 
 def print_json(diagnostics: Iterable[Diagnostic], severity: str = "error") -> None:

@@ -187,6 +187,8 @@ def _inline(module: Module, call: ops.Call) -> None:
     if len(results) == len(call.outputs):
         call.block.adopt(body.statements(), call)
         call.replace_with(*results)
+    if all(other.detail is not call.detail for other in _calls(module)):
+        module.functions.pop(call.detail.symbol, None)
 
 
 def _operands(module: Module, needed: Needed) -> list[tuple[Op, int]]:
@@ -262,7 +264,7 @@ STAGES = (
     ),
     (
         Edit("take other arms", _arms, _take_arm),
-        Edit("inline calls", _where(_can_inline), _inline),
+        Edit("inline calls", _where(_can_inline), _inline, sweeps=False),
         Edit("make results 1", _where(lambda op: op.outputs), _by_one),
         Edit("make operands 0", _operands, partial(_fix_operand, 0)),
     ),
