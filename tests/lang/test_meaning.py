@@ -209,7 +209,8 @@ def k(x: MutBuffer[f16], words: Buffer[u32], tiles: MutTensorMap[f16, 8, 16]):
 
 
 def test_every_op_is_reachable():
-    special = {"fma": "f, f, f", "clamp": "f, f, f", "powi": "f, n", "dot": "v, v", "atomic_load": "a[0]"}
+    special = {name: ", ".join("n" * len(op.takes)) for name, op in OPS.items() if getattr(op, "formula", 0)}
+    special |= {"fma": "f, f, f", "powi": "f, n", "dot": "v, v", "atomic_load": "a[0]"}
     special |= {"atomic_cas": "a[0], 1, 2", "plane_broadcast": "f, 0", "assume_uniform": "f"}
     patterns = {
         r"(unit|cube|absolute|plane)_(pos|dim|count).*|plane_elect|sync.*|fence": "",

@@ -162,7 +162,7 @@ def _on_literals(op: Op, args: list[Literal], index_bits: int) -> int | None:
         return min(max(_SATURATING[kind](*values), low), high)
     if kind in _INTEGER_OF_WIDTH:
         return wrap(_INTEGER_OF_WIDTH[kind](t.bits_of(source, index_bits), *values), target, index_bits)
-    return wrap(_INTEGER[kind](*values), target, index_bits)
+    return wrap(_INTEGER[kind](*values), target, index_bits) if kind in _INTEGER else None
 
 
 def _on_floats(kind: type[Op], args: list[Literal], element: t.Element) -> int | None:
