@@ -172,11 +172,17 @@ def transpose_blocks(source: Matrices, out: Matrices, grid: Any, rows: Any, colu
     for row in range(height):
         start = read + (top + row) * source.pitch + left
         _copy_run(source.memory, start, by_rows.view(item), row * row_pitch * lanes, width, tile.units)
+    # The squares at an edge are whole too: zeros fill them out, and the last row stands for those below it.
+    if width % lanes != 0:
+        for row in range(height):
+            for column in range(width + unit, (width // lanes + 1) * lanes, tile.units):
+                by_rows.view(item)[row * row_pitch * lanes + column] = 0
     sync_cube()
     if unit == 0:
         for down in range((height + lanes - 1) // lanes):
+            lines = [min(down * lanes + line, index(height - 1)) * row_pitch for line in range(lanes)]
             for across in range((width + lanes - 1) // lanes):
-                square = [by_rows[(down * lanes + line) * row_pitch + across] for line in range(lanes)]
+                square = [by_rows[line + across] for line in lines]
                 for number, values in enumerate(_turned(square)):
                     by_columns[(across * lanes + number) * column_pitch + down] = values
     sync_cube()
