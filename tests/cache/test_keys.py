@@ -124,7 +124,7 @@ def test_dumps_timings_and_the_selftest_bypass_it(cli, file, cache, compiles):
     line = "compile fill.cube --target msl"
     assert cli(line) == cli(line)
     assert len(compiles) == 1
-    assert "emit-msl" in cli(f"{line} --time-passes").err
+    assert "code.metal" in cli(f"{line} --time-passes").err
     assert cli(f"{line} --dump-ir dump").status == 0
     assert (file.parent / "dump" / "00-input.cube").exists()
     assert cli("selftest --device cpu --only topology").status == 0
