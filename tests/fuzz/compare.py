@@ -1,5 +1,6 @@
 """Runs one case every way, and says where the ways disagree."""
 
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from cubec.ir.module import Module
 from cubec.target.arches import ARCHES
 
 DEVICES = "cpu, cpu:ARCH, cuda, standin, or passes:ARCH for the interpreter on the IR that the passes leave"
+_UNDEFINED = re.compile("marked inbounds|race on|reads fresh|may find|_uniform is false|may never end")
+"""The faults that no generated kernel may have, before or after any pass."""
 OPT_LEVELS = (0, 3)
 
 
@@ -81,6 +84,8 @@ def examine(case, device, opt_levels=OPT_LEVELS, on_stage=lambda stage: None):
     try:
         module = cubec.parse(case.source)
         expected = case.run(reference, reference.kernel(module, mode=case.mode))
+        if _UNDEFINED.search(expected.fault or ""):
+            return Finding("error", stage, expected.fault)
         on_stage(stage := "the printer")
         module = _reprinted(module)
         for level in opt_levels:
@@ -97,7 +102,7 @@ def examine(case, device, opt_levels=OPT_LEVELS, on_stage=lambda stage: None):
 
 def _difference(expected, found):
     # Which of several faults comes first is open, so only their presence is compared.
-    if (expected.fault is None) != (found.fault is None) or "marked inbounds" in (found.fault or ""):
+    if (expected.fault is None) != (found.fault is None) or _UNDEFINED.search(found.fault or ""):
         return f"the fault is {found.fault!r}, but the interpreter's is {expected.fault!r}"
     for name, wanted in expected.blocks.items():
         got = found.blocks[name]

@@ -79,7 +79,9 @@ def test_the_last_plane_may_be_short():
     "store", ["if %leads { store %x[0], 7 }", "store %x[%u], 7", "store %x[0], 7", "store %s[0], 7"]
 )
 def test_storing_the_same_value_is_a_race_too(any_batch, store):
-    with pytest.raises(KernelFault, match="store writes what the store .* even though the value is the same"):
+    with pytest.raises(
+        KernelFault, match=r"store writes what the store .* even though the value is the same"
+    ):
         run(store, cubes=2)
 
 
@@ -128,7 +130,7 @@ def test_plain_against_atomic(plain, atomic, races):
     for first, second in [(plain, atomic), (atomic, plain)]:
         launch(f"{head}; {first}; sync_cube; {second} }}", 2, memory, memory)
         if races:
-            with pytest.raises(KernelFault, match="race on .* atomically"):
+            with pytest.raises(KernelFault, match=r"race on .* atomically"):
                 launch(f"{head}; {first}; {second} }}", 2, memory, memory)
         else:
             launch(f"{head}; {first}; {second} }}", 2, memory, memory)

@@ -173,7 +173,7 @@ class LoopedRow:
     wide: ValueType
     get: Map
     kept: Any = None
-    """Shared memory in which the next pass leaves the values for later ones."""
+    """Shared memory in which the next pass leaves the values for `store`."""
 
     @classmethod
     def load(cls, tiling: Tiling, x: Span, size: Any, unit: Any, wide: ValueType) -> LoopedRow:
@@ -200,9 +200,9 @@ class LoopedRow:
 
         total = fold(0, whole, _BLOCK * group, start, block)
         if group > 1:
-            self._sync()
+            if kept is not None:
+                self._sync()
             total = step_if(whole < self.size, less(self.size, group), total, last_step)
-            self._sync()
         if kept is not None:
             self.get, self.kept = kept.__getitem__, None
         return across_group(total, combine, group)

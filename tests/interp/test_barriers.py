@@ -1,0 +1,181 @@
+"""Takes each sync out of the examples and the library in turn. The sanitizer must report each needed one."""
+
+import operator
+import re
+import runpy
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cubec
+from cubec import kernels
+from cubec.interp.cluster import PlaneMachine
+from cubec.interp.machine import Machine
+from cubec.interp.reports import Reports
+from cubec.interp.strands import Stopped
+from cubec.ir import ops
+from tests.conformance.effort import EXHAUSTIVE
+from tests.kernels.devices import bf16, random, sample
+from tests.tools import ROOT
+
+EXAMPLES, LIBRARY = ROOT / "examples", Path(kernels.__file__).parent
+CPU, GPU, AMPERE = "interp", "interp:sm_90", "interp:sm_80"
+SYNC = re.compile(r"^\s*sync_(cube|plane|cluster)\b(?!,)", re.MULTILINE)
+
+
+@cache
+def _kernel(file, name):
+    if file.endswith(".cube"):
+        return cubec.client(CPU).kernel(EXAMPLES / file)
+    found = runpy.run_path(str(EXAMPLES / file))[name]
+    return found.kernel if hasattr(found, "winner") else found
+
+
+def example(file, name, cubes, *args, **keywords):
+    def run():
+        client = cubec.client(CPU)
+        where = {} if file.endswith(".cube") else {"client": client}
+        _kernel(file, name).launch(cubes, *args, **keywords, **where)
+        client.sync()
+
+    return run
+
+
+def library(device, function, *args, **keywords):
+    def run():
+        client = cubec.client(device)
+        function(*args, client=client, **keywords)
+        client.sync()
+
+    return run
+
+
+HISTOGRAM = "histogram", 2, random(600, np.uint8), np.zeros(256, np.uint32)
+SOFTMAX = "softmax", 2, random(600), random(600), 300
+MATMUL = "matmul", (1, 2), random((20, 40)), random((40, 16)), random((20, 16))
+HEADS = [random((1, 1, 130, 8), bf16)] * 3
+ON_WARPGROUPS = library(GPU, kernels.matmul, random((70, 72), bf16), random((72, 520), bf16))
+CASES = {
+    EXAMPLES / "histogram.cube": [example("histogram.cube", *HISTOGRAM)],
+    EXAMPLES / "softmax.cube": [example("softmax.cube", *SOFTMAX)],
+    EXAMPLES / "matmul.cube": [example("matmul.cube", *MATMUL)],
+    EXAMPLES / "kernels.py": [example("kernels.py", *each) for each in (HISTOGRAM, SOFTMAX, MATMUL)],
+    EXAMPLES / "tutorial/03_reduction.py": [
+        example("tutorial/03_reduction.py", "reduce_rows", 2, random((2, 200)), random(2), operator.add, 0.0)
+    ],
+    EXAMPLES / "tutorial/04_matmul.py": [example("tutorial/04_matmul.py", *MATMUL, tile=16, rows=4)],
+    LIBRARY / "folds.py": [
+        library(GPU, kernels.sum, random((333, 12)), axis=0),
+        library(CPU, kernels.sum, random((21, 300)), axis=0),
+    ],
+    LIBRARY / "histograms.py": [library(GPU, kernels.histogram, random(3001, np.uint8))],
+    LIBRARY / "scan_rows.py": [library(GPU, kernels.cumsum, random(20_000))],
+    LIBRARY / "scans.py": [library(CPU, kernels.cumsum, random((21, 300)), axis=0)],
+    LIBRARY / "transposing.py": [
+        library(CPU, kernels.transpose, random((35, 33))),
+        library(GPU, kernels.transpose, random((72, 131))),
+        library(GPU, kernels.transpose, random((3, 1100))),
+    ],
+    LIBRARY / "products/on_cores.py": [library(CPU, kernels.matmul, random((7, 530)), random((530, 9)))],
+    LIBRARY / "products/on_units.py": [library(AMPERE, kernels.matmul, random((9, 40)), random((40, 9)))],
+    LIBRARY / "products/on_planes.py": [
+        library(AMPERE, kernels.matmul, random((70, 72), bf16), random((72, 64), bf16))
+    ],
+}
+FOR_TENSOR_CORES = {
+    LIBRARY / "attending/on_planes.py": [library(AMPERE, kernels.attention, *HEADS)],
+    LIBRARY / "attending/on_warpgroups.py": [library(GPU, kernels.attention, *HEADS)],
+    LIBRARY / "products/on_warpgroups.py": [ON_WARPGROUPS],
+    LIBRARY / "warpgroups.py": [ON_WARPGROUPS],
+}
+ROWS = random((2, 301))
+IN_PLAIN_FUNCTIONS = {
+    LIBRARY / "groups.py": (library(GPU, kernels.softmax, random((2, 3000))), 2),
+    LIBRARY / "rows.py": (library(CPU, kernels.softmax, ROWS, out=ROWS), 3),
+}
+"""A run, and how many syncs it has. They bear the line of the kernel that called the function."""
+FOR_SPEED = {(LIBRARY / "folds.py", 0), (LIBRARY / "scans.py", 0)}
+"""By their place among the file's syncs. They order nothing, but make a CPU go through memory row by row."""
+
+
+def lines_with_syncs(file):
+    return [number for number, line in enumerate(file.read_text().splitlines(), 1) if SYNC.match(line)]
+
+
+def is_at(file, line, op):
+    return (op.loc.file, op.loc.line) == (str(file), line)
+
+
+def outcome_without(is_taken_out, run):
+    """The fault or None, and the syncs that were passed over."""
+    skipped = {}
+
+    def skipping(execute):
+        def without(self, op, mask, operands):
+            if isinstance(op, ops.SyncCube | ops.SyncPlane) and is_taken_out(op):
+                return skipped.setdefault(op)
+            return execute(self, op, mask, operands)
+
+        return without
+
+    def fail_at_once(*args, fail=Reports.fail):
+        fail(*args)
+        raise Stopped
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Reports, "fail", fail_at_once)
+        for machine in (Machine, PlaneMachine):
+            patch.setattr(machine, "execute", skipping(machine.execute))
+        try:
+            run()
+        except cubec.KernelFault as fault:
+            return str(fault), list(skipped)
+    return None, list(skipped)
+
+
+def test_every_file_with_a_sync_has_a_case():
+    files = [*EXAMPLES.rglob("*.cube"), *EXAMPLES.rglob("*.py"), *LIBRARY.rglob("*.py")]
+    assert {file for file in files if lines_with_syncs(file)} == {
+        *CASES,
+        *FOR_TENSOR_CORES,
+        *IN_PLAIN_FUNCTIONS,
+    }
+
+
+@pytest.mark.parametrize("file", [*CASES, *FOR_TENSOR_CORES], ids=lambda file: "/".join(file.parts[-2:]))
+def test_the_lack_of_each_needed_sync_is_reported(file):
+    sample(file in CASES)
+    runs = (CASES | FOR_TENSOR_CORES)[file]
+    for run in runs:
+        run()
+    for place, line in enumerate(lines_with_syncs(file)):
+        outcomes = [outcome_without(partial(is_at, file, line), run) for run in runs]
+        faults = [fault for fault, reached in outcomes if reached]
+        assert faults, f"no case reaches line {line}"
+        assert any(faults) == ((file, place) not in FOR_SPEED), f"line {line}: {faults}"
+        for fault in filter(None, faults):
+            assert re.search("race on|fresh|unfinished|barrier_init|fence_async", fault)
+
+
+@pytest.mark.parametrize("file", IN_PLAIN_FUNCTIONS, ids=lambda file: file.name)
+def test_so_is_that_of_each_sync_that_a_plain_function_emits(file):
+    run, count = IN_PLAIN_FUNCTIONS[file]
+    syncs = {}
+    assert outcome_without(syncs.setdefault, run) == (None, []) and len(syncs) == count
+    missed = [n for n, sync in enumerate(syncs) if not outcome_without(partial(operator.is_, sync), run)[0]]
+    assert not missed
+
+
+@pytest.mark.parametrize(("target", "device"), [("mlir", CPU), ("ptx", AMPERE), ("msl", "interp:apple7")])
+@pytest.mark.parametrize("case", [HISTOGRAM, SOFTMAX, MATMUL], ids=lambda case: case[0])
+def test_no_pass_leaves_a_false_alarm(case, target, device, tmp_path):
+    (name, cubes, *args), client = case, cubec.client(device)
+    sample((name, target) in [("histogram", "msl"), ("softmax", "mlir"), ("matmul", "ptx")])
+    cubec.compile(cubec.load(EXAMPLES / f"{name}.cube"), target=target, dump_ir=tmp_path)
+    dumps = sorted(tmp_path.rglob("*.cube"))
+    assert len(dumps) > 5
+    for dump in dumps if EXHAUSTIVE else dumps[-1:]:
+        client.kernel(dump).launch(cubes, *args)
+        client.sync()
