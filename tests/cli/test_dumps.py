@@ -135,3 +135,17 @@ def test_a_crash_in_python_leaves_a_reproducer(monkeypatch):
     reproducer = Path(caught.value.__notes__[0].split()[-1])
     assert "$ cubec compile FILE --target msl --arch apple7 --mode checked -O1" in reproducer.read_text()
     assert str(cubec.load(reproducer)) == str(cubec.parse(FILL))
+
+
+@pytest.mark.parametrize("opt_level", [0, 2])
+@pytest.mark.parametrize("cube_dim", ["64", "8, 4, 2"])
+def test_the_last_dump_still_shows_that_a_branch_on_plane_pos_keeps_planes_whole(cube_dim, opt_level):
+    source = f"""kernel @k(%y: mut buffer<f16>) cube_dim({cube_dim}) {{
+      %s: shared<f16, 256> = alloc; %plane = plane_pos; %first = eq %plane, 0
+      if %first {{ %r: vec<f16, 2> = ldmatrix %s[0]; %item = extract %r, 0; store %y[0], %item }} }}"""
+    stages = stages_of(cubec.parse(source), "ptx", opt_level=opt_level)
+    last = [stage.text for stage in stages if stage.suffix == "cube"][-1]
+    assert "ldmatrix" in cubec.compile(cubec.parse(last), target="ptx").code
+    for wrong in (last.replace(", 32 ", ", 16 "), last.replace("= unit_pos_x", "= absolute_pos_x")):
+        with pytest.raises(cubec.CompileError, match="needs every unit of the plane"):
+            cubec.compile(cubec.parse(wrong), target="ptx")

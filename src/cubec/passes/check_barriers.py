@@ -8,7 +8,7 @@ from cubec.ir import limits, ops
 from cubec.ir.core import Op, Value
 from cubec.ir.module import Kernel
 from cubec.passes.context import Context
-from cubec.passes.uniformity import Split, Uniformity
+from cubec.passes.uniformity import Split, Uniformity, is_plane_pos
 
 _MAX_STEPS = 6
 _REMEDY = (
@@ -42,7 +42,7 @@ def _barrier_faults(kernel: Kernel, all_ops: list[Op]) -> Iterator[Diagnostic]:
 def _plane_faults(kernel: Kernel, all_ops: list[Op]) -> Iterator[Diagnostic]:
     if not any(op.whole_plane for op in all_ops):
         return
-    uniformity = Uniformity.of_gang(kernel, kernel.plane_dim)
+    uniformity = Uniformity.of_gang(kernel, kernel.plane_dim, lambda op: is_plane_pos(op, kernel))
     returns = [op for op in all_ops if isinstance(op, ops.Return) and op in uniformity.divergent_jumps]
     # A return inside a loop also comes before all that the loop holds.
     earliest: dict[Op, Op] = {

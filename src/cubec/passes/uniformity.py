@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cubec.ir import ops
 from cubec.ir import types as t
-from cubec.ir.core import Block, Op, Value
+from cubec.ir.core import Block, Literal, Op, Value, defining_op
 from cubec.ir.module import Kernel
 
 
@@ -34,7 +34,14 @@ class Cause:
 class Uniformity:
     """A value is uniform if every unit that holds it holds the same. Units that have returned don't count."""
 
-    def __init__(self, kernel: Kernel, varies_by_nature: Callable[[Op], bool], plane_wide: bool) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        varies_by_nature: Callable[[Op], bool],
+        plane_wide: bool,
+        trusted: Callable[[Op], bool] = lambda op: False,
+    ) -> None:
+        """The result of a `trusted` op is uniform, whatever its operands are."""
         self.causes: dict[Value, Cause] = {}
         self.splits: dict[Op, Split] = {}
         """The innermost split around each loop, barrier, plane op or matrix op that is under one."""
@@ -44,6 +51,7 @@ class Uniformity:
         """The jumps that only some of the units in their loop or kernel take."""
         self._varies_by_nature = varies_by_nature
         self._plane_wide = plane_wide
+        self._trusted = trusted
         self._declared_under: dict[Value, Split | None] = {}
         self._loop: tuple[Op, Split | None] = (kernel, None)
         self._changed = True
@@ -56,7 +64,9 @@ class Uniformity:
         return cls(kernel, _varies_in_cube, plane_wide=False)
 
     @classmethod
-    def of_gang(cls, kernel: Kernel, width: int) -> Uniformity:
+    def of_gang(
+        cls, kernel: Kernel, width: int, trusted: Callable[[Op], bool] = lambda op: False
+    ) -> Uniformity:
         """Among `width` consecutive units, which are one plane if the kernel has plane ops."""
         x, y, _ = kernel.cube_dim
         # How many consecutive units share each of these.
@@ -67,7 +77,7 @@ class Uniformity:
                 return runs[type(op)] % width != 0
             return width > 1 and _varies_in_cube(op)
 
-        return cls(kernel, varies, plane_wide=True)
+        return cls(kernel, varies, plane_wide=True, trusted=trusted)
 
     def varies(self, value: Value) -> bool:
         return value in self.causes
@@ -138,7 +148,7 @@ class Uniformity:
     def _uniform_by_nature(self, op: Op) -> bool:
         if self._plane_wide and isinstance(op, ops.PlaneReduction | ops.PlaneBallot | ops.PlaneUniform):
             return True
-        return isinstance(op, ops.AssumeUniform)
+        return isinstance(op, ops.AssumeUniform) or self._trusted(op)
 
 
 def _varies_in_cube(op: Op) -> bool:
@@ -147,3 +157,33 @@ def _varies_in_cube(op: Op) -> bool:
     if isinstance(op, ops.Load):
         return op.container.space is t.Space.LOCAL and not isinstance(op.container, t.Var)
     return isinstance(op, ops.PlaneOp | ops.AtomicAccess | ops.InlinePtx | ops.BarrierOp) or op.whole_plane
+
+
+def is_plane_pos(op: Op, kernel: Kernel) -> bool:
+    """Whether it is `unit_pos / plane_dim`, which is all that a dump of legalised IR has for `plane_pos`."""
+    if not (
+        isinstance(op, ops.Div) and isinstance(op.args[1], Literal) and op.args[1].value == kernel.plane_dim
+    ):
+        return False
+    x, y, _ = kernel.cube_dim
+    weights = _axis_weights(op.args[0], (1, x, x * y), depth=6)
+    return weights is not None and all(
+        weight == wanted or extent == 1
+        for weight, wanted, extent in zip(weights, (1, x, x * y), kernel.cube_dim, strict=True)
+    )
+
+
+def _axis_weights(value: Value, flat: tuple[int, ...], depth: int) -> tuple[int, ...] | None:
+    """If a value is a sum of multiples of the unit's x, y and z, those multiples."""
+    op = defining_op(value)
+    if isinstance(value, Literal) and value.value == 0:
+        return 0, 0, 0
+    if isinstance(op, ops.Topology) and op.flat is ops.UnitPos:
+        return flat if op.axis is None else tuple(int(axis == op.axis) for axis in range(3))
+    if depth and isinstance(op, ops.Add | ops.Mul):
+        left, right = (_axis_weights(arg, flat, depth - 1) for arg in op.args)
+        if left and right and isinstance(op, ops.Add):
+            return tuple(map(sum, zip(left, right, strict=True)))
+        if left and isinstance(op, ops.Mul) and isinstance(op.args[1], Literal):
+            return tuple(weight * op.args[1].value for weight in left)
+    return None
