@@ -88,7 +88,7 @@ FOR_TENSOR_CORES = {
     LIBRARY / "attending/on_planes.py": [library(AMPERE, kernels.attention, *HEADS)],
     LIBRARY / "attending/on_warpgroups.py": [library(GPU, kernels.attention, *HEADS)],
     LIBRARY / "products/on_warpgroups.py": [ON_WARPGROUPS],
-    LIBRARY / "warpgroups.py": [ON_WARPGROUPS],
+    LIBRARY / "warpgroups.py": [library(GPU, kernels.attention, *HEADS[:2], random((1, 1, 130, 256), bf16))],
 }
 ROWS = random((2, 301))
 IN_PLAIN_FUNCTIONS = {
