@@ -179,3 +179,11 @@ def test_every_failure_ends_in_json(cli, monkeypatch):
     assert last("run no.cube --device interp --cube-count 1") == (1, "error", place)
     monkeypatch.setattr(compile_command, "read_jobs", None)
     assert last("compile saxpy.cube --target ptx") == (70, "bug", None)
+
+
+def test_a_crash_names_its_reproducer_in_json(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(compile_command, "read_jobs", None)
+    (bug,) = json.loads(cli("compile saxpy.cube --target ptx --json").err)["diagnostics"]
+    (reproducer,) = tmp_path.glob("cubec-crash-*.cube")
+    assert bug["message"].startswith("internal error: TypeError")
+    assert str(reproducer) in bug["notes"][0]["message"]

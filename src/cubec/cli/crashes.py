@@ -1,20 +1,17 @@
-"""Reports a bug of ours, and saves what is needed to see it again."""
+"""Describes a bug of ours, and saves what is needed to see it again."""
 
 import shlex
 from collections.abc import Sequence
 
-import click
-
-from cubec.diagnostics import InternalError
+from cubec.diagnostics import Diagnostic, InternalError, diagnostic
 
 
-def report_crash(error: Exception, arguments: Sequence[str], source: str) -> None:
+def describe_crash(error: Exception, arguments: Sequence[str], source: str) -> Diagnostic:
     from cubec.reproducers import save_reproducer
 
     known = isinstance(error, InternalError)
     summary = str(error) if known else f"internal error: {type(error).__name__}: {error}"
-    click.echo(f"error: {summary}", err=True)
     # The compiler saves its own, with a command that needs no other file.
     saved = getattr(error, "__notes__", ()) if known else ()
     note = saved[0] if saved else save_reproducer(error, source, f"$ {shlex.join(['cubec', *arguments])}")
-    click.echo(f"  note: {note}", err=True)
+    return diagnostic(None, summary, note)

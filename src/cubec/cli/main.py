@@ -11,7 +11,7 @@ from importlib import import_module
 import click
 
 from cubec import __version__
-from cubec.cli.crashes import report_crash
+from cubec.cli.crashes import describe_crash
 from cubec.cli.reports import Invocation, json_option, print_json, with_its_place
 from cubec.diagnostics import CompileError, CubecError, Diagnostic, InternalError, KernelFault, Location
 
@@ -104,9 +104,11 @@ def _run(arguments: list[str]) -> int:
 
 
 def _crash(error: Exception, arguments: list[str], source: str, invocation: Invocation) -> int:
-    report_crash(error, arguments, source)
+    crash = describe_crash(error, arguments, source)
     if invocation.wants_json:
-        print_json([Diagnostic(f"{type(error).__name__}: {error}")], "bug")
+        print_json([crash], "bug")
+    else:
+        click.echo(crash, err=True)
     return _OUR_BUG
 
 
