@@ -1,11 +1,14 @@
+import itertools
 import json
 import os
 import re
+import time
 from pathlib import Path
 
 import pytest
 
 import cubec
+from cubec.ir import syntax
 from cubec.passes.context import Mode
 from cubec.passes.pipeline import pipeline_for
 from cubec.target.arches import ARCHES
@@ -68,6 +71,19 @@ def test_times_go_to_standard_error(cli):
     kernels = cubec.load("saxpy.cube").functions.values()
     assert int(counts[0]) == sum(len(kernel.body.all_ops()) for kernel in kernels) < int(counts[-3])
     assert names == ["parse", *(step.name for step in pipeline_for("metal", 0)), "code.metal", "total"]
+
+
+@pytest.mark.parametrize("line", [COMPILE, "opt saxpy.cube --passes dce"])
+def test_the_parse_is_not_charged_for_building_the_grammar(cli, monkeypatch, line):
+    # A clock that jumps by 1000 s when the grammar is built.
+    syntax._parser.cache_clear()
+    ticks = itertools.count()
+    monkeypatch.setattr(
+        time, "perf_counter", lambda: next(ticks) / 1e6 + 1000 * syntax._parser.cache_info().currsize
+    )
+    milliseconds, *_, name = cli(f"{line} --time-passes").err.splitlines()[0].split()
+    assert name == "parse"
+    assert float(milliseconds) < 1e6
 
 
 @pytest.mark.parametrize(

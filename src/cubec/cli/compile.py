@@ -3,7 +3,6 @@
 import json
 import time
 from dataclasses import replace
-from importlib import import_module
 
 import click
 
@@ -66,9 +65,7 @@ def command(
         target, arch, None if properties is None else DeviceProperties.load(properties)
     )
     job_for = read_jobs(file, kernel, mode, opt_level, constants)
-    if time_passes:
-        import_module("cubec.compiler")  # Or the parser would be charged for it.
-    started = time.perf_counter()
+    started = watcher.start_clock()
     job = replace(job_for(target, device), line_info=line_info or None)
     if watcher.observer or remarks:
         compilation = job.compilation(watcher.observer, watcher.remarks)

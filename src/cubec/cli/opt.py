@@ -112,7 +112,7 @@ def command(
     device = DeviceProperties.load(properties) if properties else profiles.properties(arch or DEFAULT_ARCH)
     job_for = read_jobs(file, kernel, mode, opt_level, constants)
 
-    started = time.perf_counter()
+    started = watcher.start_clock()
     job = job_for("", device)
     module = job.source.parse(constants) if isinstance(job.source, Text) else job.source
     parsing = time.perf_counter() - started

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import time
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import click
@@ -32,6 +34,13 @@ class Watcher:
         home, name = os.path.split(os.path.realpath(file))
         if folder is not None and home == os.path.realpath(folder) and re.match(r"\d\d+-", name):
             raise click.UsageError(f"a dump might overwrite {file}; give --dump-ir another folder")
+
+    def start_clock(self) -> float:
+        """Loads the compiler and builds the grammar first, or they would dwarf the time of the parse."""
+        if self.timed:
+            import_module("cubec.compiler")
+            import_module("cubec.ir.parser").parse("")
+        return time.perf_counter()
 
     def _observe(self, stage: Stage) -> None:
         from cubec.dumps import write_stage
