@@ -169,6 +169,8 @@ class Replay:
                 steps.append((name, partial(self._run, known[name], text, options)))
             else:
                 hint = suggestion(name, [*known, WHOLE_PIPELINE])
+                if ".py" in text:
+                    hint = "on the command line, a pass of your own is FILE.py:FUNCTION"
                 raise CompileError.at(None, f"unknown pass {text!r}", hint, "cubec opt --list names them")
         return steps
 

@@ -116,6 +116,7 @@ def test_a_mistake_in_a_users_pass_is_a_diagnostic(mistake, words):
         ("--passes 'guard-accesses(mode=safe)'", 1, "unknown mode 'safe'"),
         ("--passes 'interchange-loops(least_units=x)'", 1, "takes a number"),
         ("--passes none.py:f", 1, "none.py: error: cannot read it"),
+        ("--passes own.py", 1, "FILE.py:FUNCTION"),
         ("--passes own.py:scael", 1, "did you mean 'scale'?"),
         ("--passes own.py:fails", 1, "own.py:10:5: error: ZeroDivisionError"),
         ("--passes own.py:scale -o own.py", 2, "is an input"),

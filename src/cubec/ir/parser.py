@@ -265,7 +265,7 @@ class _Reader:
         else:
             _, opcode, argument_list, flag = node.children
             if opcode.value not in OPS:
-                hint = suggestion(opcode, OPS) or "docs/language.md lists the ops"
+                hint = suggestion(opcode, OPS) or "docs/ops.md lists the ops"
                 raise _FaultAt(opcode, f"unknown op '{opcode}'", hint)
             op_class = OPS[opcode.value]
             arguments = [self._argument(child) for child in argument_list.children] if argument_list else []
