@@ -23,9 +23,9 @@ def long_mode(*arguments):
 
 def test_a_crash_and_a_hang_cost_one_case_each():
     worker = Worker("cpu", seconds=60)
-    # The argument claims to be far longer than its block, and no process maps memory so high.
-    stray = FILL.source.replace("cube_dim(2)", "cube_dim(2) index(64)").replace("[%i]", f"[{1 << 60}]")
-    crash = worker.examine(replace(FILL, source=stray, arguments={"x": Part("x", 0, (1 << 61,))}))
+    # The argument claims to be far longer than its block, and nothing is mapped 128 GiB further on.
+    stray = FILL.source.replace("cube_dim(2)", "cube_dim(2) index(64)").replace("[%i]", f"[{1 << 37}]")
+    crash = worker.examine(replace(FILL, source=stray, arguments={"x": Part("x", 0, (1 << 38,))}))
     assert (crash.kind, crash.stage) == ("crash", "the interpreter")
     assert worker.examine(FILL) is None
     worker.seconds = 0.5

@@ -193,8 +193,9 @@ def test_literals_keep_their_bits_as_operands_and_in_constants(name, literals, w
     text = f"""
         kernel @k(%out: mut tensor<{name}, 2>) cube_dim(1) {{
           %table: constant<{name}, {len(wanted)}> = alloc [{literals}]
-          {"; ".join(stores)}
           %i = cube_pos
+          %first = eq %i, 0
+          if %first {{ {"; ".join(stores)} }}
           %item = load %table[%i]
           store %out[1, %i], %item
         }}"""
