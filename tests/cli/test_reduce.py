@@ -162,7 +162,8 @@ def test_an_interruption_keeps_the_best_and_ends_the_runs(folder, stop):
         [*COMMAND, *shlex.split("reduce k.cube -- sh -c"), stalls_later],
         env={**os.environ, "TMPDIR": str(folder)},
         stderr=subprocess.DEVNULL,
-        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),  # A background job inherits an ignored SIGINT.
+        # A background job inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
     )
     with open("stalled") as pipe:
         process.send_signal(stop)
