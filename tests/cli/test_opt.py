@@ -92,7 +92,7 @@ def test_a_pass_sees_the_structure_and_leaves_its_input_alone():
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
-        (lambda first, second: first.replace(), "has 1 results to replace, not 0"),
+        (lambda first, second: first.replace(), "needs 1 value in its place, not 0"),
         (lambda first, second: first.replace("1"), "'1' is not an operand"),
         (lambda first, second: first.replace(first.before().unit_pos()), "gives f32, not index"),
         (lambda first, second: [second.replace(), second.before()], "has been removed"),
@@ -121,7 +121,7 @@ def test_a_mistake_in_a_users_pass_is_a_diagnostic(mistake, words):
         ("--passes own.py:fails", 1, "own.py:10:5: error: ZeroDivisionError"),
         ("--passes own.py:scale -o own.py", 2, "is an input"),
         ("--analyses stride", 2, "did you mean 'strides'?"),
-        ("--arch sm90", 1, "did you mean 'sm_90'?"),
+        ("--arch sm90", 2, "did you mean 'sm_90'?"),
     ],
 )
 def test_a_failure_says_why(cli, options, status, words):

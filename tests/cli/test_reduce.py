@@ -111,6 +111,13 @@ def test_the_command_and_any_number_of_jobs_give_one_result(cli):
     assert Path("k.cube").read_text() == KERNELS
 
 
+def test_a_run_leaves_no_temporary_files(cli):
+    assert cli("reduce k.cube -o - -- sh -c 'mktemp >> made; ! grep sqrt {}'").status == 0
+    made = Path("made").read_text().splitlines()
+    assert made
+    assert not any(map(os.path.exists, made))
+
+
 def test_it_must_fail_with_the_same_status_and_text(cli):
     line = 'grep -q switch "$1" || exit 4; grep -o unit_pos "$1"; exit 3'
     out = cli(f"reduce k.cube -o - --match unit_pos -- sh -c '{line}' sh").out

@@ -7,10 +7,8 @@ import click
 from cubec.cli import options
 from cubec.cli.jobs import read_jobs
 from cubec.cli.outputs import check_outputs, refuse_terminal, write_outputs
+from cubec.cli.properties import TARGET_OF
 from cubec.diagnostics import CompileError, Diagnostic
-from cubec.target.arches import ARCHES
-
-_TARGET_OF = {arch: target for target in ("obj", "ptx", "msl") for arch in ARCHES[target]}
 
 
 @click.command("bundle")
@@ -18,11 +16,11 @@ _TARGET_OF = {arch: target for target in ("obj", "ptx", "msl") for arch in ARCHE
 @click.option(
     "--arch",
     "arches",
-    type=options.Choice(_TARGET_OF),
+    type=options.Choice(TARGET_OF),
     metavar="ARCH",
     multiple=True,
     required=True,
-    help=f"Once for each architecture: {', '.join(_TARGET_OF)}.",
+    help=f"Once for each architecture: {', '.join(TARGET_OF)}.",
 )
 @click.option("--kernel", metavar="NAME", help="Bundle only this kernel.")
 @options.mode
@@ -51,7 +49,7 @@ def command(
     job_for = read_jobs(file, kernel, mode, opt_level, constants)
     artifacts = []
     faults: list[Diagnostic] = []
-    for arch, target in _TARGET_OF.items():
+    for arch, target in TARGET_OF.items():
         if arch in arches:
             try:
                 artifacts.append(job_for(target, choose_properties(target, arch, None)).artifact())

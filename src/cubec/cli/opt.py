@@ -14,6 +14,7 @@ from cubec.cli import options, watching
 from cubec.cli.colours import coloured
 from cubec.cli.jobs import read_jobs
 from cubec.cli.outputs import STDOUT, check_outputs, write_outputs
+from cubec.cli.properties import TARGET_OF
 
 if TYPE_CHECKING:
     from cubec.replay import OwnPass
@@ -62,7 +63,12 @@ def _summary(function: Callable[..., object]) -> str:
     callback=_list,
     help="Name the passes and analyses.",
 )
-@click.option("--arch", metavar="ARCH", help="What to check and legalise for, by default sm_90.")
+@click.option(
+    "--arch",
+    type=options.Choice([arch for arch in TARGET_OF if arch != "native"]),
+    metavar="ARCH",
+    help="What to check and legalise for, by default sm_90.",
+)
 @click.option("--properties", metavar="FILE", help="A device profile in JSON, in place of --arch.")
 @click.option("--kernel", metavar="NAME", help="Keep only this kernel.")
 @options.mode

@@ -73,8 +73,9 @@ class Statement:
         self._expect_present()
         op = self._op
         if len(values) != len(op.outputs) and (values or op.is_used):
-            message = f"this {op.opcode} has {len(op.outputs)} results to replace, not {len(values)}"
-            raise CompileError.at(op.loc, message, "give one value for each")
+            needed = f"{len(op.outputs)} value{'s' * (len(op.outputs) != 1)}"
+            message = f"this {op.opcode} needs {needed} in its place, not {len(values)}"
+            raise CompileError.at(op.loc, message, "give one value for each result")
         try:
             typed = [self._in_place_of(result, new) for result, new in zip(op.outputs, values, strict=False)]
         except TypeFault as fault:

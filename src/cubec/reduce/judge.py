@@ -52,7 +52,13 @@ class _Run:
         self._started = time.monotonic()
         try:
             self._process = subprocess.Popen(
-                words, stdin=subprocess.DEVNULL, stdout=self._output, stderr=self._output, process_group=0
+                words,
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                # What a run leaves there, such as a crash's reproducer, goes with the candidate.
+                env={**os.environ, "TMPDIR": self._folder.name},
+                process_group=0,
             )
         except OSError as error:
             self._clean_up()
