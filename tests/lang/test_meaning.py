@@ -97,6 +97,14 @@ def test_with_an_f64_parameter_numbers_are_pythons(text):
     [
         ("got = difference(u8(n), u8(250))", -247),
         ("got = widened(u8(200)) * 2", 400),
+        ("def inner(a: int, *, b: float):\n    return a + a - b\ngot = inner(u8(200), b=u8(n))", 397),
+        ("def inner(a) -> i32:\n    return a\ngot = inner(u8(200)) * 2", 400),
+        (
+            "def inner(a: 'i32', b: out.item):\n    return a * 2 + b / 3\ngot = inner(u8(200), u8(1))",
+            400 + 1 / 3,
+        ),
+        ("def inner(a: OnlyForMypy):\n    return a\ngot = inner(u8(200))", 200),
+        ("got = doubled(Vec[u8, 2](n, 200))[1]", 400),
         ("got: float = f64(0.1)", 0.1),
         ("got: int = i64(n) << 40", 3 << 40),
         ("got = 0\nfor k in range(u8(n + 197)):\n    got += k * k", 2646700),
@@ -111,6 +119,9 @@ def test_annotations_and_counters_lose_nothing(body, expected):
     @cubec.func
     def widened(a) -> i32:
         return a
+    @cubec.func
+    def doubled(a: Vec[i32, 2]):
+        return a + a
     """
     assert results(kernel_of(f"{body}\nout[i] = got", funcs))[3] == expected
 
@@ -135,6 +146,8 @@ def test_the_logarithm_of_a_power_of_two_is_exact():
 def test_the_device_is_asked_about_a_type_by_its_name_in_python():
     assert results(kernel_of("out[i] = device().supports_type(f64)")) == [1] * 4
     assert not cubec.properties("apple7").supports_type(lang.f64)
+    assert results(kernel_of("out[i] = device().supports_type(Vec[f64, 2])")) == [1] * 4
+    assert not cubec.properties("apple7").supports_type(lang.Vec[lang.f64, 2])
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,11 @@ class Form:
         return ValueType(value_type(self))(*values)
 
     @property
+    def _ty(self) -> t.Type:
+        current = CURRENT.get()
+        return resolve(self, current.bound if current else {})
+
+    @property
     def _is_array(self) -> bool:
         return self._name in ("Buffer", "Tensor")
 

@@ -6,6 +6,7 @@ import ast
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import update_wrapper
 from types import FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
@@ -59,10 +60,11 @@ class Func:
         return eval(given, self.function.__globals__, self._outer_names) if isinstance(given, str) else given
 
     def nested(self, definition: Definition, evaluate: Callable[[ast.expr], Any], frame: Frame) -> PythonFunc:
-        """A def or a lambda in this function. `evaluate` computes its defaults."""
+        """A def or a lambda in this function. `evaluate` computes its defaults and annotations."""
         inner = object.__new__(Func)
         inner.function, inner.source, inner.definition = self.function, self.source, definition
-        inner.signature, inner.enclosing = _signature_of(definition.args, evaluate), frame
+        inner.signature, inner.enclosing = _signature_of(definition, evaluate), frame
+        inner._outer_names = self._outer_names
         return PythonFunc(inner)
 
 
@@ -94,7 +96,12 @@ class PythonFunc:
         return f"<func {getattr(self._func.definition, 'name', 'lambda')}>"
 
 
-def _signature_of(arguments: ast.arguments, evaluate: Callable[[ast.expr], Any]) -> inspect.Signature:
+def _signature_of(definition: Definition, evaluate: Callable[[ast.expr], Any]) -> inspect.Signature:
+    def annotation(node: ast.expr | None) -> Any:
+        with suppress(CompileError):  # It may name what only a type checker imports.
+            return node and evaluate(node)
+
+    arguments = definition.args
     kind, positional = inspect.Parameter, [*arguments.posonlyargs, *arguments.args]
     defaults = [None] * (len(positional) - len(arguments.defaults)) + [
         *arguments.defaults,
@@ -105,6 +112,7 @@ def _signature_of(arguments: ast.arguments, evaluate: Callable[[ast.expr], Any])
             param.arg,
             kind.POSITIONAL_OR_KEYWORD if param in positional else kind.KEYWORD_ONLY,
             default=kind.empty if default is None else evaluate(default),
+            annotation=annotation(param.annotation),
         )
         for param, default in zip([*positional, *arguments.kwonlyargs], defaults, strict=True)
     ]
@@ -112,4 +120,4 @@ def _signature_of(arguments: ast.arguments, evaluate: Callable[[ast.expr], Any])
         params.insert(len(positional), kind(arguments.vararg.arg, kind.VAR_POSITIONAL))
     if arguments.kwarg:
         params.append(kind(arguments.kwarg.arg, kind.VAR_KEYWORD))
-    return inspect.Signature(params)
+    return inspect.Signature(params, return_annotation=annotation(getattr(definition, "returns", None)))

@@ -177,6 +177,8 @@ def _as_annotated(value: Any, func: Func, name: str) -> Any:
     if isinstance(annotation, ValueType):
         ty = annotation._ty
         return assign(value, t.like(value.ty, t.element_of(ty)) if isinstance(value, Expr) else ty)
+    if isinstance(annotation, Form) and annotation._name == "Vec" and annotation._variable() is None:
+        return assign(value, annotation._ty)
     return _widened(value, annotation) if isinstance(value, Expr) else value
 
 
