@@ -6,7 +6,7 @@ import pytest
 from cubec import KernelFault
 from cubec.artifact import FaultWord
 from cubec.runtime.messages import SiteFormat
-from tests.runtime.handmade import buffer, build, scalar
+from tests.runtime.handmade import buffer, build, run_python, scalar
 
 ROOM = FaultWord.END - FaultWord.RECORDS
 
@@ -103,6 +103,27 @@ def test_the_first_fault_is_raised_once_after_the_output(client, failing, capsys
     failing.launch(8, out, 7)
     with pytest.raises(KernelFault, match="index 7"):
         client.sync()
+
+
+@pytest.mark.parametrize("device", ["cpu", "interp"])
+def test_a_program_that_never_syncs_hears_once_as_it_ends(device):
+    output = run_python(f"""
+        import os, sys
+        import numpy as np
+        import cubec
+        from tests.runtime.kernels import load
+
+        sys.stderr = sys.stdout
+        load(cubec.client("{device}"), "checked").launch(2, np.array([3], np.float32))
+        if not os.fork():
+            sys.exit()
+        os.wait()
+        print("the end")
+    """)
+    *lines, fault = output[output.index("the end") :].splitlines()
+    assert lines == ["the end", "x[0] = 3.0", "x[0] = 3.0"]
+    assert fault.startswith("cubec: a fault that no sync() raised: ")
+    assert output.count("too large") == 1
 
 
 @pytest.mark.parametrize("faulty_launch", [0, 4096, 9999])

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
+import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -16,7 +18,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from cubec.artifact import Argument, Artifact, KernelManifest
-from cubec.diagnostics import DeviceError
+from cubec.diagnostics import DeviceError, KernelFault
 from cubec.runtime.faults import FaultLog
 from cubec.runtime.memory import Memory, MemoryUsage
 from cubec.runtime.streams import Event, Stream
@@ -245,3 +247,17 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
+
+
+@atexit.register
+def _report_at_exit() -> None:
+    """A program with only NumPy arrays may never sync. A GPU, or a daemon thread, might never finish."""
+    for device in list(_DEVICES):
+        if device.reads_host_memory and device.faults.lock.acquire(blocking=False):
+            try:
+                with suppress(OSError):  # Its reader may have gone.
+                    device.faults.report()
+            except KernelFault as fault:
+                print(f"cubec: a fault that no sync() raised: {fault}", file=sys.stderr)
+            finally:
+                device.faults.lock.release()
