@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from cubec.blame import Blame
 from cubec.choices import DEFAULT_MODE, DEFAULT_OPT_LEVEL, choose_properties, expect
@@ -91,6 +91,9 @@ def typed_options(name: str, run: Callable[..., object], given: Mapping[str, str
         except (KeyError, ValueError):
             wanted = "true or false" if kind is bool else f"a number such as {defaults[option]}"
             raise CompileError.at(None, f"{option} of the pass {name} takes {wanted}, not {text!r}") from None
+        annotation = inspect.signature(run).parameters[option].annotation
+        if get_origin(annotation) is Literal:
+            expect(option, typed[option], get_args(annotation))
     return typed
 
 

@@ -65,6 +65,10 @@ def test_no_file_is_lost_or_half_written(starved, line):
     assert all(re.fullmatch(f"{DRAFT_NAME}|cubec-reduce-.*", name) for name in {*listing()} - {*before})
 
 
+def test_a_candidate_without_room_is_named(starved):
+    starved("reduce saxpy.cube -- false").assert_failed(1, "saxpy.cube: error: cannot write a candidate")
+
+
 def test_what_a_kill_leaves_of_a_private_file_is_private(starved):
     Path("old").touch(0o600)
     assert starved(COMPILE + " -o old", kills=True).status == KILLED

@@ -1,6 +1,7 @@
 """Applies the compile mode: afterwards every subscripted access says `padded` or `inbounds`."""
 
-from cubec.diagnostics import CompileError
+from typing import Literal
+
 from cubec.ir import ops
 from cubec.ir import types as t
 from cubec.ir.module import Kernel
@@ -10,9 +11,9 @@ from cubec.passes.context import Context, Mode
 from cubec.passes.reports import write_fault
 
 
-def guard_accesses(kernel: Kernel, context: Context, *, mode: str = "given") -> None:
-    if mode not in ("given", *Mode):
-        raise CompileError.at(None, f"unknown mode {mode!r}", f"choose one of {', '.join(Mode)}")
+def guard_accesses(
+    kernel: Kernel, context: Context, *, mode: Literal["given", "checked", "validate", "unchecked"] = "given"
+) -> None:
     chosen = context.mode if mode == "given" else Mode(mode)
     for op in kernel.body.all_ops():
         if isinstance(op, ops.Access) and op.subscripts and op.detail is ops.Guard.MODE:

@@ -15,6 +15,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from cubec.diagnostics import CompileError
+from cubec.files import save_file
 from cubec.reduce.search import Candidate
 
 _PLACEHOLDER = "{}"
@@ -44,8 +45,7 @@ class _Run:
     def __init__(self, command: Sequence[str], name: str, text: bytes) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="cubec-reduce-", ignore_cleanup_errors=True)
         path = os.path.join(self._folder.name, name)
-        with open(path, "wb") as file:
-            file.write(text)
+        save_file(path, text, "a candidate")
         words = [word.replace(_PLACEHOLDER, path) for word in command]
         # A pipe would have to be read all the time, and stays open while any child of the command lives.
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
