@@ -100,10 +100,9 @@ def test_with_an_f64_parameter_numbers_are_pythons(text):
         ("def inner(a: int, *, b: float):\n    return a + a - b\ngot = inner(u8(200), b=u8(n))", 397),
         ("def inner(a) -> i32:\n    return a\ngot = inner(u8(200)) * 2", 400),
         (
-            "def inner(a: 'i32', b: out.item):\n    return a * 2 + b / 3\ngot = inner(u8(200), u8(1))",
+            "def inner(a: 'i32', b: 'out.item'):\n    return a * 2 + b / 3\ngot = inner(u8(200), u8(1))",
             400 + 1 / 3,
         ),
-        ("def inner(a: OnlyForMypy):\n    return a\ngot = inner(u8(200))", 200),
         ("got = doubled(Vec[u8, 2](n, 200))[1]", 400),
         ("got: float = f64(0.1)", 0.1),
         ("got: int = i64(n) << 40", 3 << 40),
@@ -124,6 +123,20 @@ def test_annotations_and_counters_lose_nothing(body, expected):
         return a + a
     """
     assert results(kernel_of(f"{body}\nout[i] = got", funcs))[3] == expected
+
+
+@pytest.mark.parametrize(
+    "hint",
+    ["OnlyForMypy", "f32 | None", "the row's index", "math.nothing", "Vec", "Vec[int, 2]", "Vec[f32, 'w']"],
+)
+def test_a_hint_that_is_no_whole_kernel_type_changes_nothing(hint):
+    funcs = f"""
+    @cubec.func
+    def outer(a: {hint!r}):
+        return a + a
+    """
+    body = f"def inner(a: {hint!r}):\n    return a + a\nout[i] = outer(inner(Vec[i64, 2](n, 2**40 + 1)))[1]"
+    assert results(kernel_of(body, funcs)) == [2**42 + 4] * 4
 
 
 def test_a_float_parameter_is_the_default_float():

@@ -98,8 +98,8 @@ class PythonFunc:
 
 def _signature_of(definition: Definition, evaluate: Callable[[ast.expr], Any]) -> inspect.Signature:
     def annotation(node: ast.expr | None) -> Any:
-        with suppress(CompileError):  # It may name what only a type checker imports.
-            return node and evaluate(node)
+        with suppress(CompileError, SyntaxError, ValueError):  # It may be for a type checker, or for people.
+            return node and evaluate(_unquoted(node))
 
     arguments = definition.args
     kind, positional = inspect.Parameter, [*arguments.posonlyargs, *arguments.args]
@@ -121,3 +121,12 @@ def _signature_of(definition: Definition, evaluate: Callable[[ast.expr], Any]) -
     if arguments.kwarg:
         params.append(kind(arguments.kwarg.arg, kind.VAR_KEYWORD))
     return inspect.Signature(params, return_annotation=annotation(getattr(definition, "returns", None)))
+
+
+def _unquoted(annotation: ast.expr) -> ast.expr:
+    if not (isinstance(annotation, ast.Constant) and isinstance(annotation.value, str)):
+        return annotation
+    parsed = ast.parse(annotation.value, mode="eval").body
+    for node in ast.walk(parsed):
+        ast.copy_location(node, annotation)
+    return parsed

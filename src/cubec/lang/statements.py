@@ -172,13 +172,14 @@ def _as_annotated(value: Any, func: Func, name: str) -> Any:
         return value
     try:
         annotation = func.annotation(name)
-    except NameError:  # It may name what only a type checker imports.
+    except Exception:  # Text that is meant for a type checker, or for people.
         return value
     if isinstance(annotation, ValueType):
         ty = annotation._ty
         return assign(value, t.like(value.ty, t.element_of(ty)) if isinstance(value, Expr) else ty)
-    if isinstance(annotation, Form) and annotation._name == "Vec" and annotation._variable() is None:
-        return assign(value, annotation._ty)
+    match annotation:
+        case Form("Vec", (ValueType(), int())):
+            return assign(value, annotation._ty)
     return _widened(value, annotation) if isinstance(value, Expr) else value
 
 
