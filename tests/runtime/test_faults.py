@@ -108,17 +108,18 @@ def test_the_first_fault_is_raised_once_after_the_output(client, failing, capsys
 @pytest.mark.parametrize("device", ["cpu", "interp"])
 def test_a_program_that_never_syncs_hears_once_as_it_ends(device):
     output = run_python(f"""
-        import os, sys
+        import io, os, sys
         import numpy as np
         import cubec
         from tests.runtime.kernels import load
 
-        sys.stderr = sys.stdout
+        sys.stdout, sys.stderr = io.StringIO(), sys.stdout
+        sys.stdout.close()
         load(cubec.client("{device}"), "checked").launch(2, np.array([3], np.float32))
         if not os.fork():
             sys.exit()
         os.wait()
-        print("the end")
+        print("the end", file=sys.stderr)
     """)
     *lines, fault = output[output.index("the end") :].splitlines()
     assert lines == ["the end", "x[0] = 3.0", "x[0] = 3.0"]

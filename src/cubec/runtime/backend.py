@@ -11,7 +11,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -255,7 +255,7 @@ def _report_at_exit() -> None:
     for device in list(_DEVICES):
         if device.reads_host_memory and device.faults.lock.acquire(blocking=False):
             try:
-                with suppress(OSError):  # Its reader may have gone.
+                with redirect_stdout(sys.stderr):  # Standard output may be closed, or hold a command's code.
                     device.faults.report()
             except KernelFault as fault:
                 print(f"cubec: a fault that no sync() raised: {fault}", file=sys.stderr)
