@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, get_args
 
 from cubec.blame import Blame
 from cubec.choices import DEFAULT_MODE, DEFAULT_OPT_LEVEL, choose_properties, expect
@@ -91,9 +91,6 @@ def typed_options(name: str, run: Callable[..., object], given: Mapping[str, str
         except (KeyError, ValueError):
             wanted = "true or false" if kind is bool else f"a number such as {defaults[option]}"
             raise CompileError.at(None, f"{option} of the pass {name} takes {wanted}, not {text!r}") from None
-        annotation = inspect.signature(run).parameters[option].annotation
-        if get_origin(annotation) is Literal:
-            expect(option, typed[option], get_args(annotation))
     return typed
 
 
@@ -106,7 +103,11 @@ def find_pass(text: str) -> tuple[Pass, dict[str, Any]]:
         if ".py" in text:
             hint = "on the command line, a pass of your own is FILE.py:FUNCTION"
         raise CompileError.at(None, f"unknown pass {text!r}", hint, "cubec opt --list names them")
-    return known[name], typed_options(name, known[name].run, given)
+    options = typed_options(name, known[name].run, given)
+    for option, value in options.items():
+        if choices := get_args(known[name].run.__annotations__[option]):  # Those of a Literal.
+            expect(option, value, choices)
+    return known[name], options
 
 
 class Replay:
