@@ -101,6 +101,6 @@ def test_a_wrong_proof_of_bounds_is_caught(monkeypatch):
 
 
 def test_a_bounds_test_that_is_wrongly_dropped_is_caught(monkeypatch):
-    monkeypatch.setattr(ranges.Ranges, "proves", lambda self, condition: True)
+    monkeypatch.setattr(ranges.Ranges, "ensures", lambda self, condition: True)
     _, _, finding = next(findings("passes", range(50), opt_levels=[3]))
     assert finding.detail.startswith("the fault is None, but the interpreter's is ")

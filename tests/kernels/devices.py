@@ -102,7 +102,7 @@ class _Absent(HostDevice):
 
 
 class _Recorder(Client):
-    def kernel(self, module, **options):
+    def kernel(self, module, specialise, **options):
         return module, options
 
 
@@ -121,7 +121,7 @@ def kernels_of(arch, function, *args, **keywords):
 
     def stop(self, plan, *rest):
         raise _Planned(
-            [step.kernel.load(*step.args, client=client, **step.keywords) for step in plan.launches]
+            [step.kernel._variant(step.args, step.keywords, client)[0].kernel for step in plan.launches]
         )
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(_Planned) as planned:

@@ -151,9 +151,10 @@ def test_a_fast_launch_follows_cupys_current_stream(cpu, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda))
     x, out = Posing(np.ones(200, np.float32)), Posing(np.full(200, 77, np.float32))
     kernel = cpu.kernel(cubec.parse(kernels.MODULE), "copy")
-    run = kernel._launcher.dispatch
-    spy = kernel._launcher._replace(dispatch=lambda *args: (streams.append(args[-1]), run(*args)))
-    monkeypatch.setattr(kernel, "_launcher", spy)
+    variant = kernel._variants.general()
+    run = variant.launcher.dispatch
+    spy = variant.launcher._replace(dispatch=lambda *args: (streams.append(args[-1]), run(*args)))
+    monkeypatch.setattr(variant, "launcher", spy)
     monkeypatch.setattr(type(cpu._device), "reads_host_memory", False)
     for _ in range(2):
         kernel._learn((x, out))

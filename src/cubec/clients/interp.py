@@ -53,7 +53,7 @@ class InterpClient(Client):
         """As on any client. `sanitize` and `step_limit` override the client's own for this kernel."""
         return Client.kernel(self._with(sanitize, step_limit), *args, **options)
 
-    def _build(self, source: Text | Module, options: CompileOptions) -> Artifact:
+    def _build(self, source: Text | Module, options: CompileOptions, specialise: bool) -> Artifact:
         from cubec.driver.compilation import Compilation
         from cubec.interp.device import InterpArtifact
 

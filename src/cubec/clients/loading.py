@@ -13,6 +13,7 @@ from cubec.clients.origins import Origin
 from cubec.diagnostics import CompileError
 from cubec.driver.compile import compile_source
 from cubec.driver.sources import Text, read_input
+from cubec.driver.variants import VariantCompiler
 from cubec.options import CompileOptions
 from cubec.runtime.errors import BadType
 from cubec.runtime.interop.registry import entry_point
@@ -49,10 +50,12 @@ class Loader:
         constants: Mapping[str, Any] | None = None,
         dump_ir: str | os.PathLike[str] | None = None,
         line_info: bool | None = None,
+        specialise: bool = False,
     ) -> Kernel:
         """Loads a kernel of a module, a .cube file, a bundle or an artifact. The only kernel needs no name.
 
-        The options are those of `cubec.compile`, with its defaults.
+        The options are those of `cubec.compile`, with its defaults. With `specialise`, a launch compiles the
+        source for the layout and the sizes of its arguments, unless an earlier launch's code suits them.
         """
         given = {"mode": mode, "opt_level": opt_level, "constants": constants or None, "line_info": line_info}
         options: dict[str, Any] = {option: value for option, value in given.items() if value is not None}
@@ -60,17 +63,23 @@ class Loader:
         with no_fork:
             if isinstance(found, Bundle | Artifact):
                 kernel = self._load_compiled(found, name)
-                _check_options(kernel.artifact, {**options, "dump_ir": dump_ir})
+                _check_options(
+                    kernel.artifact, {**options, "dump_ir": dump_ir, "specialise": specialise or None}
+                )
             else:
                 _check_source(found)
                 chosen = CompileOptions.choose(
                     properties=self.properties, kernel=name, one_kernel=True, dump_ir=dump_ir, **options
                 )
-                kernel = Kernel(self._device, self._build(found, chosen), name)
-            kernel._origin = Origin(self, found, name, options)
+                kernel = Kernel(self._device, self._build(found, chosen, specialise), name)
+            kernel._origin = Origin(self, found, name, {**options, "specialise": specialise})
         return kernel
 
-    def _build(self, source: Text | Module, options: CompileOptions) -> Artifact:
+    def _build(
+        self, source: Text | Module, options: CompileOptions, specialise: bool
+    ) -> Artifact | VariantCompiler:
+        if specialise and options.opt_level >= 2:
+            return VariantCompiler(source, options)
         return compile_source(source, options)
 
     def _load_compiled(self, source: Bundle | Artifact, name: str | None) -> Kernel:

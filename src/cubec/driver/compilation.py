@@ -4,6 +4,7 @@ import os
 from functools import partial
 
 from cubec.artifact import MANIFEST_VERSION, Artifact, Manifest
+from cubec.artifact.conditions import Sample
 from cubec.driver.cache_key import cache_key
 from cubec.driver.dumps import folder_name, write_stage
 from cubec.driver.pass_manager import PassManager
@@ -27,12 +28,15 @@ class Compilation:
         options: CompileOptions,
         observer: Observer | None = None,
         remarks: list[Remark] | None = None,
+        sample: Sample | None = None,
     ) -> None:
         self.options = options
-        self.passes = PassManager(source, options, observer, remarks)
+        self.passes = PassManager(source, options, observer, remarks, sample)
         if options.dump_ir:
             names = [kernel.symbol for kernel in self.passes.kernels]
-            folder = folder_name(names, options.properties.arch, cache_key(source, options))
+            key = cache_key(source, options)
+            is_later = sample and sample.number
+            folder = folder_name(names, options.properties.arch, (key, is_later) if is_later else key)
             self.passes.observers.insert(0, partial(write_stage, os.path.join(options.dump_ir, folder)))
 
     @collector_paused()

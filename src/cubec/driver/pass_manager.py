@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
+from cubec.artifact.conditions import Sample
 from cubec.codegen.manifest import Interface
 from cubec.diagnostics import CompileError, Diagnostic, Location, Note, suggestion
 from cubec.driver.crashes import CrashReporter
@@ -19,6 +20,7 @@ from cubec.ir.printer import print_module
 from cubec.ir.recursion import deep_recursion
 from cubec.ir.verifier import verify
 from cubec.options import CompileOptions
+from cubec.passes.analysis.launch import Launch
 from cubec.passes.analysis.sizes import total_weight
 from cubec.passes.context import Context, Legality
 from cubec.passes.pipeline import Pass
@@ -37,11 +39,14 @@ class PassManager:
         options: CompileOptions,
         observer: Observer | None = None,
         remarks: list[Remark] | None = None,
+        sample: Sample | None = None,
     ) -> None:
+        """With a `sample`, the only kernel is specialised for that launch."""
         self._started = time.perf_counter()
         self.input = parsed(source, options.constants)
         self.options = options
         self.kernels = [clone_kernel(kernel) for kernel in _chosen_kernels(self.input, options)]
+        self.launch = Launch(self.kernels[0], sample)
         self.interfaces: dict[Kernel, Interface] = {}
         self.observers = [observer] if observer else []
         command = ["compile", "--target", options.format]
@@ -58,7 +63,7 @@ class PassManager:
 
         With `any_order`, each pass's prerequisites are tested before it, and the IR is verified after it.
         """
-        context = Context(self.options, is_legal, self._remarks)
+        context = Context(self.options, is_legal, self._remarks, self.launch)
         errors: list[Diagnostic] = []
         going = list(self.kernels)
         self.show("input", CUBE, partial(print_module, self.input, locations=True))

@@ -141,7 +141,9 @@ class PythonKernel:
     @without_our_frames
     def load(self, *args: Any, client: Client | None = None, **keywords: Any) -> Kernel:
         """The compiled kernel that `launch` would use. It takes the run-time arguments alone."""
-        return self._variant(args, keywords, client)[0].kernel
+        variant, run_time = self._variant(args, keywords, client)
+        variant.kernel._prepare(run_time)
+        return variant.kernel
 
     @without_our_frames
     def module(self, properties: DeviceProperties | None = None, /, **choices: Any) -> Module:
@@ -261,7 +263,7 @@ class PythonKernel:
 
     def _loaded(self, client: Client, module: Module) -> Kernel:
         mode = LAUNCH_MODE if self._options["mode"] is None else self._options["mode"]
-        return client.kernel(module, mode=mode, opt_level=self._options["opt_level"])
+        return client.kernel(module, mode=mode, opt_level=self._options["opt_level"], specialise=True)
 
     def _reloaded(self, client: Client, module: Module) -> Kernel:
         """After a change. Values come back, as a model's training flag does, and so does their code."""

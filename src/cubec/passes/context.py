@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cubec.ir.core import Op
 from cubec.ir.functions import Kernel
 from cubec.options import CompileOptions
+from cubec.passes.analysis.launch import Launch
 from cubec.passes.remarks import Remark
 
 Legality = Callable[[Op, Kernel], bool]
@@ -17,3 +18,4 @@ class Context(NamedTuple):
     is_legal: Legality
     remarks: list[Remark] | None = None
     """Where remarks go, if they are wanted."""
+    launch: Launch = Launch()

@@ -15,11 +15,13 @@ from cubec.passes.lowering.reports import lower_reports
 from cubec.passes.lowering.slices import lower_slices
 from cubec.passes.prerequisites import Prerequisite, checked, guarded, hoisted, inlined, without_matrices
 from cubec.passes.transforms.comptime import resolve_comptime
+from cubec.passes.transforms.count_loops import count_loops
 from cubec.passes.transforms.cse import merge_common
 from cubec.passes.transforms.dce import remove_dead_code
 from cubec.passes.transforms.divisions import simplify_divisions
 from cubec.passes.transforms.fast_math import apply_fast_math
 from cubec.passes.transforms.fold import fold
+from cubec.passes.transforms.forward_memory import forward_memory
 from cubec.passes.transforms.forward_vars import forward_vars
 from cubec.passes.transforms.hoist_arrays import hoist_arrays
 from cubec.passes.transforms.hoist_checks import hoist_checks
@@ -27,8 +29,9 @@ from cubec.passes.transforms.if_convert import if_convert
 from cubec.passes.transforms.inline import inline
 from cubec.passes.transforms.interchange import interchange_loops
 from cubec.passes.transforms.narrow import narrow
+from cubec.passes.transforms.positions import simplify_positions
 from cubec.passes.transforms.prove_bounds import prove_bounds
-from cubec.passes.transforms.unroll import unroll
+from cubec.passes.transforms.unroll import unroll, unroll_short
 from cubec.passes.transforms.version_loops import version_loops
 from cubec.target.registry import TARGETS
 
@@ -76,6 +79,7 @@ CHECKS = (
 )
 
 MIDDLE = (
+    Pass("unroll-short", unroll_short, 2, needs=(inlined, hoisted)),
     Pass("lower-matrices", lower_matrices, needs=(inlined, checked)),
     Pass("guard-accesses", guard_accesses),
     Pass("lower-reports", lower_reports),
@@ -84,9 +88,14 @@ MIDDLE = (
     Pass("forward-vars", forward_vars, 1),
     *_CLEAN_UP,
     Pass("fast-math", apply_fast_math, 1),
+    Pass("simplify-positions", simplify_positions, 2),
+    Pass("count-loops", count_loops, 2),
     Pass("prove-bounds", prove_bounds, 2),
     Pass("simplify-divisions", simplify_divisions, 2),
     Pass("hoist-checks", hoist_checks, 2),
+)
+_LATE = (
+    Pass("forward-memory", forward_memory, 2, needs=(inlined, checked, guarded)),
     Pass("narrow", narrow, 1),
 )
 
@@ -96,6 +105,7 @@ LEGALIZE = (Pass("legalize", legalize, needs=(inlined, checked)), *_CLEAN_UP)
 CPU = (
     *CHECKS,
     *MIDDLE,
+    *_LATE,
     Pass("interchange-loops", interchange_loops, 2, needs=(inlined, checked)),
     *LEGALIZE,
     Pass("remove-barrier-continues", remove_barrier_continues, needs=(inlined, checked)),
@@ -104,11 +114,11 @@ CUDA = (
     *CHECKS,
     *MIDDLE,
     Pass("version-loops", version_loops, 2),
-    Pass("narrow", narrow, 2),  # Again, for the subscripts that are now in bounds.
+    *_LATE,
     *LEGALIZE,
     Pass("expose-plane-exits", expose_plane_exits, needs=(inlined, checked)),
 )
-METAL = (*CHECKS, *MIDDLE, *LEGALIZE)
+METAL = (*CHECKS, *MIDDLE, *_LATE, *LEGALIZE)
 
 ORDERING = (
     ("inline", "resolve-comptime", "a comptime constant may be passed to a func"),

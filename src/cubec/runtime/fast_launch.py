@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from cubec.artifact.conditions import Assumptions
 from cubec.runtime.addresses import cached_span, word_at
 from cubec.runtime.arguments import ArgumentCheck, ArrayRules, CubeCountCheck, TensorMapRules
 from cubec.runtime.array_base import plain_form
 from cubec.runtime.arrays import Array
 from cubec.runtime.device import Device
-from cubec.runtime.faults import Launcher
 from cubec.runtime.interop.adapter import ArrayExpressions
 from cubec.runtime.interop.registry import adapter_for
 from cubec.runtime.scalars import Refusal, exact_range
+from cubec.runtime.variants import LoadedVariant
 
 FastLaunch = Callable[[Any, Sequence[Any]], bool]
 """Takes the cube count and the arguments, and gives whether it has launched."""
@@ -53,12 +54,13 @@ def write_fast_launch(
     device: Device,
     counts: CubeCountCheck,
     arguments: ArgumentCheck,
-    pack: Callable[..., bytes],
-    order: Sequence[int],
-    launcher: Launcher,
+    variants: Sequence[LoadedVariant],
     sample: Sequence[Any],
 ) -> FastLaunch:
-    """`sample` holds arguments that the slow path accepted. `order` picks the values that `pack` takes."""
+    """`sample` holds arguments that the slow path accepted."""
+    launchers = [variant.launcher for variant in variants if variant.launcher]
+    if not variants or len(launchers) < len(variants):
+        return never
     index = (device.dlpack_device or (0, 0))[1]
     names: dict[str, Any] = {
         "device": device,
@@ -67,7 +69,7 @@ def write_fast_launch(
         "word_at": word_at,
         "own": device.faults.own,
     }
-    names |= {"pack": pack, "dispatch": launcher.dispatch, "check_count": counts.check, "Refusal": Refusal}
+    names |= {"check_count": counts.check, "Refusal": Refusal}
     lines: list[str] = []
     values: list[str] = []
     with_streams = set()
@@ -109,7 +111,7 @@ def write_fast_launch(
         f"[{', '.join(f'a{place}' for place in range(len(sample)))}] = args",
         " or ".join(["if captures", *(f"type(a{n}) is not class{n}" for n in range(len(sample)))])
         + " or own.words[0]" * (not device.reads_host_memory)
-        + " or not own.param" * launcher.takes_own_buffer
+        + " or not own.param" * any(launcher.takes_own_buffer for launcher in launchers)
         + ": return False",
         f"if type(count) is int and 0 < count <= {counts.most_in_a_row}: x, y, z = count, 1, 1",
         "elif type(count) is tuple or type(count) is int:",
@@ -119,19 +121,32 @@ def write_fast_launch(
         "stream = current_stream()" if with_streams else "stream = 0",
         *lines,
     ]
-    own_buffer = " + own.param" * launcher.takes_own_buffer
+    ending = []
+    for number, (variant, launcher) in enumerate(zip(variants, launchers, strict=True)):
+        names[f"pack{number}"], names[f"dispatch{number}"] = variant.pack, launcher.dispatch
+        params = f"pack{number}({', '.join(values[place] for place in variant.order)})"
+        ending += [
+            f"if {_suits(variant.assumptions, ['x', 'y', 'z', *values])}:",
+            f"  dispatch{number}(x, y, z, {params}{' + own.param' * launcher.takes_own_buffer}, stream)",
+            "  return True",
+        ]
     source = (
         "def fast_launch(count, args):\n"
         f"  if len(args) != {len(sample)}: return False\n"
         "  try:\n"
         + "".join(f"    {line}\n" for line in body)
         + "  except (Refusal, RuntimeError): return False\n"
-        f"  dispatch(x, y, z, pack({', '.join(values[place] for place in order)}){own_buffer}, stream)\n"
-        "  return True\n"
+        + "".join(f"  {line}\n" for line in ending)
+        + "  return False\n"
     )
     exec(compile(source, "<launch>", "exec"), names)
     fast_launch: FastLaunch = names.pop("fast_launch")
     return fast_launch
+
+
+def _suits(assumptions: Assumptions, names: Sequence[str]) -> str:
+    tests = [each.source(names) for each in assumptions.required]
+    return " and ".join([*tests, *(f"not {each.source(names)}" for each in assumptions.missed)]) or "True"
 
 
 def _expressions_for(device: Device, value: object, rules: ArrayRules) -> ArrayExpressions | None:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cubec
-from cubec.codegen.cpu.emitter import gang_width
+from cubec.codegen.cpu.layout import gang_layout
 from cubec.target.cpu import cpu_target
 from tests.helpers import ROOT
 from tests.passes.running import run
@@ -131,7 +131,7 @@ def test_a_constant_in_a_subscript_may_undo_a_wrap():
 def test_vectors_outside_the_hot_loop_do_not_narrow_the_gang():
     nbody = cubec.load(ROOT / "benchmarks" / "kernels" / "nbody.cube").functions["nbody"]
     saxpy4 = cubec.load(ROOT / "examples" / "saxpy.cube").functions["saxpy4"]
-    assert [gang_width(kernel, cpu_target("x86-64-v3")) for kernel in (nbody, saxpy4)] == [16, 4]
+    assert [gang_layout(kernel, cpu_target("x86-64-v3"), 2).width for kernel in (nbody, saxpy4)] == [16, 4]
 
 
 _FRAGMENTED = """

@@ -87,9 +87,21 @@ def test_shared_memory_over_48_kib_is_dynamic(items, dynamic, tmp_path):
     assemble(artifact.code, "sm_90", tmp_path)
 
 
-def test_the_assembler_is_told_not_to_unroll():
-    header = ptx("kernel @k() cube_dim(1) { }").code.partition(".entry")[0]
-    assert '.pragma "nounroll";' in header
+@pytest.mark.parametrize(("bounds", "is_long"), [("%n", True), ("%few", False), ("0, %few, %n", True)])
+def test_the_assembler_may_unroll_only_a_loop_that_cannot_wrap(bounds, is_long):
+    code = ptx(f"""kernel @k(%x: mut buffer<f32>, %n: index) cube_dim(1) {{
+      %few = min %n, 1000
+      %product: var<f32> = alloc 1.0
+      for %k in range({bounds}) {{
+        %a = load %x[%k]; %p = load %product; %q = mul %p, %a; store %product, %q
+      }}
+      %all = load %product
+      store %x[0], %all
+    }}""").code
+    targets = re.finditer(r"bra(?:\.uni)? \t(\S+);", code)
+    loops = {each[1] for each in targets if code.index(f"{each[1]}:") < each.start()}
+    assert loops
+    assert all(f'{label}:\n\t.pragma "nounroll";' in code for label in loops) == is_long
 
 
 def test_plane_masks_come_from_ballots():

@@ -198,7 +198,7 @@ def examine_bundle(body):
 @refusable
 def _launch(client, bundle, name):
     kernel = client.kernel(bundle, name)
-    described = kernel._manifest
+    described = kernel._variants.general().manifest
     for site in described["sites"]:
         text = SiteFormat(site, described["index_bits"])
         text.render([1] * text.words)

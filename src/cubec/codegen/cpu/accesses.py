@@ -5,18 +5,19 @@ every rare case, is scalarised: it runs the one-unit access for each active unit
 """
 
 from collections.abc import Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import replace
 
 from cubec import types as t
 from cubec.codegen.cpu.gang import GangValues
 from cubec.codegen.cpu.masks import Mask
-from cubec.codegen.cpu.prefetch import prefetch_ahead
+from cubec.codegen.cpu.prefetch import Prefetcher, prefetch
 from cubec.codegen.mlir.builder import TRUE, StackSlot, const, const_lanes
 from cubec.codegen.mlir.memory import AccessLowering, MemRef, update_name
 from cubec.codegen.mlir.model import I32, PTR, BasicBlock, Ty, V
 from cubec.codegen.mlir.values import stored_type
 from cubec.ir import ops
-from cubec.ir.core import Value, defining_op
+from cubec.ir.core import Op, Value, defining_op
 from cubec.passes.remarks import Remark, name_of
 
 _PLAIN_UPDATES = {
@@ -56,10 +57,9 @@ class CpuAccesses(AccessLowering):
 
 
 class GangAccesses(GangValues):
-    at_an_edge = False
-    """Whether only the gangs at the edge of a launch get here, so that short code is better than fast."""
-    contiguous: frozenset[Value] = frozenset()
-    """The tensors whose last axis is known here to have a stride of 1."""
+    inside: AbstractSet[Op] = frozenset()
+    """Accesses that are known here to be in bounds for every unit, active or not."""
+    prefetcher: Prefetcher
     readable: V
     """An address from which any scalar can be read."""
     remarks: list[Remark] | None = None
@@ -71,17 +71,12 @@ class GangAccesses(GangValues):
         if self.width == 1 or not (moving or memory.unit_bytes or (op.atomic and op.inputs and op.reads)):
             subscripts = [self.operand(index) for index in op.subscripts]
             inputs = [self.of_first_unit(value) for value in op.values]
-            if result := self.accesses.lower(op, memory, subscripts, inputs):
+            if result := self.accesses.lower(op, memory, subscripts, inputs, self._is_padded(op)):
                 self.define(op.result, result)
             return
 
         ty = self.type_of(op.item).times(self.width)
         loaded = StackSlot(b, ty) if op.reads else None
-        if self.at_an_edge:
-            self._scalarised(op, memory, loaded)
-            if loaded:
-                self.define(op.result, loaded.get(), None)
-            return
         slow_path, done = BasicBlock("scattered"), BasicBlock("accessed")
         plain = isinstance(op, ops.Load | ops.Store) or (
             isinstance(op, ops.AtomicLoad | ops.AtomicStore) and op.container.space is t.Space.SHARED
@@ -96,7 +91,7 @@ class GangAccesses(GangValues):
         elif plain:
             address = self._consecutive_address(op, memory, rising, slow_path)
         if address is not None:
-            prefetch_ahead(self, op, address, stored_type(ty).bytes)
+            self.prefetcher.ahead_of(op, address, stored_type(ty).bytes)
             if loaded:
                 loaded.set(self._load_consecutive(op, address, ty, wanted))
             else:
@@ -120,6 +115,9 @@ class GangAccesses(GangValues):
         b.go_on_at(done)
         if loaded:
             self.define(op.result, loaded.get(), None)
+
+    def _is_padded(self, op: ops.Access) -> bool:
+        return op.detail is ops.Guard.PADDED and op not in self.inside
 
     def _remark(self, op: ops.Access, moving: Sequence[int], gathers: bool, tested: bool) -> None:
         if self.remarks is None or isinstance(defining_op(op.memory), ops.FaultBuffer):
@@ -147,7 +145,7 @@ class GangAccesses(GangValues):
 
     def _unit_stride(self, op: ops.Access, axis: int) -> list[V]:
         strides = self.memories[op.memory].strides
-        is_known = not strides or (axis == len(strides) - 1 and op.memory in self.contiguous)
+        is_known = not strides or strides[axis].constant == 1
         return [] if is_known else [self.b.compare("eq", strides[axis], 1)]
 
     def _first_subscripts(self, op: ops.Access) -> tuple[list[V], list[V]]:
@@ -164,7 +162,7 @@ class GangAccesses(GangValues):
     ) -> None:
         first, tests = self._first_subscripts(op)
         self.b.go_on_if(self.b.all_of(tests), slow_path, likely=True)
-        item = self.accesses.lower(op, memory, first, [])
+        item = self.accesses.lower(op, memory, first, [], self._is_padded(op))
         assert item is not None
         loaded.set(self.b.tile(item, self.width))
 
@@ -174,14 +172,15 @@ class GangAccesses(GangValues):
         """Goes on if the items of all units, active or not, lie in a row and in bounds."""
         b = self.b
         # A promise covers only the units that are active.
-        checked = op.detail is ops.Guard.PADDED or self.mask is not None
+        checked = op not in self.inside and (op.detail is ops.Guard.PADDED or self.mask is not None)
+        checked &= self._is_padded(op) or not has_margins(op.memory)
         if len(moving) != (not memory.unit_bytes) or (memory.unit_bytes and memory.spacing == 1):
             return None
         first, tests = self._first_subscripts(op)
         if memory.unit_bytes:
-            tests += [memory.holds(b, first)] if op.detail is ops.Guard.PADDED else []
+            tests += [memory.holds(b, first)] if self._is_padded(op) else []
             b.go_on_if(b.all_of(tests), slow_path, True)
-            return memory.address(b, first)
+            return memory.address(b, first, is_inside=False)
         axis, index = moving[0], op.subscripts[moving[0]]
         tests += self._unit_stride(op, axis)
         if affine := self.as_affine(index):
@@ -200,7 +199,7 @@ class GangAccesses(GangValues):
             )
             tests.append(replace(memory, extents=extents).holds(b, first))
         b.go_on_if(b.all_of(tests), slow_path, likely=self._is_nearly_consecutive(index) or None)
-        return memory.address(b, first)
+        return memory.address(b, first, is_inside=False)
 
     def _has_masked_accesses(self, op: ops.Access) -> bool:
         bits = stored_type(self.type_of(op.item)).bits
@@ -210,20 +209,25 @@ class GangAccesses(GangValues):
         """At the edge of a stencil, the inactive units' items are often out of bounds."""
         is_consecutive = rising == [len(op.subscripts) - 1] and self.usual_stride(op.subscripts[-1]) == 1
         is_global = op.container.space is t.Space.GLOBAL
-        return self.mask is not None and is_consecutive and is_global and self._has_masked_accesses(op)
+        is_partial = self.mask is not None and op not in self.inside
+        return is_partial and is_consecutive and is_global and self._has_masked_accesses(op)
 
     def _masked_address(self, op: ops.Access, memory: MemRef, slow_path: BasicBlock) -> tuple[V, V]:
         """Goes on if the items lie in a row. Gives its start, which may be out of bounds, and a mask."""
         b, wanted = self.b, self.masks.value(self.mask)
         first, tests = self._first_subscripts(op)
+        # Some unit is in bounds, so the first is at most a gang before the row's start.
+        is_near = memory.is_short and not self._is_padded(op)
         position = memory.position(b, first)
-        tests.append(b.compare("ule", position, -self.width))
+        tests += [] if is_near else [b.compare("ule", position, -self.width)]
         tests += self._unit_stride(op, len(first) - 1)
-        if op.detail is ops.Guard.PADDED:
+        if self._is_padded(op):
             tests += [b.compare("ult", *pair) for pair in zip(first[:-1], memory.extents, strict=False)]
             inside = b.compare("ult", self.spread(first[-1], 1), b.tile(memory.extents[-1], self.width))
             wanted = self.masks.where(wanted, inside)
         b.go_on_if(b.all_of(tests), slow_path, likely=True)
+        if is_near:
+            return memory.address(b, first, is_inside=False), wanted
         return b.offset(memory.pointer, position, memory.item_bytes), wanted
 
     def _load_consecutive(self, op: ops.Access, address: V, ty: Ty, wanted: Mask) -> V:
@@ -258,9 +262,10 @@ class GangAccesses(GangValues):
     def _positions(self, op: ops.Access, memory: MemRef) -> tuple[V, V | None]:
         """Each unit's distance from the start, in items, and which units take part, if not all do."""
         b, subscripts = self.b, [self.wide(index) for index in op.subscripts]
-        tests = [memory.holds(b, subscripts)] if op.detail is ops.Guard.PADDED else []
-        tests += [self.masks.bools(self.mask)] if self.mask else []
-        return memory.position(b, subscripts), b.all_of(tests) if tests else None
+        wanted = (
+            self.masks.where(self.mask, memory.holds(b, subscripts)) if self._is_padded(op) else self.mask
+        )
+        return memory.position(b, subscripts), wanted and self.masks.bools(wanted)
 
     def _gather(self, op: ops.Access, memory: MemRef) -> V:
         b, ty = self.b, self.type_of(op.item).times(self.width)
@@ -274,19 +279,29 @@ class GangAccesses(GangValues):
         if self.cpu.vector_bits == 512 and item.bits >= 32 and item.lanes == 1:
             value = self._hardware_gather(memory, positions, wanted, stored)
         else:
-            # Unwanted units read the first item, which exists if any unit's does. That needs no branches.
-            base = memory.pointer
-            if wanted:
-                positions = b.select(wanted, positions, 0)
-                readable = self.readable if item.lanes == 1 else self.temporary(item, 0)
-                base = b.select(self.masks.any(wanted), base, readable)
-            addresses = [
-                b.offset(base, b.extract(positions, const(unit, I32)), memory.item_bytes)
-                for unit in range(self.width)
-            ]
-            value = b.concatenate([b.load(address, item, 1) for address in addresses])
-            value = b.select(b.repeat(wanted, item.lanes), value, 0) if wanted else value
+            value = self._software_gather(memory, positions, wanted, item)
         return self.computing.from_stored(b.op("llvm.freeze", stored, value), ty)
+
+    def _software_gather(self, memory: MemRef, positions: V, wanted: V | None, item: Ty) -> V:
+        """Unwanted units read the first item, which exists if any unit's does. That needs no branches."""
+        b, base = self.b, memory.pointer
+        if wanted:
+            positions = b.select(wanted, positions, 0)
+            readable = self.readable if item.lanes == 1 else self.temporary(item, 0)
+            base = b.select(self.masks.any(self.masks.of(wanted)), base, readable)
+        # A load takes a lane out of memory faster than LLVM would take it out of its register.
+        places = self.spill(positions, -2)
+        lanes = [
+            b.op("llvm.load volatile", self.index, b.offset(places, unit, self.index.bytes), align=1)
+            for unit in range(self.width)
+        ]
+        value = b.concatenate([b.load(b.offset(base, lane, memory.item_bytes), item, 1) for lane in lanes])
+        if wanted is None:
+            return value
+        result = b.slot(value)
+        with b.if_(b.invert(self.masks.all(wanted)) if self.mask is None else TRUE, likely=False):
+            result.set(b.op("llvm.freeze", value.ty, b.select(b.repeat(wanted, item.lanes), value, 0)))
+        return result.get()
 
     def _hardware_gather(self, memory: MemRef, positions: V, wanted: V | None, ty: Ty) -> V:
         b, base = self.b, memory.pointer
@@ -305,6 +320,13 @@ class GangAccesses(GangValues):
             for number, value in enumerate(op.values, 1)
         ]
         results = self.spill(const(0, loaded.ty), 1 + len(spilled)) if loaded else None
+        if op.atomic and op.container.space is t.Space.GLOBAL:
+            # An atomic waits for its line alone, but these requests overlap.
+            for lane in range(self.width):
+                position = b.op(
+                    "llvm.load volatile", self.index, b.offset(places, lane, self.index.bytes), align=1
+                )
+                prefetch(b, b.offset(memory.pointer, position, memory.item_bytes), for_writing=True)
         with self.each_active_unit(wanted) as unit:
             own = [self.of_unit(value, place, unit) for value, place in zip(op.values, spilled, strict=True)]
             start = b.offset(memory.pointer, unit, memory.unit_bytes) if memory.unit_bytes else memory.pointer
@@ -314,6 +336,11 @@ class GangAccesses(GangValues):
                 self.accesses.store(result, b.offset(results, unit, stored_type(result.ty).bytes))
         if loaded and results:
             loaded.set(self.computing.from_stored(b.load(results, stored_type(loaded.ty), 1), loaded.ty))
+
+
+def has_margins(memory: Value) -> bool:
+    """A shared array has room for a gang's items on each side, for the inactive units to touch."""
+    return isinstance(memory.ty, t.Array) and memory.ty.space is t.Space.SHARED
 
 
 def _comes_from_memory(index: Value) -> bool:

@@ -4,23 +4,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from cubec import types as t
-from cubec.codegen.cpu.accesses import GangAccesses
 from cubec.codegen.cpu.masks import Mask
+from cubec.codegen.cpu.one_by_one import GangOneByOne
 from cubec.codegen.mlir.builder import TRUE, StackSlot
 from cubec.codegen.mlir.model import BasicBlock, V
 from cubec.ir import ops
-from cubec.ir.core import Block, Effect, Op, Value, defining_op
+from cubec.ir.core import Block, Effect, Op, Value
 from cubec.passes.lowering.flatten_jumps import jumps_out_of
 from cubec.passes.transforms.interchange import is_remainder
 
 _MAX_UNTESTED_OPS = 10
 """An arm this short is run whether or not a unit is in it: that is cheaper than a mispredicted test."""
-_MAX_TRACED_OPS = 40
 _MAX_NESTED_COPIES = 3
 """Each copy holds all the code below it, so without a limit a chain of `else if` grows as its square."""
 
 
-class GangControl(GangAccesses):
+class GangControl(GangOneByOne):
     idle: BasicBlock
     """Where to go when no unit is active any more."""
     living: StackSlot
@@ -29,19 +28,40 @@ class GangControl(GangAccesses):
     """In a masked loop, the units that wait for the next iteration."""
     max_copied_ops: int = 0
     """Code up to this size gets a second copy, without masks, for when every unit runs it."""
+    chooses_freely = False
+    """Whether a construct may run one unit at a time."""
     _nested_copies = 0
 
     def control(self, op: ops.Control) -> None:
         if isinstance(op, ops.Jump):
             self.jump(op)
+        elif self._diverges(op) and self.chooses_freely and self._suits_scalars(op):
+            self.one_by_one(op)
         elif isinstance(op, ops.Repetition):
             self._loop(op)
-        elif self.uniformity.varies(op.args[0]):
+        elif self._diverges(op):
             self._divergent_choice(op)
         elif self._narrows(jumps_out_of(op, self.known_jumps)):
             self._narrowing_choice(op)
         else:
             super().control(op)
+
+    def _diverges(self, op: Op) -> bool:
+        """In the interior, more is uniform than the analysis knows."""
+        has_breaks = isinstance(op, ops.Repetition) and self._narrows(ops.escaping_jumps(op.body))
+        return has_breaks or any(self.stride(arg) != 0 for arg in op.args)
+
+    def _suits_scalars(self, op: Op) -> bool:
+        return not jumps_out_of(op, self.known_jumps) and self.is_quicker_one_by_one(op)
+
+    def one_by_one(self, op: Op) -> None:
+        if not (isinstance(op, ops.If) and op.otherwise.is_empty):
+            return self.run_one_by_one([op])
+        mask, done = self.masks.where(self.mask, self.wide(op.args[0])), BasicBlock("endif")
+        self.b.go_on_if(self.masks.any(mask), done)
+        with self.masked(mask, done, op):
+            self.run_one_by_one(op.then.statements())
+        return self.b.go_on_at(done)
 
     def jump(self, op: ops.Jump) -> None:
         b = self.b
@@ -72,37 +92,24 @@ class GangControl(GangAccesses):
         self._nested_copies -= 1
 
     @contextmanager
-    def for_whole_gang(
-        self, is_whole: V, statements: Sequence[Op], likely: bool | None = None
-    ) -> Iterator[None]:
-        """A copy of the statements without masks. It also takes only contiguous rows, to test that once."""
-        outer = self.contiguous
-        tensors = dict.fromkeys(
-            op.memory
-            for statement in statements
-            for op in statement.all_ops()
-            if isinstance(op, ops.Access)
-            and isinstance(op.container, t.Tensor)
-            and op.memory not in outer
-            and self.uniformity.varies(op.subscripts[-1])
-        )
-        tests = [self.b.compare("eq", self.memories[tensor].strides[-1], 1) for tensor in tensors]
-        self.contiguous = outer.union(tensors)
-        with self.b.if_(self.b.all_of([is_whole, *tests]), likely), self.copy():
+    def for_whole_gang(self, is_whole: V, likely: bool | None = None) -> Iterator[None]:
+        """A copy without masks."""
+        with self.b.if_(is_whole, likely), self.copy():
             yield
-        self.contiguous = outer
 
     def _narrowing_choice(self, op: Op) -> None:
         """All units take the same arm, and some may jump out of it."""
         before, after = self.mask, StackSlot(self.b, self.masks.ty)
+        masks = []
 
         def run(arm: Block) -> None:
             self.mask = before
             self.block(arm)
+            masks.append(self.mask)
             after.set(self.masks.value(self.mask))
 
         self.choose(op, self.operand(op.args[0]), run)
-        self.mask = after.get()
+        self.mask = after.get() if any(masks) else None
 
     @contextmanager
     def masked(self, mask: Mask, idle: BasicBlock, region: object) -> Iterator[None]:
@@ -127,7 +134,7 @@ class GangControl(GangAccesses):
                     staying.set(b.arith("ori", staying.get(), masks.value(self.mask)))
 
         def run_whole_gang(block: Block, agrees: V) -> None:
-            with self.for_whole_gang(agrees, block.statements()):
+            with self.for_whole_gang(agrees):
                 run(block, self.mask, done)
                 b.jump(done)
 
@@ -153,10 +160,7 @@ class GangControl(GangAccesses):
             after = BasicBlock("rejoin")
             if not _is_harmless(block.statements()):
                 b.go_on_if(masks.any(mask), after)
-            outer = self.at_an_edge
-            self.at_an_edge |= bool(uniform_test) and block in copied and _is_bounds_guard(op)
             run(block, mask, after)
-            self.at_an_edge = outer
             b.go_on_at(after)
         b.go_on_at(done)
         if staying and self._may_finish_the_iteration(op):
@@ -172,7 +176,7 @@ class GangControl(GangAccesses):
     def _loop(self, loop: ops.Repetition) -> None:
         jumps = ops.escaping_jumps(loop.body)
         outer = self.continued
-        if loop in self.uniformity.divergent_loops or self._narrows(jumps):
+        if self._diverges(loop):
             self._masked_loop(loop, jumps)
         else:
             self.continued = None
@@ -269,21 +273,6 @@ def _is_harmless(statements: Sequence[Op]) -> bool:
         or (isinstance(op, ops.Access) and isinstance(op.container, t.Var))
         for op in statements
     )
-
-
-def _is_bounds_guard(branch: Op) -> bool:
-    """Whether it compares a position in the whole launch, once, and guards no loop.
-
-    A guard with several comparisons is a stencil's, which has an edge in every row.
-    """
-    pending, seen = [branch.args[0]], set[Op]()
-    while pending and len(seen) < _MAX_TRACED_OPS:
-        if (op := defining_op(pending.pop())) and op not in seen:
-            seen.add(op)
-            pending += op.args
-    has_loop = any(isinstance(op, ops.Repetition) for op in branch.all_ops())
-    is_single = sum(isinstance(op, ops.Comparison) for op in seen) == 1
-    return is_single and not has_loop and any(isinstance(op, ops.CubePos) for op in seen)
 
 
 def _vars_ending_with(loop: Op) -> list[Value]:

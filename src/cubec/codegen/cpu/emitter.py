@@ -4,6 +4,7 @@ from cubec import types as t
 from cubec.artifact import Manifest
 from cubec.codegen.cpu.cube import CubeLowering
 from cubec.codegen.cpu.frames import MOST_STACK_BYTES, SPARE_STACK_BYTES, entry_on_own_stack, frame_bound
+from cubec.codegen.cpu.layout import GangLayout, gang_layout
 from cubec.codegen.cpu.routines import repeated_functions
 from cubec.codegen.emitter import Described, Dump, Emitter
 from cubec.codegen.mlir.effort import is_too_large_to_optimise
@@ -14,16 +15,11 @@ from cubec.ir import ops
 from cubec.ir.core import Op
 from cubec.ir.functions import Kernel
 from cubec.options import CompileOptions
-from cubec.passes.analysis.uniformity import Uniformity
+from cubec.passes.analysis.launch import Launch
 from cubec.passes.context import Context
 from cubec.passes.lowering.legality import WIDE_FLOATS, is_basic
 from cubec.passes.pipeline import LEGALIZE
-from cubec.target.cpu import CpuTarget, cpu_target
-
-_REGISTERS_PER_VALUE = 2
-"""A gang is this many vector registers of f32 wide, so that each op has a twin to overlap its latency."""
-_MOST_SPILLING = 4
-_SHORT_LOOP, _FEW_ACCESSES = 48, 3
+from cubec.target.cpu import cpu_target
 
 
 class CpuEmitter(Emitter):
@@ -37,6 +33,8 @@ class CpuEmitter(Emitter):
     def is_legal(self, op: Op, kernel: Kernel) -> bool:
         match op:
             case ops.UnitPos(axis=None) | ops.PlanePos() | ops.UnitPosPlane() | ops.PlaneUniform():
+                return True
+            case ops.AbsolutePos(axis=0):
                 return True
             case ops.Cast() if self._converts_f16:
                 if {t.lane_of(op.args[0].ty), t.lane_of(op.result.ty)} == {t.F16, t.F32}:
@@ -59,7 +57,7 @@ class CpuEmitter(Emitter):
         manifest["cpu_features"] = list(cpu.features)
         module, level = MlirModule(cpu.triple, self.options.line_info), self.options.opt_level
         for kernel, entry in kernels:
-            lowering = self._lower(module, kernel, entry["symbol"], gang_width(kernel, cpu), context)
+            lowering = self._lower(module, kernel, entry["symbol"], gang_layout(kernel, cpu, level), context)
             entry["scratch_bytes"] = lowering.scratch_bytes
             body = module.functions[-1]
             if (frame := frame_bound(body)) > MOST_STACK_BYTES:
@@ -81,16 +79,22 @@ class CpuEmitter(Emitter):
         return code
 
     def _lower(
-        self, module: MlirModule, kernel: Kernel, symbol: str, width: int, context: Context
+        self, module: MlirModule, kernel: Kernel, symbol: str, layout: GangLayout, context: Context
     ) -> CubeLowering:
         def compile_routine(routine: Kernel, name: str) -> None:
             self._called[routine] = set()
             for step in LEGALIZE:
                 step.run(routine, context)
-            self._lower(module, routine, name, routine.units, context._replace(remarks=None))
+            self._lower(
+                module,
+                routine,
+                name,
+                GangLayout(routine.units),
+                context._replace(remarks=None, launch=Launch()),
+            )
             module.functions[-1].is_internal, module.functions[-1].flags = True, ("noinline",)
 
-        lowering = CubeLowering(module, kernel, symbol, self.cpu, width, self.options.opt_level)
+        lowering = CubeLowering(module, kernel, symbol, self.cpu, layout, context)
         attributes = lowering.b.function.attributes
         attributes |= {"target-cpu": self.cpu.cpu, "target-features": self.cpu.feature_string}
         if self.cpu.vector_bits == 512:
@@ -98,41 +102,3 @@ class CpuEmitter(Emitter):
         lowering.remarks, lowering.compile_routine = context.remarks, compile_routine
         lowering.run()
         return lowering
-
-
-def gang_width(kernel: Kernel, cpu: CpuTarget) -> int:
-    """The units that run as one vector: a plane if there are plane ops, else whatever fills the registers."""
-    all_ops = kernel.body.all_ops()
-    if any(isinstance(op, ops.PlaneOp | ops.SyncPlane) for op in all_ops):
-        return kernel.plane_dim
-    lanes = _lanes_that_matter(kernel, all_ops)
-    register, whole_cube = cpu.vector_bits // 32, 1 << (kernel.units - 1).bit_length()
-    # With 16 registers, twice the width spills as much as it gains.
-    if lanes == 1 and cpu.vector_bits == 512 and _waits_on_itself(all_ops):
-        return min(2 * _REGISTERS_PER_VALUE * register, whole_cube)
-    width = min(max(_REGISTERS_PER_VALUE * register // lanes, 1), whole_cube)
-    # A gang that stays within a row of the cube has consecutive x and uniform y.
-    row = kernel.cube_dim[0]
-    within_rows = min(width, row & -row)
-    return within_rows if row < kernel.units and 2 * within_rows * lanes >= register else width
-
-
-def _waits_on_itself(all_ops: list[Op]) -> bool:
-    """Whether its time goes on short loops that only compute, whose iterations depend on each other."""
-    loops = [op for op in all_ops if isinstance(op, ops.Repetition)]
-    accesses = [op for op in all_ops if isinstance(op, ops.Access) and op.subscripts]
-    inside = {op for loop in loops for op in loop.body.all_ops()}
-    return 0 < len(inside) <= _SHORT_LOOP and len(accesses) <= _FEW_ACCESSES and inside.isdisjoint(accesses)
-
-
-def _lanes_that_matter(kernel: Kernel, all_ops: list[Op]) -> int:
-    """The lanes of the widest vector that differs between units in the deepest loops. Others may spill."""
-    if not any(isinstance(output.ty, t.Vector) for op in all_ops for output in op.outputs):
-        return 1
-    uniformity = Uniformity.of_cube(kernel)
-    widest: dict[int, int] = {}
-    for op in all_ops:
-        if op.outputs and uniformity.varies(op.result):
-            depth = sum(isinstance(holder, ops.Repetition) for holder in op.ancestors())
-            widest[depth] = max(widest.get(depth, 1), int(t.lanes_of(op.result.ty)))
-    return max(widest[max(widest)], max(widest.values()) // _MOST_SPILLING) if widest else 1

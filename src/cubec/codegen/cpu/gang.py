@@ -7,7 +7,8 @@ from functools import partial
 from cubec import types as t
 from cubec.codegen.cpu import uniform_tests
 from cubec.codegen.cpu.affine import BITWISE, DIVISIONS, AffineValue, affine_of, chosen
-from cubec.codegen.cpu.masks import Mask, Masks
+from cubec.codegen.cpu.layout import GangLayout
+from cubec.codegen.cpu.masks import Mask, Masks, MaskSlot, opaque
 from cubec.codegen.mlir.builder import TRUE, StackSlot, const, const_lanes
 from cubec.codegen.mlir.lowering import Lowering
 from cubec.codegen.mlir.model import I32, I64, BasicBlock, MlirModule, Ty, V
@@ -16,11 +17,14 @@ from cubec.ir import ops
 from cubec.ir.core import Literal, Op, Value
 from cubec.ir.functions import Kernel
 from cubec.ir.literals import as_signed
+from cubec.passes.analysis.launch import Launch
 from cubec.passes.analysis.strides import affine_stride
 from cubec.passes.analysis.uniformity import Uniformity
 from cubec.target.cpu import CpuTarget
 
 _CLAMPING = (ops.Min, ops.Max, ops.Select, ops.Add, ops.Sub, ops.Cast, ops.ToIndex)
+_LOGIC = (ops.And, ops.Or, ops.Xor, ops.Not, ops.Eq, ops.Ne, ops.Select)
+_JOINS: dict[type[Op], str] = {ops.And: "andi", ops.Or: "ori"}
 _MOST_TERMS = 64
 """Each use of a uniform test writes its terms again, so a chain of conditions would grow exponentially."""
 _MOST_LAZY_TERMS = 12
@@ -29,12 +33,21 @@ _MOST_LAZY_TERMS = 12
 class GangValues(Lowering):
     """Code runs only while some unit is active, so a uniform op may be done once, as a scalar."""
 
-    def __init__(self, module: MlirModule, kernel: Kernel, symbol: str, cpu: CpuTarget, width: int) -> None:
-        super().__init__(module, kernel, symbol)
+    def __init__(
+        self,
+        module: MlirModule,
+        kernel: Kernel,
+        symbol: str,
+        launch: Launch,
+        cpu: CpuTarget,
+        layout: GangLayout,
+    ) -> None:
+        super().__init__(module, kernel, symbol, launch)
         self.cpu = cpu
-        self.width = width
+        self.width = width = layout.width
         self.masks = Masks(self.b, width, has_mask_registers=cpu.vector_bits == 512)
-        self.uniformity = Uniformity.of_gang(kernel, width)
+        self.uniform_width = layout.uniform_width(kernel)
+        self.uniformity = Uniformity.of_gang(kernel, self.uniform_width)
         self.strides: dict[Value, int | None] = {}
         """Unit n holds the lowered value plus n strides. None: the lowered value has every unit's lanes."""
         self.uniform_tests: dict[Value, uniform_tests.UniformTest] = {}
@@ -51,8 +64,14 @@ class GangValues(Lowering):
         """Stands for the innermost construct that masked some units off for a while."""
         self.homes: dict[Value, object] = {}
         """For each var, the region in which no inactive unit will read it again."""
+        self.settled: set[Op] = set()
+        """Ops that need no lowering here, since that was done ahead of this copy of the code."""
         self.known_jumps: dict[Op, list[ops.Jump]] = {}
         self._temporaries: dict[tuple[Ty, int], V] = {}
+
+    def statement(self, op: Op) -> None:
+        if op not in self.settled:
+            super().statement(op)
 
     def stride(self, value: Value) -> int | None:
         return self.strides.get(value, 0)
@@ -89,11 +108,11 @@ class GangValues(Lowering):
         elif (stride := affine_stride(op, strides, self.kernel.index_bits)) is not None:
             base = self.computing.lower(op, [self.operand(arg) for arg in op.args], 1)
             self.define(op.result, base, as_signed(stride, base.ty.bits))
-        elif uniform_test := self._uniform_test(op):
+        elif uniform_test := self.uniform_test_of(op):
             uses = sum(not isinstance(user, ops.FaultUnless) for user in op.result.users())
             self._define_lazily(op, uses <= 1)
             self.uniform_tests[op.result] = uniform_test
-        elif affine := self._affine(op):
+        elif affine := self.affine_value_of(op):
             self._terms[op.result] = terms = 1 + sum(self._terms.get(arg, 0) for arg in op.args)
             if isinstance(op, DIVISIONS):
                 self._divide_unless_affine(op, affine)
@@ -105,10 +124,22 @@ class GangValues(Lowering):
                 self.often_scattered.add(op.result)
         else:
             args = [self.wide(arg) for arg in op.args]
-            self.define(op.result, self.computing.lower(op, args, self.width), None)
+            self.define(op.result, self._lanes(op, args), None)
             operands = op.args[1:] if isinstance(op, ops.Select) else op.args
             if isinstance(op, _CLAMPING) and all(map(self._is_nearly_consecutive, operands)):
                 self.mostly_consecutive.add(op.result)
+
+    def _lanes(self, op: Op, args: Sequence[V]) -> V:
+        b, masks = self.b, self.masks
+        if isinstance(op, _LOGIC) and all(arg.ty is t.BOOL for arg in op.args) and masks.are_wide(args[0].ty):
+            first, *others = map(masks.of, args)
+            if isinstance(op, ops.Select):
+                return masks.bools(masks.blend(first, *others))
+            joined = b.arith(_JOINS.get(type(op), "xori"), first, *others) if others else first
+            return masks.bools(b.invert(joined) if isinstance(op, ops.Not | ops.Eq) else joined)
+        lanes = self.computing.lower(op, args, self.width)
+        # LLVM would do the arithmetic on whole items, unused lanes and all, and take them apart afterwards.
+        return opaque(b, lanes) if isinstance(op, ops.Extract) and lanes.ty.bits == 32 else lanes
 
     def _define_lazily(self, op: Op, is_deferred: bool) -> None:
         args = [
@@ -117,7 +148,7 @@ class GangValues(Lowering):
         ]
 
         def lanes() -> V:
-            return self.computing.lower(op, [arg() for arg in args], self.width)
+            return self._lanes(op, [arg() for arg in args])
 
         if is_deferred:
             self.define(op.result, V(self.type_of(op.result.ty).times(self.width)), None)
@@ -143,7 +174,7 @@ class GangValues(Lowering):
             return None
         return list(filter(None, map(self.as_affine, values)))
 
-    def _affine(self, op: Op) -> AffineValue | None:
+    def affine_value_of(self, op: Op) -> AffineValue | None:
         if isinstance(op, ops.Select) and t.is_integer(op.result.ty):
             condition, arms = self._as_uniform_test(op.args[0]), self._all_affine(op.args[1:])
             if condition and arms and arms[0].stride == arms[1].stride:
@@ -163,7 +194,7 @@ class GangValues(Lowering):
     def _is_nearly_consecutive(self, value: Value) -> bool:
         return self.usual_stride(value) in (0, 1) or value in self.mostly_consecutive
 
-    def _uniform_test(self, op: Op) -> uniform_tests.UniformTest | None:
+    def uniform_test_of(self, op: Op) -> uniform_tests.UniformTest | None:
         if op.result.ty is not t.BOOL:
             return None
         if isinstance(op, ops.Comparison) and (args := self._all_affine(op.args)):
@@ -194,9 +225,9 @@ class GangValues(Lowering):
 
     def declare_var(self, var: Value) -> StackSlot:
         ty = self.type_of(ops.container_type(var).item)
-        self.vars[var] = StackSlot(
-            self.b, ty.times(self.width) if self.uniformity.varies(var) else ty, var.name
-        )
+        ty = ty.times(self.width) if self.uniformity.varies(var) else ty
+        is_mask = self.masks.are_wide(ty) and var.ty == t.Var(t.BOOL)
+        self.vars[var] = MaskSlot(self.masks, var.name) if is_mask else StackSlot(self.b, ty, var.name)
         self.homes[var] = self.region
         return self.vars[var]
 

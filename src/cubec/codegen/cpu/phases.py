@@ -40,9 +40,16 @@ class Phases:
         self._home: dict[Value, Phase] = {}
         self._cost: dict[Value, int] = {}
         self._by_unit: set[Value] = set()
+        self.varying: set[Value] = set()
+        """Those of `kept` that may differ between gangs."""
         self._cut(kernel.body)
         if len(self.all) > 1:
             uniformity = Uniformity.of_cube(kernel)
+            self.varying = {
+                each
+                for each in self.kept
+                if uniformity.varies(each) or isinstance(each.ty, t.Array | t.Slice)
+            }
             for phase in self.all:
                 phase.low_units_only = self._test_of_position(phase, kernel, uniformity)
 
@@ -112,7 +119,8 @@ class Phases:
         inputs = [arg for arg in op.args if arg in self._home]
         has_cheap_inputs = isinstance(op, ops.View) or all(arg in self._cost for arg in inputs)
         if op.effect is Effect.NONE and has_cheap_inputs and not isinstance(op, ops.MathOp):
-            cost = 1 + sum(self._cost.get(arg, 0) for arg in inputs)
+            # LLVM hoists what is the same for the whole cube out of the loop over gangs.
+            cost = 1 + sum(self._cost.get(arg, 0) for arg in inputs if arg in self._by_unit)
             if cost <= _MAX_RECOMPUTED_OPS or isinstance(result.ty, t.Container):
                 self._cost[result] = cost
                 by_nature = isinstance(op, ops.Topology) and not op.uniform

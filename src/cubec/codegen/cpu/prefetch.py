@@ -2,37 +2,71 @@
 
 from cubec import types as t
 from cubec.codegen.cpu.gang import GangValues
-from cubec.codegen.mlir.builder import const
+from cubec.codegen.mlir.builder import FunctionBuilder, const
 from cubec.codegen.mlir.model import I32, V
 from cubec.ir import ops
-from cubec.ir.core import Literal, Op, Value, defining_op
+from cubec.ir.core import Block, Literal, Op, Value, defining_op
 
 CACHE_LINE = 64
 _BYTES_AHEAD = 2048 + CACHE_LINE
 """No multiple of a page, or the line would evict the one in use."""
 _ITERATIONS_AHEAD = 2
 _MOST_TERMS = 6
+_MOST_STREAMS = 2
+"""In one buffer. More accesses than these are a stencil's, which share their lines."""
 
 
-def prefetch_ahead(gang: GangValues, op: ops.Access, address: V, size: int) -> None:
-    """Outside loops, later gangs mostly read on from here. In a cube-wide loop, later iterations do."""
-    if op.container.space is not t.Space.GLOBAL or isinstance(op.container, t.Tensor):
-        return
-    if op.writes and any(_reads_the_same(op, user) for user in op.subscripts[0].users()):
-        return
-    b, loop = gang.b, next((each for each in op.ancestors() if isinstance(each, ops.Repetition)), None)
-    # In the loop of a cube's only gang, the hardware follows the loads well enough, but not the stores.
-    if loop is None or (op.writes and gang.width >= gang.kernel.units):
-        ahead = b.offset(address, _BYTES_AHEAD)
-    elif isinstance(loop, ops.For) and _is_one_phase(loop):
-        if (advance := _advance(gang, op.subscripts[0], loop, _MOST_TERMS)) is None:
+class Prefetcher:
+    def __init__(self, gang: GangValues, by_rows: bool) -> None:
+        self._gang, self._by_rows = gang, by_rows
+        self._streams: dict[tuple[Value, Block], list[Op]] = {}
+
+    def ahead_of(self, op: ops.Access, address: V, size: int) -> None:
+        streams = self._streams.setdefault((op.memory, op.block), [])
+        if op.container.space is not t.Space.GLOBAL or (op not in streams and len(streams) == _MOST_STREAMS):
             return
-        ahead = b.offset(address, advance, _ITERATIONS_AHEAD * gang.item_bytes(op.memory))
-    else:
-        return
-    read, keep, data = (const(number, I32) for number in (0, 3, 1))
-    for line in range(0, size, CACHE_LINE):
-        b.do("llvm.call_intrinsic", b.offset(ahead, line), read, keep, data, callee="llvm.prefetch")
+        if op.writes and any(_reads_the_same(op, user) for user in op.subscripts[-1].users()):
+            return
+        if ahead := self._later(op, address, size):
+            streams += [op] * (op not in streams and self._by_rows)
+            for line in range(0, size, CACHE_LINE):
+                prefetch(self._gang.b, self._gang.b.offset(ahead, line))
+
+    def _later(self, op: ops.Access, address: V, size: int) -> V | None:
+        """An address that a later gang, cube or iteration will want."""
+        gang, b = self._gang, self._gang.b
+        loop = next((each for each in op.ancestors() if isinstance(each, ops.Repetition)), None)
+        is_flat = gang.kernel.cube_dim[0] == gang.kernel.units and len(op.subscripts) == 1
+        is_only_gang = gang.width >= gang.kernel.units
+        # In the loop of a cube's only gang, the hardware follows the loads well enough, but not the stores.
+        if is_flat and (loop is None or (op.writes and is_only_gang)):
+            return b.offset(address, _BYTES_AHEAD)
+        if loop is None:
+            return None if self._by_rows else b.offset(address, 2 * max(size, CACHE_LINE))
+        if not isinstance(loop, ops.For):
+            return None
+        if _is_one_phase(loop) and len(op.subscripts) == 1:
+            advance = _advance(gang, op.subscripts[0], loop, _MOST_TERMS)
+            return advance and b.offset(address, advance, _ITERATIONS_AHEAD * gang.item_bytes(op.memory))
+        # A loop down a column, beside which the next gang will go.
+        return b.offset(address, max(size, CACHE_LINE)) if _skips(op, loop) and not is_only_gang else None
+
+
+def _skips(op: ops.Access, loop: ops.For) -> bool:
+    """Whether the counter picks a row, as in `a[k, j]` or `a[k * n + j]`."""
+    pending = [(each, each is not op.subscripts[-1], _MOST_TERMS) for each in op.subscripts]
+    for value, is_scaled, depth in pending:
+        source = defining_op(value)
+        if value is loop.counter and is_scaled:
+            return True
+        if depth and isinstance(source, ops.Add | ops.Mul | ops.Cast):
+            pending += [(arg, is_scaled or isinstance(source, ops.Mul), depth - 1) for arg in source.args]
+    return False
+
+
+def prefetch(b: FunctionBuilder, address: V, for_writing: bool = False) -> None:
+    flags = (const(number, I32) for number in (for_writing, 3, 1))
+    b.do("llvm.call_intrinsic", address, *flags, callee="llvm.prefetch")
 
 
 def _reads_the_same(store: ops.Access, other: Op) -> bool:

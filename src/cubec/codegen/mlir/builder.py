@@ -8,6 +8,7 @@ from typing import Any
 
 from cubec.codegen.mlir.model import I1, I8, I32, I64, PTR, BasicBlock, Instruction, MlirFunction, Ty, V
 from cubec.diagnostics import Location
+from cubec.ir.literals import as_signed
 
 _TERMINATORS = frozenset(("cf.br", "cf.cond_br", "cf.switch", "func.return"))
 
@@ -20,6 +21,11 @@ def const_lanes(lanes: Sequence[int], scalar: Ty) -> V:
     if len(lanes) == 1:
         return const(lanes[0], scalar)
     return V(scalar.times(len(lanes)), tuple(lane % (1 << scalar.bits) for lane in lanes))
+
+
+def broadcast_of(vector: V) -> V | None:
+    """The scalar that fills all its lanes, if that is how it was made."""
+    return vector.source.operands[0] if vector.source and vector.source.name == "vector.broadcast" else None
 
 
 TRUE = const(1, I1)
@@ -71,7 +77,8 @@ class FunctionBuilder:
 
     def op(self, name: str, ty: Ty, *operands: V, **attributes: Any) -> V:
         result = V(ty)
-        self._emit(Instruction(name, operands, result, attributes, (), self.place))
+        result.source = Instruction(name, operands, result, attributes, (), self.place)
+        self._emit(result.source)
         return result
 
     def do(self, name: str, *operands: V, **attributes: Any) -> None:
@@ -81,15 +88,26 @@ class FunctionBuilder:
         """A two-operand op of the arith dialect."""
         b = const(b, a.ty) if isinstance(b, int) else b
         assert a.ty == b.ty, f"{name} of {a.ty} and {b.ty}"
-        result = self.op(f"arith.{name}", a.ty, a, b)
-        if name == "addi":
-            result.terms = self._terms_of_sum(a, b) or self._terms_of_sum(b, a)
-        return result
+        return self.op(f"arith.{name}", a.ty, a, b)
 
-    @staticmethod
-    def _terms_of_sum(a: V, b: V) -> tuple[V, int] | None:
-        rest, fixed = a.terms or (a, 0)
-        return (rest, fixed + b.constant) if isinstance(b.constant, int) else None
+    def split_constant(self, value: V, depth: int = 4) -> tuple[V, int]:
+        """An integer as another one plus a constant, modulo its type's size."""
+        name = value.source.name.partition(" ")[0].removeprefix("arith.") if value.source else ""
+        if not (value.source and depth and name in ("addi", "subi", "muli")):
+            return value, 0
+        a, b = value.source.operands
+        a, b = (b, a) if a.constant is not None and name != "subi" else (a, b)
+        sign = -1 if name == "subi" else 1
+        if name == "muli" and not isinstance(b.constant, int):
+            return value, 0
+        rest, fixed = self.split_constant(a, depth - 1)
+        if isinstance(b.constant, int):
+            constant = as_signed(b.constant, b.ty.bits)
+            if name != "muli":
+                return rest, fixed + sign * constant
+            return (self.arith(name, rest, b), fixed * constant) if fixed else (value, 0)
+        other, more = self.split_constant(b, depth - 1)
+        return (self.arith(name, rest, other), fixed + sign * more) if fixed or more else (value, 0)
 
     def compare(self, predicate: str, a: V, b: V | int) -> V:
         b = const(b, a.ty) if isinstance(b, int) else b

@@ -75,6 +75,14 @@ FORMS: dict[str, OpForm] = {
         for name, llvm in _CONVERSIONS.items()
     },
     **{name: OpForm("{names} : {ty}", f"call {{ty}} @llvm.{call}") for name, call in _INTRINSICS.items()},
+    **{
+        f"arith.{name} {flags}": OpForm(
+            f"{{names}} overflow<{flags.replace(' ', ', ')}> : {{ty}}",
+            f"{_BINARY[name]} {flags} {{ty}} {{names}}",
+        )
+        for name in ("addi", "muli")
+        for flags in ("nsw", "nuw", "nsw nuw")
+    },
     "arith.negf": OpForm("{0} : {ty}", "fneg {0.typed}"),
     "arith.cmpi": OpForm("{predicate}, {names} : {0.ty}", "icmp {predicate} {0.typed}, {1}"),
     "arith.cmpf": OpForm("{predicate}, {names} : {0.ty}", "fcmp {predicate} {0.typed}, {1}"),
@@ -104,6 +112,9 @@ FORMS: dict[str, OpForm] = {
     ),
     "llvm.getelementptr": OpForm("{0}[{1}] : ({types}) -> {ty}, {item}", "getelementptr {item}, {typed}"),
     "llvm.load": OpForm("{0} " + _ALIGNED + " : {0.ty} -> {ty}", "load {ty}, {typed}, align {align}"),
+    "llvm.load volatile": OpForm(
+        "volatile {0} " + _ALIGNED + " : {0.ty} -> {ty}", "load volatile {ty}, {typed}, align {align}"
+    ),
     "llvm.store": OpForm("{names} " + _ALIGNED + " : {types}", "store {typed}, align {align}"),
     "llvm.load atomic": OpForm(
         "{0} atomic " + _RELAXED + " " + _ALIGNED + " : {0.ty} -> {ty}",

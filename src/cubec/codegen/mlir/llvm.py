@@ -37,6 +37,7 @@ class LlvmModule:
         self._module.verify()
         self._module.name = "cubec"
         is_gpu = triple.startswith("nvptx")
+        self._machine.set_asm_verbosity(is_gpu)  # The comments show which blocks start loops.
         # Even turning slots into values takes quadratic time, but a GPU has too little memory for them.
         if is_gpu or not quick:
             self._run_passes(0 if quick else opt_level, is_gpu)

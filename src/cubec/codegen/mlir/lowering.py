@@ -1,7 +1,7 @@
 """Lowers a kernel as one unit runs it. CUDA adds plane masks to this, and the CPU adds gangs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from cubec import types as t
@@ -14,7 +14,11 @@ from cubec.codegen.mlir.values import ValueLowering
 from cubec.ir import ops
 from cubec.ir.core import Block, Literal, Op, Value
 from cubec.ir.functions import Kernel
+from cubec.passes.analysis.launch import Launch
 from cubec.passes.analysis.parameters import ParameterSlot
+
+SHORT_LOOP = "short_for"
+"""The name of the first block of a loop for which `is_short_loop` holds."""
 
 
 class LoopLabels(NamedTuple):
@@ -36,8 +40,9 @@ class Lowering(ABC):
     peels_subscripts = True
     accesses: AccessLowering
 
-    def __init__(self, module: MlirModule, kernel: Kernel, symbol: str) -> None:
+    def __init__(self, module: MlirModule, kernel: Kernel, symbol: str, launch: Launch) -> None:
         self.module = module
+        self.launch = launch
         self.kernel = kernel
         self.b = FunctionBuilder(symbol, kernel.loc)
         self.index = Ty("i", kernel.index_bits)
@@ -96,10 +101,30 @@ class Lowering(ABC):
                 self.define(param, first)
             elif isinstance(param.ty, t.Container):
                 rank = param.ty.rank
-                self.memories[param] = MemRef(first, self.item_bytes(param), rest[:rank], rest[rank:])
+                strides = [
+                    const(1, self.index) if self.launch.has_unit_stride(param, axis) else stride
+                    for axis, stride in enumerate(rest[rank:])
+                ]
+                is_short = self.wants_short(param) and self.launch.is_short(param)
+                self.memories[param] = MemRef(
+                    first, self.item_bytes(param), rest[:rank], strides, is_short=is_short
+                )
             else:
                 ty = self.type_of(param.ty)
+                self.assume_interval(first, param)
                 self.define(param, self.b.compare("ne", first, 0) if ty == I1 else self.b.bitcast(first, ty))
+
+    def wants_short(self, param: Value) -> bool:
+        """Whether it pays to have the launch test that a param is short."""
+        return True
+
+    def assume_interval(self, value: V, variable: Hashable) -> V:
+        """Tells LLVM what the launch tests."""
+        low, high = self.launch.known_interval(variable) or (0, -1)
+        if low <= high < 1 << value.ty.bits - 1:
+            for test in (self.b.compare("ule", value, high), *[self.b.compare("ne", value, 0)] * (low > 0)):
+                self.b.do("llvm.call_intrinsic", test, callee="llvm.assume")
+        return value
 
     def add_global(self, space: int, size: int, contents: bytes | None = None, alignment: int = 16) -> V:
         symbol = f"{'constant' if contents else 'shared'}_{len(self.module.globals)}"
@@ -215,7 +240,8 @@ class Lowering(ABC):
     ) -> None:
         """A `loop` or a `for` as a real loop. Each test for another iteration passes through `gate`."""
         b = self.b
-        body = BasicBlock(loop.opcode)
+        is_short = isinstance(loop, ops.For) and self.is_short_loop(loop)
+        body = BasicBlock(SHORT_LOOP if is_short else loop.opcode)
         labels = LoopLabels(BasicBlock("next"), BasicBlock(f"end{loop.opcode}"))
         if isinstance(loop, ops.For):
             countdown = self.countdown(loop, *bounds)
@@ -230,11 +256,19 @@ class Lowering(ABC):
         self.loops.pop()
         b.go_on_at(labels.next_iteration)
         if isinstance(loop, ops.For):
-            counter.set(b.arith("addi", counter.get(), bounds[2]))
+            # It may wrap after the last iteration, when nothing reads it.
+            rises = (loop.literal_step(self.kernel.index_bits) or 0) > 0
+            flags = " nsw" if t.element_of(loop.counter.ty).is_signed else " nuw" * rises
+            flags = " nsw nuw" if is_short else flags
+            counter.set(b.arith(f"addi{flags}", counter.get(), bounds[2]))
             b.branch(gate(self.count_down(distance, countdown.stride)), body, labels.exit)
         else:
             b.jump(body)
         b.enter(labels.exit)
+
+    def is_short_loop(self, loop: ops.For) -> bool:
+        """Whether its bounds and step are known to be far from the ends of their type, and not negative."""
+        return False
 
     def countdown(self, loop: ops.For, start: V, stop: V, step: V) -> Countdown:
         b = self.b

@@ -20,6 +20,7 @@ _UPDATES: dict[type[Op], str] = {
     ops.AtomicOr: "or",
     ops.AtomicXor: "xor",
 }
+_MOST_PEELED = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,8 @@ class MemRef:
     """Items from one subscript to the next, where a gang's local arrays are interleaved."""
     unit_bytes: int = 0
     """From one unit's local array to the next one's."""
-
-    is_small: bool = False
-    """Whether it is an array on the CPU, far shorter than half an index's range."""
+    is_short: bool = False
+    """Whether its rows are contiguous, and it is far shorter than half an index's range."""
 
     def viewed(self, b: FunctionBuilder, item_bytes: int) -> "MemRef":
         assert self.spacing == 1
@@ -43,26 +43,40 @@ class MemRef:
         if old != item_bytes:
             name, ratio = ("muli", old // item_bytes) if old > item_bytes else ("divui", item_bytes // old)
             length = b.arith(name, length, ratio)
-        return replace(self, item_bytes=item_bytes, extents=[length])
+        return replace(
+            self,
+            item_bytes=item_bytes,
+            extents=[length],
+            is_short=self.is_short and item_bytes >= old,
+        )
 
-    def position(self, b: FunctionBuilder, subscripts: Sequence[V]) -> V:
+    def position(self, b: FunctionBuilder, subscripts: Sequence[V], flags: str = "") -> V:
         """Items from the start. The launch has checked that this fits an index if the subscripts do."""
         if not self.strides:
             return subscripts[0] if self.spacing == 1 else b.arith("muli", subscripts[0], self.spacing)
-        pairs = zip(subscripts, self.strides, strict=True)
-        total, *others = [b.arith("muli", index, b.tile(stride, index.ty.lanes)) for index, stride in pairs]
+        total, *others = [
+            index if stride.constant == 1 else b.arith(f"muli{flags}", index, b.tile(stride, index.ty.lanes))
+            for index, stride in zip(subscripts, self.strides, strict=True)
+        ]
         for term in others:
-            total = b.arith("addi", total, term)
+            total = b.arith(f"addi{flags}", total, term)
         return total
 
-    def address(self, b: FunctionBuilder, subscripts: Sequence[V]) -> V:
-        if self.is_small and (terms := subscripts[0].terms) and 0 < terms[1] < 1 << 30:
-            # The sum is in bounds, so it is the same unwrapped, and its constant can go into the instruction.
-            step = self.item_bytes * self.spacing
-            return b.offset(
-                b.offset(self.pointer, b.resize(terms[0], I64, signed=True), step), terms[1], step
-            )
-        return b.offset(self.pointer, self.position(b, subscripts), self.item_bytes)
+    def address(self, b: FunctionBuilder, subscripts: Sequence[V], is_inside: bool = True) -> V:
+        """In short memory, the item may instead be a little way beyond an end of its row."""
+        if not self.is_short:
+            return b.offset(self.pointer, self.position(b, subscripts, " nuw" * is_inside), self.item_bytes)
+        # The position is the same unwrapped, so its constant can go into the instruction.
+        rest, fixed = b.split_constant(subscripts[-1])
+        rest, fixed = (rest, fixed) if abs(fixed) < _MOST_PEELED else (subscripts[-1], 0)
+        position = self.position(b, [*subscripts[:-1], rest], " nsw" * is_inside) if self.strides else rest
+        step = self.item_bytes * self.spacing
+        return b.offset(b.offset(self.pointer, b.resize(position, I64, signed=True), step), fixed, step)
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the last axis is known to be contiguous."""
+        return not self.strides or self.strides[-1].constant == 1
 
     def holds(self, b: FunctionBuilder, subscripts: Sequence[V]) -> V:
         pairs = zip(subscripts, self.extents, strict=True)
@@ -84,9 +98,16 @@ class AccessLowering:
     def alignment(self, ty: Ty) -> int:
         return min(ty.bytes, 16)
 
-    def lower(self, op: ops.Access, memory: MemRef, subscripts: Sequence[V], inputs: Sequence[V]) -> V | None:
+    def lower(
+        self,
+        op: ops.Access,
+        memory: MemRef,
+        subscripts: Sequence[V],
+        inputs: Sequence[V],
+        may_be_outside: bool = True,
+    ) -> V | None:
         b = self.b
-        if op.detail is not ops.Guard.PADDED:
+        if op.detail is not ops.Guard.PADDED or not may_be_outside:
             return self.at(op, memory.address(b, subscripts), inputs)
         result = b.slot(const(0, self.values.type_of(op.item))) if op.reads else None
         with b.if_(memory.holds(b, subscripts), likely=True):

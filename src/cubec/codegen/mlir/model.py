@@ -60,7 +60,7 @@ PTR = Ty("ptr", 0)
 class V:
     """An SSA value. A `constant` is bits: one number for all lanes, or a tuple with one for each."""
 
-    __slots__ = ("constant", "hint", "terms", "ty")
+    __slots__ = ("constant", "hint", "source", "ty")
 
     def __init__(
         self, ty: Ty, constant: int | tuple[int, ...] | None = None, hint: str | None = None
@@ -68,8 +68,7 @@ class V:
         self.ty = ty
         self.constant = constant
         self.hint = hint
-        self.terms: tuple[V, int] | None = None
-        """If it is another integer plus a constant, those."""
+        self.source: Instruction | None = None
 
 
 class Instruction(NamedTuple):
@@ -92,6 +91,7 @@ class MlirFunction:
     symbol: str
     params: list[V] = field(default_factory=list)
     noalias: list[V] = field(default_factory=list)
+    aligned: dict[V, int] = field(default_factory=dict)
     by_value: dict[V, tuple[int, int]] = field(default_factory=dict)
     """Params that point at constant bytes in the launch's own block: how many, and their alignment."""
     blocks: list[BasicBlock] = field(default_factory=list)

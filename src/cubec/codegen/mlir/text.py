@@ -150,7 +150,9 @@ class _Mlir(_Syntax):
         if param in function.by_value:
             size, alignment = function.by_value[param]
             return f" {{llvm.byval = !llvm.array<{size} x i8>, llvm.align = {alignment}, nvvm.grid_constant}}"
-        return " {llvm.noalias}" * (param in function.noalias)
+        promises = ["llvm.noalias"] * (param in function.noalias)
+        promises += [f"llvm.align = {function.aligned[param]}"] if param in function.aligned else []
+        return f" {{{', '.join(promises)}}}" * bool(promises)
 
     def _type(self, ty: Ty) -> str:
         if ty.is_struct:
@@ -249,7 +251,8 @@ class _Llvm(_Syntax):
     def _promises(param: V, function: MlirFunction) -> str:
         if param in function.by_value:
             return 'byval([{} x i8]) align {} "nvvm.grid_constant" '.format(*function.by_value[param])
-        return "noalias " * (param in function.noalias)
+        aligned = f"align {function.aligned[param]} " if param in function.aligned else ""
+        return "noalias " * (param in function.noalias) + aligned
 
     def _type(self, ty: Ty) -> str:
         if ty.is_struct:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from cubec import types as t
-from cubec.codegen.mlir.builder import FunctionBuilder, const, const_lanes
-from cubec.codegen.mlir.model import BF16, F16, F32, F64, I1, I8, I32, Ty, V
+from cubec.codegen.mlir.builder import FunctionBuilder, broadcast_of, const, const_lanes
+from cubec.codegen.mlir.model import BF16, F16, F32, F64, I1, I8, I32, I64, Ty, V
 from cubec.ir import ops
 from cubec.ir.core import Op
 from cubec.ir.literals import integer_range
@@ -163,12 +163,29 @@ class ValueLowering:
         name = ("rem" if remainder else "div") + ("si" if signed else "ui")
         if divisor.constant not in (None, 0, (1 << x.ty.bits) - 1):
             return b.arith(name, x, divisor)
+        if x.ty.bits == 32 and (scalar := broadcast_of(divisor)):
+            return self._divide_by_multiplying(x, scalar, signed)[remainder]
         unsafe = by_zero = b.compare("eq", divisor, 0)
         if signed:
             overflows = b.arith("andi", b.compare("eq", x, 1 << x.ty.bits - 1), b.compare("eq", divisor, -1))
             unsafe = b.arith("ori", by_zero, overflows)
         result = b.arith(name, x, b.select(unsafe, const(1, x.ty), divisor))
         return b.select(by_zero, x if remainder else const(0, x.ty), result)
+
+    def _divide_by_multiplying(self, x: V, divisor: V, signed: bool) -> tuple[V, V]:
+        """The quotient and the remainder of a vector. One scalar division serves all its lanes."""
+        b, lanes = self.b, x.ty.lanes
+        size, by = (b.op("math.absi", each.ty, each) if signed else each for each in (x, divisor))
+        reciprocal = b.tile(b.arith("divui", const(-1, I32), b.arith("maxui", by, 1)), lanes)
+        product = b.arith("muli", b.resize(size, I64), b.resize(reciprocal, I64))
+        # The estimate is right, or 1 too low.
+        estimate, wide_by = b.resize(b.arith("shrui", product, 32), I32), b.tile(by, lanes)
+        is_low = b.compare("uge", b.arith("subi", size, b.arith("muli", estimate, wide_by)), wide_by)
+        quotient = b.select(b.compare("ne", divisor, 0), b.arith("addi", estimate, b.resize(is_low, I32)), 0)
+        if signed:
+            sign = b.arith("shrsi", b.arith("xori", x, b.tile(divisor, lanes)), 31)
+            quotient = b.arith("subi", b.arith("xori", quotient, sign), sign)
+        return quotient, b.arith("subi", x, b.arith("muli", quotient, b.tile(divisor, lanes)))
 
     def _divide_flooring(self, x: V, divisor: V, remainder: bool) -> V:
         """For signed integers. Truncation has gone too far up if the remainder has the wrong sign."""

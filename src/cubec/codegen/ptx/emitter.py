@@ -48,7 +48,7 @@ class PtxEmitter(Emitter):
     def emit(self, kernels: Described, manifest: Manifest, context: Context, dump: Dump) -> str:
         module, isa = MlirModule(_TRIPLE, self.options.line_info), Isa(self.options.properties.arch)
         for kernel, entry in kernels:
-            lowering = PtxLowering(module, kernel, entry["symbol"], isa)
+            lowering = PtxLowering(module, kernel, entry["symbol"], context.launch, isa)
             lowering.run()
             entry["dynamic_shared_bytes"] = lowering.dynamic_shared_bytes
             if starts_early(kernel):

@@ -1,6 +1,7 @@
 """Lowers a kernel to one CUDA thread."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cubec import types as t
 from cubec.codegen.manifest import slots_of
@@ -15,10 +16,13 @@ from cubec.codegen.ptx.inline import lower_inline_ptx
 from cubec.codegen.ptx.instructions import Isa
 from cubec.codegen.ptx.mma import ProductLowering
 from cubec.codegen.ptx.prologue import prologue_of, starts_early
+from cubec.codegen.ptx.promises import VECTOR_BYTES, has_constant_offsets, suits_vectors, unaliased
 from cubec.ir import ops
-from cubec.ir.core import Block, Op
+from cubec.ir.core import Block, Op, Value, defining_op
 from cubec.ir.functions import Kernel
 from cubec.passes.analysis.arrays import ARRAY_ALIGNMENT, allocations, lay_out, needed_alignment
+from cubec.passes.analysis.launch import Launch
+from cubec.passes.analysis.overflow import Overflow
 from cubec.passes.analysis.parameters import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, ParameterSlot
 from cubec.passes.lowering.flatten_jumps import PlaneControl
 
@@ -83,8 +87,9 @@ class PtxLowering(Lowering):
     constant_space = _GLOBAL
     peels_subscripts = False  # The assembler makes these addresses in 32 bits.
 
-    def __init__(self, module: MlirModule, kernel: Kernel, symbol: str, isa: Isa) -> None:
-        super().__init__(module, kernel, symbol)
+    def __init__(self, module: MlirModule, kernel: Kernel, symbol: str, launch: Launch, isa: Isa) -> None:
+        super().__init__(module, kernel, symbol, launch)
+        self.overflow = Overflow(kernel, launch)
         self.accesses = _PtxAccesses(self.computing)
         self.planes = PlaneControl(kernel)
         self.following = bool(self.planes.tracked)
@@ -108,6 +113,7 @@ class PtxLowering(Lowering):
         if any(isinstance(op, ops.Reallocation) for op in all_ops):
             b.function.attributes["nvvm.maxnreg"] = str(ops.registers_at_start(kernel.units, all_ops))
         self.bind_parameters(slots_of(kernel)[0], self._parameter)
+        self._make_promises()
         if self.dynamic_shared_bytes:
             self.dynamic_shared = self.add_global(_SHARED, 0, alignment=self.shared_alignment)
         if self.following:
@@ -159,14 +165,29 @@ class PtxLowering(Lowering):
             described = self.b.param(PTR, name)
             self.b.function.by_value[described] = TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT
             return described
-        pointer = self.b.param(Ty("ptr", _GLOBAL), name)
-        # LLVM's noalias also rules out writes by other threads, which a barrier is there to show, and
-        # those of the launch before, which may still be running.
-        ty = slot.param and slot.param.ty
-        is_constant = isinstance(ty, t.Buffer | t.Tensor) and ty.noalias and not ty.mutable
-        if is_constant and not starts_early(self.kernel):
-            self.b.function.noalias.append(pointer)
-        return pointer
+        return self.b.param(Ty("ptr", _GLOBAL), name)
+
+    def _make_promises(self) -> None:
+        b, kernel = self.b, self.kernel
+        # The launch before an early start may still be writing.
+        for param in () if starts_early(kernel) else unaliased(kernel, self.launch):
+            b.function.noalias.append(self.memories[param].pointer)
+        for param, memory in list(self.memories.items()):
+            is_wanted = memory.has_rows and suits_vectors(param, kernel.index_bits)
+            if is_wanted and self.launch.is_aligned(param, VECTOR_BYTES):
+                b.function.aligned[memory.pointer] = VECTOR_BYTES
+                # The mask changes nothing, but shows that each row is aligned.
+                strides = [
+                    b.arith("andi", each, -(VECTOR_BYTES // memory.item_bytes))
+                    for each in memory.strides[:-1]
+                ]
+                self.memories[param] = replace(memory, strides=[*strides, *memory.strides[-1:]])
+
+    def wants_short(self, param: Value) -> bool:
+        return has_constant_offsets(param)
+
+    def is_short_loop(self, loop: ops.For) -> bool:
+        return loop not in self.overflow.long_loops
 
     def _register(self, name: str) -> V:
         return self.b.intrinsic(f"nvvm.read.ptx.sreg.{name}", I32)
@@ -188,7 +209,8 @@ class PtxLowering(Lowering):
         match op:
             case ops.Topology():
                 name = "laneid" if op.axis is None else f"{_REGISTERS[op.flat]}.{'xyz'[op.axis]}"
-                self.define(op.result, b.resize(self._register(name), self.index))
+                position = self.assume_interval(self._register(name), (op.flat, op.axis))
+                self.define(op.result, b.resize(position, self.index))
             case ops.Alloc():
                 self.bind_array(op, self._allocate(op))
             case ops.Return():
@@ -219,6 +241,8 @@ class PtxLowering(Lowering):
                 self.define(op.result, self._shuffle(op, *map(self.operand, op.args)))
 
     def access(self, op: ops.Access) -> None:
+        if op in self.overflow.stepping:
+            return self._stepping_access(op)
         if op.memory not in self.products.accumulators:
             return super().access(op)
         subscripts, inputs = ([self.operand(arg) for arg in args] for args in (op.subscripts, op.values))
@@ -226,6 +250,25 @@ class PtxLowering(Lowering):
         if result := self.accesses.lower(op, self.memories[op.memory], subscripts, pinned):
             self.define(op.result, self.products.pin(result))
         return None
+
+    def _stepping_access(self, op: ops.Access) -> None:
+        """With its address in 64 bits throughout, LLVM adds to a pointer in each iteration."""
+        b, memory = self.b, self.memories[op.memory]
+        address = memory.pointer
+        for subscript, stride in zip(op.subscripts, memory.strides or [const(1, I64)], strict=True):
+            position = b.arith(
+                "muli", self._widened(subscript, self.overflow.stepping[op]), b.resize(stride, I64)
+            )
+            address = b.offset(address, position, memory.item_bytes)
+        if result := self.accesses.at(op, address, [self.operand(value) for value in op.values]):
+            self.define(op.result, result)
+
+    def _widened(self, value: Value, exact: frozenset[Op]) -> V:
+        op = defining_op(value)
+        if op not in exact:
+            return self.b.resize(self.operand(value), I64)
+        first, *others = (self._widened(arg, exact) for arg in op.args)
+        return self.b.arith(f"{op.opcode}i", first, *others) if others else first
 
     def compute(self, op: Op) -> None:
         if isinstance(op, ops.InlinePtx):

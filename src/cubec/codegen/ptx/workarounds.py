@@ -2,6 +2,10 @@
 
 import re
 
+from cubec.codegen.mlir.lowering import SHORT_LOOP
+
+_LABEL = re.compile(r"^(\$L__BB\w+:)((?: *//.*\n)+)", re.MULTILINE)
+_OTHER_COMMENTS = re.compile(r"^(?:// %bb\.| {40}//).*\n| +// (?:-- Begin function |@)\w+$", re.MULTILINE)
 _NARROW_NEGATION = re.compile(r"^\t(neg|abs)\.s16\s+(%\w+), ([^;]+);", re.MULTILINE)
 
 
@@ -11,16 +15,18 @@ def shielded(text: str) -> str:
 
 
 def avoid_assembler_bugs(ptx: str) -> str:
-    return _forbid_unrolling(_widen_negations(ptx))
+    return _widen_negations(_OTHER_COMMENTS.sub("", _LABEL.sub(_forbid_unrolling, ptx)))
 
 
-def _forbid_unrolling(ptx: str) -> str:
+def _forbid_unrolling(label: re.Match[str]) -> str:
     """ptxas counts a loop's iterations as if its counter never wrapped, even an unsigned one.
 
-    LLVM writes ordinary loops so that they end by wrapping, and those then run too long or too short.
-    LLVM's own unrolling is not affected.
+    LLVM writes a long loop so that it ends by wrapping, and that then runs too long or too short. So only an
+    innermost loop that is known to be short is left to ptxas. LLVM's own unrolling is not affected.
     """
-    return ptx.replace(".address_size 64\n", '.address_size 64\n.pragma "nounroll";\n', 1)
+    name, comments = label.groups()
+    is_short = "Inner Loop Header" in comments and re.match(rf"\s*// %{SHORT_LOOP}[\w.]*\n", comments)
+    return f"{name}\n" + '\t.pragma "nounroll";\n' * ("Loop Header" in comments and not is_short)
 
 
 def _widen_negations(ptx: str) -> str:

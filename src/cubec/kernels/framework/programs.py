@@ -44,8 +44,9 @@ class Step:
         self.kernel, self.unchanged = variant.kernel, variant.unchanged
         self.count = self.kernel._counts.check(launch.cube_count)
         self._error = plan.error
-        self.dispatch = None if self.kernel._manifest["sites"] else self.kernel._code.dispatch
-        check, self._order = self.kernel._arguments, self.kernel._order
+        self.code = code = self.kernel._variants.general()
+        self.dispatch = None if code.manifest["sites"] else code.code.dispatch
+        check, self._order = self.kernel._arguments, code.order
         names = [argument["name"] for argument in check._arguments]
         self._pointers, self._scalars = [], []
         for place, field in enumerate(self._order):
@@ -87,7 +88,7 @@ class Step:
                 (values[place],) = check(scalars[scalar.place])
             except Refusal as refusal:
                 raise self._error(f"'{scalar.name}' {refusal}") from None
-        return self.kernel._pack(*values)
+        return self.code.pack(*values)
 
 
 class Program:
@@ -187,7 +188,7 @@ class Program:
                 x, y, z = step.count
                 dispatch(x, y, z, step.bind(addresses, scalars), queue.handle)
             else:
-                step.kernel._start(step.count, step.bind(addresses, scalars), queue)
+                step.code.start(step.count, step.bind(addresses, scalars), queue)
 
     def _run_in_order(
         self, given: Sequence[Any], out: Any, addresses: list[int], scalars: Sequence[Any], stream: object
@@ -222,7 +223,7 @@ class Program:
         if given[-1] is None:
             uses.tell_autograd()  # The result may go to PyTorch before the first replay.
         for step, bound in [(step, step.bind(addresses, scalars)) for step in self._steps]:
-            step.kernel._record(graph, step.count, bound, uses)
+            step.code.record(graph, step.count, bound, uses)
         return None
 
 

@@ -59,9 +59,9 @@ class TuningCall(NamedTuple):
         """Raises what a launch with these values would, but runs nothing."""
         candidate = self.prepare(values)
         count = candidate.count(self.cube_count)
-        if not is_foreign_array(count):
-            candidate.kernel._counts.check(count)
+        known = None if is_foreign_array(count) else candidate.kernel._counts.check(count)
         candidate.kernel.launch(0, *self.run_time)
+        candidate.kernel._prepare(self.run_time, known)
         return candidate
 
 

@@ -14,6 +14,7 @@ from cubec.lang.tuning.candidates import Candidate, TuningCall
 from cubec.runtime.addresses import ArrayLayout
 from cubec.runtime.arguments import ArrayRules
 from cubec.runtime.arrays import Array
+from cubec.runtime.faults import prints
 from cubec.runtime.interop.registry import adapter_for
 from cubec.runtime.kernel import Kernel
 
@@ -124,7 +125,10 @@ class Trials:
         kernel, cube_count = candidate.kernel, candidate.count(self._cube_count)
         self._reset()
         # Redirecting holds for every thread, so it is avoided. The interpreter lists no print sites.
-        may_print = kernel._prints or self._client._device.target == "interp"
+        may_print = (
+            any(prints(each.manifest) for each in kernel._variants.choices)
+            or self._client._device.target == "interp"
+        )
         with redirect_stdout(io.StringIO()) if may_print else nullcontext():
             try:
                 with self._client.profile() as profile:

@@ -1,6 +1,6 @@
 """The range of each integer, and its relations to others and to lengths, at each point of a kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from cubec import types as t
@@ -8,6 +8,7 @@ from cubec.ir import ops
 from cubec.ir.core import Block, Literal, Op, Value, defining_op
 from cubec.ir.functions import Kernel
 from cubec.ir.literals import integer_range
+from cubec.passes.analysis.launch import Launch
 from cubec.passes.analysis.relations import Relations
 from cubec.passes.utils.linear import Linear
 from cubec.passes.utils.scopes import Scoped
@@ -22,26 +23,43 @@ class Range(NamedTuple):
     low: int
     high: int
 
+    def joined(self, other: "Range") -> "Range":
+        return Range(min(self.low, other.low), max(self.high, other.high))
+
 
 class Ranges:
     """`walk` gives each op in turn, and meanwhile `of`, `is_below` and `relations` answer for that point."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Kernel, launch: Launch | None = None) -> None:
+        self.kernel, self.launch = kernel, launch or Launch()
         self._ranges: Scoped[Value, Range] = Scoped()
-        self.relations = Relations(self.of, kernel.index_bits)
+        self._stored: dict[Value, Range] = {}
+        """For each var, all that it has been given so far."""
+        self._in_loops: Scoped[Value, Range] = Scoped()
+        """What the loops around this point may have given it besides."""
+        self.relations = Relations(self.of, kernel, self.launch)
 
     def of(self, value: Value) -> Range:
         if isinstance(value, Literal):
             return Range(value.value, value.value)
-        return self._ranges.get(value) or self._of_type(value.ty)
+        return self._ranges.get(value) or self._of_fixed(value, value.ty)
+
+    def _of_fixed(self, variable: Hashable, ty: t.Type) -> Range:
+        whole, known = self._of_type(ty), self.launch.interval(variable)
+        return Range(known[0], min(known[1], whole.high)) if known else whole
+
+    def fits(self, value: Value, ty: t.Type) -> bool:
+        own, whole = self.of(value), self._of_type(ty)
+        is_inside = whole.low <= own.low and own.high <= whole.high
+        return is_inside or self.relations.fits(self.relations.form(value), ty)
 
     def is_below(self, value: Value, limit: Linear) -> bool:
+        """The launch may have to test something for it."""
         if not limit.terms and self.of(value).high < limit.constant:
             return True
-        return self.relations.proves(limit - 1 - self.relations.form(value))
+        return self.relations.ensures(limit - 1 - self.relations.form(value), is_wanted=True)
 
-    def proves(self, condition: Value) -> bool:
+    def ensures(self, condition: Value) -> bool:
         op = defining_op(condition)
         if not (isinstance(op, ops.Comparison) and t.is_integer(op.args[0].ty)) or isinstance(op, ops.Eq):
             return False
@@ -62,13 +80,20 @@ class Ranges:
             if op.outputs and t.is_integer(op.result.ty):
                 self._define(op)
                 defined(op, op.result)
+            elif isinstance(op, ops.Alloc | ops.Store):
+                self._store(op)
+            elif isinstance(op, ops.Call):
+                for var in filter(self._stored.get, op.args):
+                    self._stored[var] = self._of_type(ops.container_type(var).item)
             for inner in op.blocks:
-                with self._ranges.scope(), self.relations.scope():
+                with self._ranges.scope(), self._in_loops.scope(), self.relations.scope():
                     if isinstance(op, ops.If):
                         self._assume(op.args[0], inner is op.then)
                     elif isinstance(op, ops.For):
                         self._count(op)
                         defined(op, op.counter)
+                    if isinstance(op, ops.Repetition):
+                        self._enter(op)
                     self.walk(visit, inner, defined)
             if isinstance(op, ops.If):
                 for arm in op.blocks:
@@ -78,7 +103,23 @@ class Ranges:
     def _of_type(self, ty: t.Type) -> Range:
         return Range(*integer_range(t.element_of(ty), self.kernel.index_bits))
 
+    def _store(self, op: ops.Alloc | ops.Store) -> None:
+        if isinstance(op.container, t.Var) and t.is_integer(op.container.item):
+            new = self.of(op.args[-1])
+            if isinstance(op, ops.Alloc):
+                self._stored[op.result] = new
+            else:
+                self._stored[op.memory] = new.joined(self._stored[op.memory])
+
+    def _enter(self, loop: ops.Repetition) -> None:
+        """Of a var that a loop changes, nothing is known unless it only moves toward zero, as by `>>= 1`."""
+        for op in loop.body.all_ops():
+            for var in filter(self._stored.get, op.args if isinstance(op, ops.Store | ops.Call) else ()):
+                later = Range(0, 0) if _shrinks(op) else self._of_type(ops.container_type(var).item)
+                self._in_loops[var] = later.joined(self._in_loops.get(var) or later)
+
     def _define(self, op: Op) -> None:
+        self.relations.introduce(op.result)
         found, whole = self._compute(op), self._of_type(op.result.ty)
         # A range that leaves the type means the value may have wrapped, and then nothing is known.
         if found is not None and whole.low <= found.low <= found.high <= whole.high:
@@ -87,9 +128,13 @@ class Ranges:
     def _compute(self, op: Op) -> Range | None:
         if isinstance(op, ops.Topology):
             return self._topology(op)
+        if isinstance(op, ops.Len | ops.Shape):
+            return self._of_fixed((op.args[0], int(op.detail or 0)), t.INDEX)
+        if isinstance(op, ops.Load):
+            stored = self._stored.get(op.memory)
+            return stored and stored.joined(self._in_loops.get(op.memory) or stored)
         if isinstance(op, ops.Select):
-            a, b = map(self.of, op.args[1:])
-            return Range(min(a.low, b.low), max(a.high, b.high))
+            return self.of(op.args[1]).joined(self.of(op.args[2]))
         if not op.args or not all(t.is_integer(arg.ty) or arg.ty is t.BOOL for arg in op.args):
             return None
         a, b = self.of(op.args[0]), self.of(op.args[-1])
@@ -110,6 +155,10 @@ class Ranges:
                 return Range(max(a.low, b.low), max(a.high, b.high))
             case ops.And() if a.low >= 0 or b.low >= 0:
                 return Range(0, min(side.high for side in (a, b) if side.low >= 0))
+            case ops.Mod() if b.low > 0:
+                return Range(0, b.high - 1 if a.low < 0 else min(a.high, b.high - 1))
+            case ops.FloorDiv() | ops.Shr() if a.low < 0 <= b.low:
+                return Range(a.low, max(a.high, 0))
             case _ if a.low < 0 or b.low < 0:
                 return None
             case ops.Or() | ops.Xor():
@@ -131,10 +180,19 @@ class Ranges:
             ops.UnitPosPlane: min(kernel.plane_dim, kernel.units),
             ops.PlanePos: -(-kernel.units // kernel.plane_dim),
         }
-        return Range(0, counts[op.flat] - 1) if op.flat in counts else None
+        if op.flat in counts:
+            return Range(0, counts[op.flat] - 1)
+        if op.axis is None or op.flat is ops.CubeDim:
+            return None
+        if not (cubes := self.launch.interval((ops.CubeCount, op.axis))):
+            return None
+        if op.flat is ops.CubeCount:
+            return Range(*cubes)
+        return Range(0, cubes[1] * (1 if op.flat is ops.CubePos else kernel.cube_dim[op.axis]) - 1)
 
     def _count(self, loop: ops.For) -> None:
         start, stop, step = loop.args
+        self.relations.introduce(loop.counter)
         literal = loop.literal_step(self.kernel.index_bits)
         steps = self.of(step) if literal is None else Range(literal, literal)
         first, end = self.of(start), self.of(stop)
@@ -145,7 +203,9 @@ class Ranges:
                 last -= (last - first.low) % literal
             self._ranges[loop.counter] = Range(first.low, max(last, first.low))
             self._assume_order(start, loop.counter, 0)
-            self._assume_order(loop.counter, stop, 1)
+            distance = self.relations.form(stop) - self.relations.form(start)
+            is_whole = literal and literal > 1 and self.launch.is_multiple(distance, literal)
+            self._assume_order(loop.counter, stop, literal if literal and is_whole else 1)
         else:
             self._ranges[loop.counter] = Range(min(first.low, end.low), max(first.high, end.high))
             if steps.high <= 0:
@@ -161,6 +221,9 @@ class Ranges:
         elif isinstance(op, ops.And if holds else ops.Or):
             for part in op.args:
                 self._assume(part, holds, depth + 1)
+        elif isinstance(op, ops.Load) and holds:
+            for implied in _implied_by_flag(op):
+                self._assume(*implied, depth + 1)
         elif type(op) in _OPPOSITE and t.is_integer(op.args[0].ty):
             relation = type(op) if holds else _OPPOSITE[type(op)]
             less, more = op.args if relation in (ops.Lt, ops.Le) else op.args[::-1]
@@ -174,8 +237,43 @@ class Ranges:
             for less, more in (op.args, op.args[::-1]):
                 if holds == isinstance(op, ops.Eq):
                     self._assume_order(less, more, 0)
-                elif self.is_below(less, self.relations.form(more) + 1):
+                elif self.relations.proves(self.relations.form(more) - self.relations.form(less)):
                     self._assume_order(less, more, 1)
 
     def _assume_order(self, less: Value, more: Value, gap: int) -> None:
         self.relations.assume(self.relations.form(more) - self.relations.form(less) - gap)
+
+
+def _shrinks(store: Op) -> bool:
+    change = defining_op(store.args[-1]) if isinstance(store, ops.Store) else None
+    if not isinstance(change, ops.Shr | ops.Div | ops.FloorDiv):
+        return False
+    source, by = defining_op(change.args[0]), change.args[1]
+    is_own = isinstance(source, ops.Load) and source.memory is store.args[0]
+    return is_own and isinstance(by, Literal) and by.value > 0
+
+
+def _implied_by_flag(load: ops.Load) -> list[tuple[Value, bool]]:
+    """If only one store can make a var true, as in Python's `a and b`: what held where that ran."""
+    alloc = defining_op(load.memory)
+    if not (alloc and isinstance(load.container, t.Var)):
+        return []
+    writers = [op for op in (alloc, *load.memory.users()) if not isinstance(op, ops.Load)]
+    setters = [op for op in writers if isinstance(op, ops.Call) or not _stores_false(op)]
+    if len(setters) != 1 or isinstance(setters[0], ops.Call):
+        return []
+    around = set(setters[0].ancestors()).difference(alloc.ancestors())
+    if any(isinstance(op, ops.Repetition) and op in around for op in load.ancestors()):
+        return []  # It may have run in an earlier iteration, whose values are gone.
+    path = [
+        op.block for op in (setters[0], *setters[0].ancestors()) if op.parent and op.block.holder in around
+    ]
+    taken = [(arm.holder.args[0], arm is arm.holder.then) for arm in path if isinstance(arm.holder, ops.If)]
+    return [*reversed(taken), (setters[0].args[-1], True)]
+
+
+def _stores_false(op: Op) -> bool:
+    value, holder = op.args[-1], op.block.holder
+    if isinstance(holder, ops.If) and op.block is holder.otherwise and value is holder.args[0]:
+        return True
+    return isinstance(value, Literal) and not value.value

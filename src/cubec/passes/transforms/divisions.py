@@ -21,7 +21,7 @@ _Rewrite = Callable[[Term, Term], Term]
 def simplify_divisions(kernel: Kernel, context: Context) -> None:
     if not any(map(_is_costly, kernel.body.all_ops())):
         return
-    ranges, rewrites = Ranges(kernel), dict[Op, _Rewrite]()
+    ranges, rewrites = Ranges(kernel, context.launch), dict[Op, _Rewrite]()
 
     def visit(op: Op) -> None:
         if _is_costly(op) and (rewrite := _without_division(op, ranges) or _in_u32(op, ranges)):
@@ -46,10 +46,10 @@ def _without_division(op: Op, ranges: Ranges) -> _Rewrite | None:
         return None
     relations = ranges.relations
     a, b = map(relations.form, op.args)
-    if not relations.proves(b - 1):
+    if not relations.ensures(b - 1):
         return None
     for least in (1, 0, -1) if isinstance(op, ops.Mod) else (1, 0):
-        if relations.proves(a - b * least) and relations.proves(b * (least + 2) - 1 - a):
+        if relations.proves(a - b * least) and relations.ensures(b * (least + 2) - 1 - a):
             is_known = relations.proves(b * (least + 1) - 1 - a)
             return partial(_less_multiple if is_known else _wrapped, least)
     return None

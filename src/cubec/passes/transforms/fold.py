@@ -45,6 +45,21 @@ def _fold_block(block: Block, kernel: Kernel) -> None:
                 _fold_block(inner, kernel)
         elif op.outputs and (value := evaluate(op, op.args, kernel) or _identity(op, kernel.index_bits)):
             op.replace_with(value)
+        elif isinstance(op, ops.Cast) and (source := _before_widening(op, kernel.index_bits)):
+            op.args = (source,)
+            if source.ty == op.result.ty:
+                op.replace_with(source)
+
+
+def _before_widening(cast: ops.Cast, index_bits: int) -> Value | None:
+    """Between integers, a cast by way of a type that is no narrower than the last is one cast."""
+    inner = defining_op(cast.args[0])
+    if not isinstance(inner, ops.Cast) or not all(
+        t.is_integer(each.ty) for each in (*inner.args, *cast.args, cast.result)
+    ):
+        return None
+    middle, last = (t.bits_of(t.element_of(each.result.ty), index_bits) for each in (inner, cast))
+    return inner.args[0] if middle >= last else None
 
 
 def _identity(op: Op, index_bits: int) -> Value | None:

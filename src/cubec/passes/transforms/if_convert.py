@@ -13,21 +13,8 @@ from cubec.passes.context import Context
 _MAX_OPS = 16
 """Both arms then always run. Each op is about one instruction, and cannot fail."""
 _CHEAP = (
-    *(
-        ops.Add,
-        ops.Sub,
-        ops.Mul,
-        ops.Neg,
-        ops.Min,
-        ops.Max,
-        ops.And,
-        ops.Or,
-        ops.Xor,
-        ops.Not,
-        ops.Shl,
-        ops.Shr,
-    ),
-    *(ops.Comparison, ops.Select, ops.Const, ops.Cast, ops.ToIndex),
+    *(ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Min, ops.Max, ops.Select, ops.Const, ops.Cast, ops.ToIndex),
+    *(ops.And, ops.Or, ops.Xor, ops.Not, ops.Shl, ops.Shr, ops.Comparison),
 )
 
 
@@ -36,12 +23,16 @@ def if_convert(kernel: Kernel, context: Context) -> None:
     for op in reversed(kernel.body.all_ops()):
         if isinstance(op, ops.If) and not isinstance(op.args[0], Literal):
             inside = [*op.then.statements(), *op.otherwise.statements()]
-            if all(map(_can_speculate, inside)) and sum(not _is_on_var(each) for each in inside) <= _MAX_OPS:
+            if all(map(_can_speculate, inside)) and sum(map(_is_an_instruction, inside)) <= _MAX_OPS:
                 _convert(op, Writer.ahead_of(op, kernel.index_bits))
 
 
 def _is_on_var(op: Op) -> bool:
     return isinstance(op, ops.Load | ops.Store | ops.Alloc) and isinstance(op.container, t.Var)
+
+
+def _is_an_instruction(op: Op) -> bool:
+    return not (_is_on_var(op) or isinstance(op, ops.Const | ops.Cast | ops.Len | ops.Shape))
 
 
 def _can_speculate(op: Op) -> bool:

@@ -1,8 +1,11 @@
-"""Drops the check of each access, and each `fault_unless`, that the range analysis shows cannot fail."""
+"""Drops the check of each access, and each `fault_unless`, that the range analysis shows cannot fail.
+
+Comparisons and clamps that the ranges decide go too.
+"""
 
 from cubec import types as t
 from cubec.ir import ops
-from cubec.ir.core import Op, defining_op
+from cubec.ir.core import Literal, Op, defining_op
 from cubec.ir.functions import Kernel
 from cubec.passes.analysis.ranges import Ranges
 from cubec.passes.analysis.relations import extent
@@ -10,10 +13,13 @@ from cubec.passes.context import Context
 from cubec.passes.remarks import Remark, name_of
 from cubec.passes.transforms.narrow import as_cast
 
+_ORDERED = (ops.Lt, ops.Le, ops.Gt, ops.Ge, ops.Min, ops.Max)
+
 
 def prove_bounds(kernel: Kernel, context: Context) -> None:
-    ranges = Ranges(kernel)
+    ranges = Ranges(kernel, context.launch)
     exact: list[ops.ToIndex] = []
+    decided: dict[Op, int] = {}
 
     def visit(op: Op) -> None:
         if isinstance(op, ops.Access) and op.detail is ops.Guard.PADDED:
@@ -25,7 +31,7 @@ def prove_bounds(kernel: Kernel, context: Context) -> None:
                 op.set_detail(ops.Guard.INBOUNDS)
             elif context.remarks is not None and not isinstance(defining_op(op.memory), ops.FaultBuffer):
                 context.remarks.append(_why_it_stays(op, doubtful[0], ranges))
-        elif isinstance(op, ops.FaultUnless) and ranges.proves(op.args[0]):
+        elif isinstance(op, ops.FaultUnless) and ranges.ensures(op.args[0]):
             op.remove()
         elif isinstance(op, ops.ToIndex):
             low, high = ranges.of(op.args[0])
@@ -33,8 +39,17 @@ def prove_bounds(kernel: Kernel, context: Context) -> None:
             is_small = low >= -1 and high < 1 << kernel.index_bits
             if is_small or ranges.relations.fits(ranges.relations.form(op.args[0]), t.INDEX):
                 exact.append(op)
+        elif isinstance(op, _ORDERED) and t.is_integer(op.args[0].ty):
+            a, b = map(ranges.of, op.args)
+            gap = isinstance(op, ops.Lt | ops.Ge), isinstance(op, ops.Gt | ops.Le)
+            if a.high + gap[0] <= b.low or b.high + gap[1] <= a.low:
+                decided[op] = (a.high + gap[0] <= b.low) == isinstance(op, ops.Lt | ops.Le | ops.Min)
 
     ranges.walk(visit)
+    for op, is_first in decided.items():
+        op.replace_with(
+            op.args[not is_first] if isinstance(op, ops.Min | ops.Max) else Literal(t.BOOL, int(is_first))
+        )
     for op in exact:
         as_cast(op, kernel.index_bits)
 

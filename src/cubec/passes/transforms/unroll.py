@@ -1,4 +1,4 @@
-"""Replaces each `unroll for` with a copy of its body for every iteration."""
+"""Replaces each `unroll for`, and each short `for`, with a copy of its body for every iteration."""
 
 from cubec import types as t
 from cubec.diagnostics import CompileError, Diagnostic, diagnostic
@@ -14,6 +14,10 @@ from cubec.passes.utils.cloning import clone_into
 from cubec.passes.utils.evaluate import KnownValues
 from cubec.passes.utils.jumps import JumpRemover, needs_uniformity, replace_with_block
 
+_SHORT_ITERATIONS, _SHORT_WEIGHT = 16, 640
+_MOST_GROWTH = 2_000
+_STAYS_ROLLED = (ops.Jump, ops.Loop, ops.SyncCube, ops.PlaneOp, ops.IntrinsicOp, ops.MatrixOp, ops.TemplateOp)
+
 
 def unroll(kernel: Kernel, context: Context) -> None:
     if any(isinstance(op, ops.For) and op.detail for op in kernel.body.all_ops()):
@@ -22,6 +26,33 @@ def unroll(kernel: Kernel, context: Context) -> None:
         if unroller.errors:
             raise CompileError(unroller.errors)
         check_nesting(kernel, "loops are unrolled")
+
+
+def unroll_short(kernel: Kernel, context: Context) -> None:
+    """Subscripts in the copies are then simple enough to prove, and a small local array becomes registers."""
+    all_ops = kernel.body.all_ops()
+    loops = [op for op in all_ops if isinstance(op, ops.For)]
+    if not loops:
+        return
+    unroller = _Unroller(kernel)
+    for op in all_ops:
+        unroller.known.visit(op)
+    room, sizes = min(_MOST_GROWTH, limits.MAX_OPS - unroller.size), dict[Op, int]()
+    for loop in reversed(loops):
+        iterations, inside = unroller.iterations(loop), loop.body.all_ops()
+        if iterations is None or len(iterations[: _SHORT_ITERATIONS + 1]) > _SHORT_ITERATIONS:
+            continue
+        if any(
+            isinstance(op, _STAYS_ROLLED) or (isinstance(op, ops.For) and op not in sizes) for op in inside
+        ):
+            continue
+        once = sum(weight(op) + sizes.get(op, 0) for op in inside)
+        if len(iterations) * once <= min(_SHORT_WEIGHT, room):
+            sizes[loop] = max(len(iterations) - 1, 0) * once
+            room -= sizes[loop]
+            loop.set_detail(True)
+    if sizes:
+        unroller.visit(kernel.body.statements())
 
 
 class _Unroller:
@@ -43,7 +74,7 @@ class _Unroller:
                 for block in op.blocks:
                     self.visit(block.statements())
 
-    def _iterations(self, loop: ops.For) -> range | None:
+    def iterations(self, loop: ops.For) -> range | None:
         start, stop, step = map(self.known.of, loop.args)
         if start is None or stop is None or step is None:
             return None
@@ -55,13 +86,13 @@ class _Unroller:
         size = 0
         for op in block.statements():
             self.known.visit(op)
-            iterations = self._iterations(op) if isinstance(op, ops.For) and op.detail else None
+            iterations = self.iterations(op) if isinstance(op, ops.For) and op.detail else None
             copies = 1 if iterations is None else len(iterations[: limits.MAX_OPS + 1])
             size += weight(op) + copies * sum(max(self._least_size(inner), 1) for inner in op.blocks)
         return size
 
     def _unroll(self, loop: ops.For) -> None:
-        iterations = self._iterations(loop)
+        iterations = self.iterations(loop)
         if iterations is None:
             unknown = next(arg for arg in loop.args if self.known.of(arg) is None)
             message = f"this loop cannot be unrolled: %{unknown.name} is not known at compile time"

@@ -1,8 +1,18 @@
-"""Linear expressions with integer coefficients, which never wrap."""
+"""Linear expressions with integer coefficients, which never wrap. A product of variables counts as one."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
+
+
+class Product(tuple[Hashable, ...]):
+    """Two or more variables, in an order that their maker keeps to."""
+
+    __slots__ = ()
+
+
+def factors_of(variable: Hashable) -> tuple[Hashable, ...]:
+    return variable if type(variable) is Product else (variable,)
 
 
 class Linear:

@@ -1,0 +1,80 @@
+"""What specialised code takes for granted about a launch.
+
+A launch's values are its cube count's x, y and z, and then the values of the manifest's `params`.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+MOST_VARIANTS = 5
+"""Of one kernel. A launch that fits none of them runs the general code."""
+
+Polynomial = tuple[tuple[int, ...], ...]
+"""Each term is a coefficient, and then the places of its factors among the launch's values."""
+
+
+class Condition(NamedTuple):
+    kind: Literal["within", "multiple", "nonnegative"]
+    operands: tuple[Any, ...]
+    """`within`: a place, its least and its greatest. `multiple`: a place and a factor of its value.
+
+    `nonnegative`: polynomials, of which one at least is so.
+    """
+
+    def holds(self, values: Sequence[Any]) -> bool:
+        if self.kind == "nonnegative":
+            return any(evaluate(each, values) >= 0 for each in self.operands)
+        value, first, last = values[self.operands[0]], self.operands[1], self.operands[-1]
+        return bool(first <= value <= last if self.kind == "within" else value % last == 0)
+
+    def source(self, names: Sequence[str]) -> str:
+        """As a Python expression."""
+        if self.kind == "nonnegative":
+            sides = [f"{_side(each, 1, names)} >= {_side(each, -1, names)}" for each in self.operands]
+            return sides[0] if len(sides) == 1 else f"({' or '.join(sides)})"
+        name, first, last = names[self.operands[0]], self.operands[1], self.operands[-1]
+        if self.kind == "multiple":
+            return f"{name} % {last} == 0"
+        return f"{name} == {last}" if first == last else f"{first} <= {name} <= {last}"
+
+
+def evaluate(polynomial: Polynomial, values: Sequence[Any]) -> int:
+    return sum(math.prod([values[place] for place in term[1:]], start=term[0]) for term in polynomial)
+
+
+def _side(polynomial: Polynomial, sign: int, names: Sequence[str]) -> str:
+    terms = [
+        [str(abs(coefficient))] * (abs(coefficient) != 1 or not places) + [names[place] for place in places]
+        for coefficient, *places in polynomial
+        if coefficient * sign > 0
+    ]
+    return " + ".join(" * ".join(factors) for factors in terms) or "0"
+
+
+class Sample(NamedTuple):
+    """A launch to specialise for."""
+
+    values: tuple[Any, ...]
+    number: int = 0
+    """How many variants the kernel has already."""
+    denied: frozenset[Condition] = frozenset()
+    """These have failed before, so the code must not rely on them."""
+
+    @property
+    def relates_sizes(self) -> bool:
+        """The last variant does not rely on how one size compares with others, and so fits most launches."""
+        return self.number < MOST_VARIANTS - 1
+
+
+class Assumptions(NamedTuple):
+    required: tuple[Condition, ...] = ()
+    """The code is wrong for a launch that breaks one of these."""
+    missed: tuple[Condition, ...] = ()
+    """Each would have made the code faster, but the sample broke it."""
+
+    def allows(self, values: Sequence[Any]) -> bool:
+        return all(each.holds(values) for each in self.required)
+
+    def suits(self, values: Sequence[Any]) -> bool:
+        return self.allows(values) and not any(each.holds(values) for each in self.missed)
