@@ -1,8 +1,9 @@
 ; The CPU's thread pool: it spreads the cubes of a launch over persistent native threads.
 ;
-; One launch at a time owns the pool. It describes itself in the job's globals, then stores its number of
-; cubes in @unclaimed. Any thread claims a chunk by subtracting from that counter, and looks at the job only
-; once it holds a chunk: the job cannot end before that chunk does, so what it reads is whole and current.
+; One launch at a time owns the pool. It describes itself in the job's globals, then gives each thread an equal
+; share of the cubes, as a counter. So the next launch finds each thread's data still in that thread's cache.
+; A thread claims chunks by subtracting from its own counter, and then from the others'. It looks at the job
+; only once it holds a chunk: the job cannot end before that chunk does, so what it reads is whole and current.
 ; Hence a worker never has to check in or out, and a launch waits only for the threads that hold its cubes.
 ;
 ; The file names no target, and assumes only 64-bit pointers and POSIX threads. The loader adds interrupts.ll,
@@ -15,19 +16,21 @@
 ; A place for one thread to sleep: a mutex, a condition variable, and whether the thread is asleep. The sizes
 ; are above those of any C library. Workers have one each, since signalling a shared condition variable can
 ; block until an earlier sleeper has been scheduled.
-%Bed = type { [16 x i64], [15 x i64], i64 }
+; Last, on a cache line of its own, come the unclaimed cubes of the thread's share: 0 or less if there are none.
+%Bed = type { [16 x i64], [15 x i64], i64, [8 x i64], i64, [7 x i64] }
 
 ; A counter with a cache line to itself.
 %Counter = type { i64, [15 x i64] }
 
-@unclaimed = internal global %Counter zeroinitializer, align 128   ; 0 or less when there is no work
 @unfinished = internal global %Counter zeroinitializer, align 128
 @sleepers = internal global %Counter zeroinitializer, align 128
 @owned = internal global %Counter zeroinitializer, align 128
 
 ; The job. Only the owner writes these, and only while no cube is unfinished.
 @job = internal global ptr null
-@job_cubes = internal global i64 0
+@job_first = internal global i64 0
+@job_share = internal global i64 0
+@job_longer_shares = internal global i64 0   ; so many have one cube more
 @job_least_chunk = internal global i64 1
 @job_scratch_stride = internal global i64 0
 
@@ -41,6 +44,7 @@ declare ptr @PyEval_SaveThread()
 declare ptr @calloc(i64, i64)
 declare i32 @clock_gettime(i32, ptr)
 declare void @free(ptr)
+declare i64 @llvm.smin.i64(i64, i64)
 declare i32 @posix_memalign(ptr, i64, i64)
 declare i32 @pthread_attr_init(ptr)
 declare i32 @pthread_attr_setstacksize(ptr, i64)
@@ -63,7 +67,6 @@ define void @cubec_pool_reset(i64 %threads, i64 %main.thread) nounwind {
   store ptr null, ptr @beds
   store ptr null, ptr @scratch
   store i64 0, ptr @scratch_bytes
-  store i64 0, ptr @unclaimed
   store i64 0, ptr @sleepers
   store i64 0, ptr @owned
   ret void
@@ -131,7 +134,8 @@ try.pool:
 
 ; Another thread's launch has the pool. Rather than queue behind it, run a chunk here and ask again.
 meanwhile:
-  %chunk = call i64 @chunk_size(i64 %left, i64 1)
+  %share = udiv i64 %left, %threads
+  %chunk = call i64 @chunk_size(i64 %share, i64 1)
   %end = add i64 %first, %chunk
   call void @run(ptr %launch, i64 0, i64 %first, i64 %end, ptr %scratch)
   br label %next
@@ -141,7 +145,7 @@ own:
   br i1 %ready, label %together, label %give.up.pool
 
 together:
-  call void @share(ptr %launch, i64 %cubes, i64 %left, ptr %scratch)
+  call void @share(ptr %launch, i64 %first, i64 %left, ptr %scratch)
   store atomic i64 0, ptr @owned release, align 8
   br label %done
 
@@ -179,12 +183,10 @@ define internal ptr @allocate(i64 %bytes) nounwind {
   ret ptr %result
 }
 
-; A quarter of one thread's share of what is left. Early chunks are long, which suits the prefetcher and keeps
+; A quarter of what is left of a share. Early chunks are long, which suits the prefetcher and keeps
 ; claims rare. Late ones are short, so that the threads end together even if cubes differ in cost.
 define internal i64 @chunk_size(i64 %left, i64 %least) nounwind {
-  %threads = load i64, ptr @threads
-  %parts = mul i64 %threads, 4
-  %part = sdiv i64 %left, %parts
+  %part = sdiv i64 %left, 4
   %enough = icmp sgt i64 %part, %least
   %size = select i1 %enough, i64 %part, i64 %least
   ret i64 %size
@@ -236,7 +238,7 @@ define internal i1 @start_workers(i64 %threads) nounwind {
 entry:
   %handle = alloca i64
   %attributes = alloca [16 x i64]
-  %beds = call ptr @calloc(i64 %threads, i64 256)
+  %beds = call ptr @calloc(i64 %threads, i64 384)
   %failed = icmp eq ptr %beds, null
   br i1 %failed, label %no.memory, label %publish
 
@@ -274,22 +276,42 @@ no.memory:
   ret i1 false
 }
 
-; The owner's part: offers the last %left of %cubes cubes, works on them too, and waits for the rest.
-define internal void @share(ptr %launch, i64 %cubes, i64 %left, ptr %scratch) nounwind {
+; The owner's part: offers %left cubes from %first on, works on them too, and waits for the rest.
+define internal void @share(ptr %launch, i64 %first, i64 %left, ptr %scratch) nounwind {
 entry:
-  ; Chunks stop shrinking at 1/32 of a thread's share, past which claiming costs more than it evens out.
-  %eighth = udiv i64 %left, 8
+  %threads = load i64, ptr @threads
+  %beds = load ptr, ptr @beds
+  %share = udiv i64 %left, %threads
+  %longer = urem i64 %left, %threads
+  ; Chunks stop shrinking at 1/32 of a share, past which claiming costs more than it evens out.
+  %eighth = udiv i64 %share, 8
   %least = call i64 @chunk_size(i64 %eighth, i64 1)
   store ptr %launch, ptr @job
-  store i64 %cubes, ptr @job_cubes
+  store i64 %first, ptr @job_first
+  store i64 %share, ptr @job_share
+  store i64 %longer, ptr @job_longer_shares
   store atomic i64 %least, ptr @job_least_chunk monotonic, align 8
   store atomic i64 %left, ptr @unfinished monotonic, align 8
-  store atomic i64 %left, ptr @unclaimed seq_cst, align 8
-  call void @work(i64 0, ptr %scratch, i64 %left)
+  br label %offer
+
+offer:
+  %id = phi i64 [ 0, %entry ], [ %next.id, %offer ]
+  %is.longer = icmp ult i64 %id, %longer
+  %extra = zext i1 %is.longer to i64
+  %cubes = add i64 %share, %extra
+  %unclaimed.at = getelementptr %Bed, ptr %beds, i64 %id, i32 4
+  store atomic i64 %cubes, ptr %unclaimed.at release, align 8
+  %next.id = add i64 %id, 1
+  %more = icmp ult i64 %next.id, %threads
+  br i1 %more, label %offer, label %join.in
+
+join.in:
+  fence seq_cst
+  call void @work(i64 0, ptr %scratch)
   br label %spin
 
 spin:
-  %spins = phi i32 [ 4096, %entry ], [ %spins.left, %pause ]
+  %spins = phi i32 [ 4096, %join.in ], [ %spins.left, %pause ]
   %unfinished = load atomic i64, ptr @unfinished acquire, align 8
   %finished = icmp eq i64 %unfinished, 0
   br i1 %finished, label %done, label %pause
@@ -345,28 +367,48 @@ define internal void @doze(ptr %cond, ptr %mutex) nounwind {
   ret void
 }
 
-; Claims and runs chunks until none is left. %seen is a recent value of @unclaimed. It only sizes the first
-; chunk, so it does no harm if it belongs to an earlier job. Thread 0 is the owner, with scratch of its own.
-define internal void @work(i64 %id, ptr %own.scratch, i64 %seen) nounwind {
+; Claims and runs chunks until no share has any left. Thread 0 is the owner, with scratch of its own. What is
+; read before a claim only sizes the chunk, so it does no harm if it belongs to an earlier job.
+define internal void @work(i64 %id, ptr %own.scratch) nounwind {
 entry:
-  br label %claim
+  %threads = load i64, ptr @threads
+  %beds = load ptr, ptr @beds
+  br label %look
+
+look:
+  %whose = phi i64 [ %id, %entry ], [ %whose, %run ], [ %neighbour, %move.on ]
+  %ran = phi i64 [ 0, %entry ], [ %ran.now, %run ], [ %ran, %move.on ]
+  %unclaimed.at = getelementptr %Bed, ptr %beds, i64 %whose, i32 4
+  %seen = load atomic i64, ptr %unclaimed.at monotonic, align 8
+  %seems.left = icmp sgt i64 %seen, 0
+  br i1 %seems.left, label %claim, label %move.on
+
+move.on:
+  %following = add i64 %whose, 1
+  %wraps = icmp eq i64 %following, %threads
+  %neighbour = select i1 %wraps, i64 0, i64 %following
+  %is.round = icmp eq i64 %neighbour, %id
+  br i1 %is.round, label %settle, label %look
 
 claim:
-  %guess = phi i64 [ %seen, %entry ], [ %after, %run ]
-  %ran = phi i64 [ 0, %entry ], [ %ran.now, %run ]
   %least = load atomic i64, ptr @job_least_chunk monotonic, align 8
-  %want = call i64 @chunk_size(i64 %guess, i64 %least)
-  %before = atomicrmw sub ptr @unclaimed, i64 %want acquire
+  %want = call i64 @chunk_size(i64 %seen, i64 %least)
+  %before = atomicrmw sub ptr %unclaimed.at, i64 %want acquire
   %got.some = icmp sgt i64 %before, 0
-  br i1 %got.some, label %run, label %settle
+  br i1 %got.some, label %run, label %move.on
 
 run:
-  %after = sub i64 %before, %want
-  %more = icmp sgt i64 %after, 0
-  %size = select i1 %more, i64 %want, i64 %before
+  %size = call i64 @llvm.smin.i64(i64 %want, i64 %before)
   %launch = load ptr, ptr @job
-  %cubes = load i64, ptr @job_cubes
-  %first = sub i64 %cubes, %before
+  %job.first = load i64, ptr @job_first
+  %share = load i64, ptr @job_share
+  %longer = load i64, ptr @job_longer_shares
+  %shares = add i64 %whose, 1
+  %even.part = mul i64 %shares, %share
+  %extra.part = call i64 @llvm.smin.i64(i64 %shares, i64 %longer)
+  %covered = add i64 %even.part, %extra.part
+  %share.end = add i64 %job.first, %covered
+  %first = sub i64 %share.end, %before
   %end = add i64 %first, %size
   %all.scratch = load ptr, ptr @scratch
   %stride = load i64, ptr @job_scratch_stride
@@ -375,23 +417,22 @@ run:
   %worker.scratch = getelementptr i8, ptr %all.scratch, i64 %offset
   %is.owner = icmp eq i64 %id, 0
   %scratch = select i1 %is.owner, ptr %own.scratch, ptr %worker.scratch
-  call void @wake_workers(i64 %cubes)
+  call void @wake_workers()
   call void @run(ptr %launch, i64 %id, i64 %first, i64 %end, ptr %scratch)
   %ran.now = add i64 %ran, %size
-  br i1 %more, label %claim, label %settle
+  br label %look
 
 settle:
-  %total = phi i64 [ %ran, %claim ], [ %ran.now, %run ]
-  %idle = icmp eq i64 %total, 0
+  %idle = icmp eq i64 %ran, 0
   br i1 %idle, label %done, label %count
 
 count:
-  %unfinished = atomicrmw sub ptr @unfinished, i64 %total seq_cst
-  %last = icmp eq i64 %unfinished, %total
+  %unfinished = atomicrmw sub ptr @unfinished, i64 %ran seq_cst
+  %last = icmp eq i64 %unfinished, %ran
   br i1 %last, label %find.owner, label %done
 
 find.owner:
-  %bed = load ptr, ptr @beds
+  %bed = getelementptr %Bed, ptr %beds, i64 0
   %asleep.at = getelementptr %Bed, ptr %bed, i32 0, i32 2
   %asleep = load atomic i64, ptr %asleep.at seq_cst, align 8
   %sleeping = icmp ne i64 %asleep, 0
@@ -409,10 +450,9 @@ done:
   ret void
 }
 
-; Wakes workers while cubes are unclaimed and fewer threads are up than the job has cubes. Every thread calls
-; this before every chunk. So the woken help to wake the rest, and a worker whose mutex is taken can be passed
-; over instead of waited for.
-define internal void @wake_workers(i64 %cubes) nounwind {
+; Wakes the workers whose shares have unclaimed cubes. Every thread calls this before every chunk. So the woken
+; help to wake the rest, and a worker whose mutex is taken can be passed over instead of waited for.
+define internal void @wake_workers() nounwind {
 entry:
   %threads = load i64, ptr @threads
   %beds = load ptr, ptr @beds
@@ -421,16 +461,14 @@ entry:
 consider:
   %id = phi i64 [ 1, %entry ], [ %next.id, %next ]
   %sleepers = load atomic i64, ptr @sleepers seq_cst, align 8
-  %up = sub i64 %threads, %sleepers
   %any.asleep = icmp ne i64 %sleepers, 0
-  %too.few = icmp ult i64 %up, %cubes
-  %wanted = and i1 %any.asleep, %too.few
-  br i1 %wanted, label %check.work, label %done
+  br i1 %any.asleep, label %check.work, label %done
 
 check.work:
-  %unclaimed = load atomic i64, ptr @unclaimed monotonic, align 8
+  %unclaimed.at = getelementptr %Bed, ptr %beds, i64 %id, i32 4
+  %unclaimed = load atomic i64, ptr %unclaimed.at monotonic, align 8
   %work.left = icmp sgt i64 %unclaimed, 0
-  br i1 %work.left, label %peek, label %done
+  br i1 %work.left, label %peek, label %next
 
 peek:
   %bed = getelementptr %Bed, ptr %beds, i64 %id
@@ -470,6 +508,7 @@ entry:
   %bed = getelementptr %Bed, ptr %beds, i64 %id
   %cond = getelementptr %Bed, ptr %bed, i32 0, i32 1
   %asleep.at = getelementptr %Bed, ptr %bed, i32 0, i32 2
+  %unclaimed.at = getelementptr %Bed, ptr %bed, i32 0, i32 4
   call void @unblock_signal()
   br label %rested
 
@@ -478,12 +517,12 @@ rested:
 
 spin:
   %spins = phi i32 [ 4096, %rested ], [ %spins.left, %pause ]
-  %seen = load atomic i64, ptr @unclaimed monotonic, align 8
+  %seen = load atomic i64, ptr %unclaimed.at monotonic, align 8
   %has.work = icmp sgt i64 %seen, 0
   br i1 %has.work, label %work, label %pause
 
 work:
-  call void @work(i64 %id, ptr null, i64 %seen)
+  call void @work(i64 %id, ptr null)
   br label %rested
 
 pause:
@@ -497,7 +536,7 @@ lie.down:
   call i32 @pthread_mutex_lock(ptr %bed)
   store atomic i64 1, ptr %asleep.at release, align 8
   atomicrmw add ptr @sleepers, i64 1 seq_cst
-  %last.look = load atomic i64, ptr @unclaimed seq_cst, align 8
+  %last.look = load atomic i64, ptr %unclaimed.at seq_cst, align 8
   %work.came = icmp sgt i64 %last.look, 0
   br i1 %work.came, label %stay.up, label %wait
 
