@@ -106,7 +106,10 @@ def _keep_in_a_var(loop: ops.For, group: list[ops.Access], place: list[Value], i
     writer = Writer.ahead_of(loop, index_bits)
     writer.loc = first.loc
     start, stop, step = (Term(writer, each) for each in loop.args)
-    runs = (((step.signed() > 0) & (start < stop)) | ((step.signed() < 0) & (start > stop))).value
+    if literal := loop.literal_step(index_bits):
+        runs = (start < stop if literal > 0 else start > stop).value
+    else:
+        runs = (((step.signed() > 0) & (start < stop)) | ((step.signed() < 0) & (start > stop))).value
     var = writer.var(Literal(first.item, 0))
     if first.reads:
         with writer.if_(runs):
