@@ -163,3 +163,34 @@ def test_a_fast_launch_follows_cupys_current_stream(cpu, monkeypatch):
         assert kernel._fast_launch(4, (x, out))
     assert streams == [5, 6] and set(out.values) == {1}
     assert not kernel._fast_launch(4, (Posing(x.values, device_id=1), out))
+
+
+@pytest.mark.parametrize("library", ["arrays", "numpy", "torch"])
+def test_noalias_tensors_take_the_fast_launch_unless_their_ranges_meet(cpu, library):
+    wrap = {"arrays": cpu.from_dlpack, "numpy": np.asarray}.get(library)
+    wrap = wrap or pytest.importorskip("torch", reason="needs torch").from_numpy
+    kernel, whole = cpu.kernel(cubec.parse(kernels.MODULE), "copy2d"), np.empty(800, np.float32)
+
+    def block(start):
+        """It spans 9 * 20 + 9 items."""
+        return whole[start : start + 200].reshape(10, 20)[:, :9]
+
+    def launch(how, start):
+        whole[:] = np.arange(800)
+        expected = block(300).copy()
+        launched = how((2, 2), (wrap(block(300)), wrap(block(start))))
+        return launched, np.array_equal(block(start), expected)
+
+    def checked(count, args):
+        kernel.launch(count, *args)
+
+    for _ in range(2):
+        launch(checked, 0)
+    for start in 300 - 189, 300 + 189:
+        assert launch(kernel._fast_launch, start) == (True, True)
+    for start in 300 - 188, 300 + 188:
+        assert launch(kernel._fast_launch, start) == (False, False)
+        with pytest.raises(cubec.LaunchError, match="overlaps 'from'"):
+            launch(checked, start)
+    assert launch(kernel._fast_launch, 310) == (False, False)
+    assert launch(checked, 310) == (None, True)

@@ -99,10 +99,7 @@ def write_fast_launch(
     for i, j in arguments.disjoint_pairs:
         first, second = arguments.rules[i], arguments.rules[j]
         assert isinstance(first, ArrayRules) and isinstance(second, ArrayRules)
-        if first.is_tensor or second.is_tensor:
-            return never
-        end_i = f"address{i} + length{i} * {first.item_bytes}"
-        end_j = f"address{j} + length{j} * {second.item_bytes}"
+        end_i, end_j = _end(first, i), _end(second, j)
         lines.append(f"if address{i} < {end_j} and address{j} < {end_i}: return False")
     if autograd:
         lines = autograd.inline_record(lines, tensors, names)
@@ -147,6 +144,13 @@ def write_fast_launch(
 def _suits(assumptions: Assumptions, names: Sequence[str]) -> str:
     tests = [each.source(names) for each in assumptions.required]
     return " and ".join([*tests, *(f"not {each.source(names)}" for each in assumptions.missed)]) or "True"
+
+
+def _end(rules: ArrayRules, place: int) -> str:
+    """The address after an array's last item. That of an empty one may be anything, as it overlaps nothing."""
+    axes = (f"(extent{place}_{axis} - 1) * extent{place}_{rules.rank + axis}" for axis in range(rules.rank))
+    items = f"(1 + {' + '.join(axes)})" if rules.is_tensor else f"length{place}"
+    return f"address{place} + {items} * {rules.item_bytes}"
 
 
 def _expressions_for(device: Device, value: object, rules: ArrayRules) -> ArrayExpressions | None:
