@@ -14,6 +14,7 @@ _KEYS_OF = {
     "scalar": (),
     "buffer": ("lanes", "mutable", "noalias", "alignment", "max_length"),
     "tensor": ("lanes", "mutable", "noalias", "alignment", "max_length", "rank"),
+    "contiguous_tensor": ("lanes", "mutable", "noalias", "alignment", "row_alignment", "max_length", "rank"),
     "tensor_map": ("mutable", "alignment", "rank", "swizzle"),
 }
 
@@ -69,7 +70,8 @@ def _check_argument(argument: Argument, index_bits: int) -> None:
     _require(is_number and element is not t.INDEX, f"{name!r} cannot hold {element}")
     for key in _KEYS_OF[kind]:
         _require(key in argument, f"{name!r} has no {key}")
-    _require(0 not in (argument.get("lanes"), argument.get("alignment")), f"{name!r} has a size of 0")
+    sizes = argument.get("lanes"), argument.get("alignment"), argument.get("row_alignment")
+    _require(0 not in sizes, f"{name!r} has a size of 0")
     _require(argument.get("max_length", 0) >> index_bits == 0, f"{name!r} may be longer than an index counts")
     rank = argument.get("rank", 1)
     _require(1 <= rank <= _MOST_AXES, f"{name!r} cannot have rank {rank}")

@@ -15,7 +15,8 @@ class Argument(TypedDict):
 
     name: str
     type: str
-    kind: Literal["scalar", "buffer", "tensor", "tensor_map"]
+    kind: Literal["scalar", "buffer", "tensor", "contiguous_tensor", "tensor_map"]
+    """A host passes over a field that it does not know, so a new rule that it must check needs a new kind."""
     element: str
     """The element type, or `packed<e2m1, 2>`; `index` is given as `u32` or `u64`."""
     lanes: NotRequired[int]
@@ -25,6 +26,8 @@ class Argument(TypedDict):
     noalias: NotRequired[bool]
     alignment: NotRequired[int]
     """Bytes that must divide the address."""
+    row_alignment: NotRequired[int]
+    """A contiguous tensor's: bytes that must divide each stride but the last."""
     max_length: NotRequired[int]
     """The most items that a buffer may hold, or that a tensor may span or have on one axis."""
     tile: NotRequired[list[int]]

@@ -112,4 +112,9 @@ def _argument(param: Parameter, kernel: Kernel, device: DeviceProperties) -> Arg
         argument["noalias"] = ty.noalias
         argument["alignment"] = max(t.alignment_of(item, bits) for item in aligned)
         argument["max_length"] = ((1 << bits) - 1) // finest
+        if ty.aligned:
+            argument["alignment"] = max(argument["alignment"], t.ALIGNED_BYTES)
+        if isinstance(ty, t.Tensor) and ty.contiguous:
+            argument["kind"] = "contiguous_tensor"
+            argument["row_alignment"] = t.ALIGNED_BYTES if ty.aligned else 1
     return argument

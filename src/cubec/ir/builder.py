@@ -86,6 +86,7 @@ class Builder(OpMethods):
         index: int | None = None,
         plane_dim: int | None = None,
         cluster_dim: int | Sequence[int] | None = None,
+        max_registers: int | None = None,
         fast_math: bool | Sequence[str] = False,
     ) -> AbstractContextManager[tuple[Value, ...]]:
         """Opens a kernel, and gives its parameters."""
@@ -93,7 +94,7 @@ class Builder(OpMethods):
         given = {"cube_dim": cube_dim, "index": index, "plane_dim": plane_dim, "cluster_dim": cluster_dim}
         written: list[tuple[str, Sequence[int | str]]] = [
             (key, value if isinstance(value, Sequence) and not isinstance(value, str) else [value])
-            for key, value in {**given, "fast_math": flags}.items()
+            for key, value in {**given, "max_registers": max_registers, "fast_math": flags}.items()
             if value is not None
         ]
         with self._checked() as place:

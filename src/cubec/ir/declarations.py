@@ -26,14 +26,16 @@ _FORMS = {
     "tile": "tile<f16, 64> or tile<f16, 64, transposed>",
 }
 _QUALIFIERS = {
-    "buffer": ("mut", "noalias"),
-    "tensor": ("mut", "noalias"),
+    "buffer": ("mut", "noalias", "aligned"),
+    "tensor": ("mut", "noalias", "aligned", "contiguous"),
     "slice": ("mut",),
     "tensor_map": ("mut",),
 }
 _MAX_MAP_RANK = 5
 _MAX_TILE_SIDE = 256
-_ATTRIBUTES = ("cube_dim", "index", "plane_dim", "cluster_dim", "fast_math")
+_ATTRIBUTES = ("cube_dim", "index", "plane_dim", "cluster_dim", "max_registers", "fast_math")
+_REGISTERS = range(24, 256)
+"""NVIDIA's assembler raises a lower limit, and ignores a higher one."""
 _FOREIGN_NAMES = {
     "float": "f32",
     "double": "f64",
@@ -58,9 +60,11 @@ def make_type(name: str, arguments: Sequence[TypeArgument], qualifiers: Sequence
         hint = suggestion(_FOREIGN_NAMES.get(name, name), [*t.NAMED_TYPES, *_FORMS])
         raise TypingError(f"unknown type '{name}'", hint or "types look like f32, u8, index or vec<f32, 4>")
     for qualifier in qualifiers:
+        if (name, qualifier) == ("buffer", "contiguous"):
+            raise TypingError("a buffer is always contiguous", "leave contiguous out")
         if qualifier not in _QUALIFIERS.get(name, ()):
             raise TypingError(f"{name} cannot be {qualifier}", f"leave {qualifier} out")
-    mutable, noalias = "mut" in qualifiers, "noalias" in qualifiers
+    mutable, noalias, aligned, contiguous = (word in qualifiers for word in _QUALIFIERS["tensor"])
     match name, *arguments:
         case (_,) if name in t.NAMED_TYPES and not mutable:
             return t.NAMED_TYPES[name]
@@ -75,11 +79,11 @@ def make_type(name: str, arguments: Sequence[TypeArgument], qualifiers: Sequence
         case "var", t.Type() as item if t.is_value(item):
             return t.Var(item)
         case "buffer", t.Type() as item:
-            return t.Buffer(_item(item, t.Space.GLOBAL), mutable, noalias)
+            return t.Buffer(_item(item, t.Space.GLOBAL), mutable, noalias, aligned)
         case "tensor", t.Type() as item, int(rank):
             if not 1 <= rank <= MAX_RANK:
                 raise TypingError(f"a tensor cannot have rank {rank}", f"ranks go from 1 to {MAX_RANK}")
-            return t.Tensor(_item(item, t.Space.GLOBAL), rank, mutable, noalias)
+            return t.Tensor(_item(item, t.Space.GLOBAL), rank, mutable, noalias, aligned, contiguous)
         case "local" | "shared" | "constant", t.Type() as item, int(length):
             if length < 1:
                 raise TypingError(f"an array cannot have length {length}", "give it 1 item at least")
@@ -186,6 +190,7 @@ def make_attributes(written: Sequence[tuple[str, Sequence[int | str]]]) -> Kerne
         plane_dim=_one_of("plane_dim", given.get("plane_dim"), (1, 2, 4, 8, 16, 32, 64)),
         cluster_dim=_dimensions("cluster_dim", given["cluster_dim"]) if "cluster_dim" in given else None,
         fast_math=_fast_math(given["fast_math"]) if "fast_math" in given else (),
+        max_registers=_max_registers(given["max_registers"]) if "max_registers" in given else None,
     )
 
 
@@ -202,6 +207,15 @@ def _one_of(name: str, arguments: Sequence[int | str] | None, choices: Sequence[
     if len(arguments) != 1 or not isinstance(arguments[0], int) or arguments[0] not in choices:
         raise TypingError(
             f"{name} takes one of {', '.join(map(str, choices))}", f"write {name}({choices[-1]})"
+        )
+    return arguments[0]
+
+
+def _max_registers(arguments: Sequence[int | str]) -> int:
+    if len(arguments) != 1 or not isinstance(arguments[0], int) or arguments[0] not in _REGISTERS:
+        raise TypingError(
+            f"max_registers takes one integer from {_REGISTERS[0]} to {_REGISTERS[-1]}",
+            "give a number in that range, or leave it out",
         )
     return arguments[0]
 

@@ -34,6 +34,7 @@ class KernelAttributes:
     plane_dim: int | None = None
     cluster_dim: tuple[int, ...] | None = None
     fast_math: tuple[str, ...] = ()
+    max_registers: int | None = None
 
 
 class Function(Op, family=True):

@@ -79,6 +79,7 @@ class _Printer:
             "index": settings.index and (settings.index,),
             "plane_dim": settings.plane_dim and (settings.plane_dim,),
             "cluster_dim": settings.cluster_dim,
+            "max_registers": settings.max_registers and (settings.max_registers,),
         }
         text = "".join(
             f" {name}({', '.join(map(self._size, sizes))})" for name, sizes in sized.items() if sizes

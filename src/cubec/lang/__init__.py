@@ -5,9 +5,11 @@ import inspect as _inspect
 
 from cubec import types as _types
 from cubec.lang.values.annotations import (
+    Aligned,
     Atomic,
     Buffer,
     Comptime,
+    Contiguous,
     MutBuffer,
     MutTensor,
     MutTensorMap,

@@ -20,8 +20,10 @@ from cubec.lang.values.memory import local as local
 from cubec.lang.values.memory import shared as shared
 
 # Each is both an annotation and a function, which only Any can be.
+Aligned: Any
 Atomic: Any
 Buffer: Any
+Contiguous: Any
 MutBuffer: Any
 MutTensor: Any
 MutTensorMap: Any

@@ -66,6 +66,7 @@ def kernel(
     index: int | None = None,
     plane_dim: Size | None = None,
     cluster_dim: Size | Sequence[Size] | None = None,
+    max_registers: Size | None = None,
     fast_math: bool | Sequence[str] = False,
     mode: str | None = None,
     opt_level: int = 2,
@@ -76,7 +77,12 @@ def kernel(
     """
     if cube_dim is None:
         raise CompileError.at(None, "a kernel needs its cube_dim", _EXAMPLE)
-    sizes = {"cube_dim": cube_dim, "plane_dim": plane_dim, "cluster_dim": cluster_dim}
+    sizes = {
+        "cube_dim": cube_dim,
+        "plane_dim": plane_dim,
+        "cluster_dim": cluster_dim,
+        "max_registers": max_registers,
+    }
     flags = [fast_math] if isinstance(fast_math, str) else fast_math
     attributes, options = {"index": index, "fast_math": flags}, {"mode": mode, "opt_level": opt_level}
 

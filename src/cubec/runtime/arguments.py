@@ -176,6 +176,8 @@ class ArrayRules:
         self.rank = argument.get("rank", 1)
         self.mutable = argument.get("mutable", False)
         self.alignment = argument.get("alignment", self.dtype.itemsize)
+        self.row_alignment = argument.get("row_alignment")
+        """None unless it is a contiguous tensor."""
         self.max_length = argument.get("max_length", 2**64 - 1)
         # Checking a layout takes longer than the rest of a launch, and a program has few of them.
         self.known_layout = lru_cache(maxsize=256)(self._layout)
@@ -207,6 +209,8 @@ class ArrayRules:
             if not empty and strides[-1] != self.dtype.itemsize:
                 raise Refusal(f"needs a contiguous last axis, but its stride is {strides[-1]} bytes")
             strides[-1] = self.item_bytes
+        if self.row_alignment:
+            strides = self._row_strides(shape, strides, self.row_alignment)
         for axis, length in enumerate(shape):
             if length > self.max_length:
                 raise self._too_long(f"has {length} items on axis {axis}")
@@ -225,6 +229,26 @@ class ArrayRules:
                 "the array may overlap itself, as a broadcast one does; pass a copy"
             )
         return (*shape, *strides)
+
+    def _row_strides(self, shape: list[int], strides: list[int], alignment: int) -> list[int]:
+        """In bytes. One that is never stepped along is replaced by what the parameter promises."""
+        steps = [length > 1 and 0 not in shape for length in shape]
+        padded = f"part of an array whose rows are padded to a multiple of {alignment} bytes"
+        copy = (
+            padded if any(steps[:-1]) and shape[-1] * self.item_bytes % alignment else "a C-contiguous copy"
+        )
+        if steps[-1] and strides[-1] != self.item_bytes:
+            raise Refusal(
+                f"needs a contiguous last axis, but its stride is {strides[-1]} bytes; "
+                f"pass {copy}, or use a plain tensor"
+            )
+        for axis, stride in enumerate(strides[:-1]):
+            if steps[axis] and stride % alignment:
+                raise Refusal(
+                    f"needs rows aligned to {alignment} bytes, but the stride of axis {axis} is {stride}; "
+                    f"pass {copy}, or declare it contiguous and not aligned"
+                )
+        return [*(0 if stride % alignment else stride for stride in strides[:-1]), self.item_bytes]
 
     def _address(self, array: Any) -> int:
         if type(array) is Array and array._device is self.device:

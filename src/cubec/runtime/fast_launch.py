@@ -147,7 +147,7 @@ def _suits(assumptions: Assumptions, names: Sequence[str]) -> str:
 
 
 def _end(rules: ArrayRules, place: int) -> str:
-    """The address after an array's last item. That of an empty one may be anything, as it overlaps nothing."""
+    """The address after an array's last item. An empty one overlaps nothing, so any address will do."""
     axes = (f"(extent{place}_{axis} - 1) * extent{place}_{rules.rank + axis}" for axis in range(rules.rank))
     items = f"(1 + {' + '.join(axes)})" if rules.is_tensor else f"length{place}"
     return f"address{place} + {items} * {rules.item_bytes}"

@@ -203,18 +203,26 @@ class Array(Container):
         return f"{self.space}<{self.item.spell(size)}, {size(self.length)}>"
 
 
+ALIGNED_BYTES = 16
+"""What the qualifier `aligned` promises."""
+
+
 @dataclass(frozen=True, repr=False, init=False)
 class Buffer(Container):
     """A contiguous array that the launch passes in."""
 
     noalias: bool
+    aligned: bool
 
-    def __init__(self, item: Type, mutable: bool = False, noalias: bool = False) -> None:
+    def __init__(
+        self, item: Type, mutable: bool = False, noalias: bool = False, aligned: bool = False
+    ) -> None:
         super().__init__(item, Space.GLOBAL, 1, mutable)
         object.__setattr__(self, "noalias", noalias)
+        object.__setattr__(self, "aligned", aligned)
 
     def spell(self, size: SizeSpelling) -> str:
-        return f"{self._qualifiers(self.noalias)}buffer<{self.item.spell(size)}>"
+        return f"{self._qualifiers(self.noalias)}{'aligned ' * self.aligned}buffer<{self.item.spell(size)}>"
 
 
 @dataclass(frozen=True, repr=False, init=False)
@@ -222,13 +230,28 @@ class Tensor(Container):
     """An array with a shape and strides that the launch passes in."""
 
     noalias: bool
+    aligned: bool
+    """Whether each row is. That implies `contiguous`."""
+    contiguous: bool
+    """Whether the last axis has a stride of one item."""
 
-    def __init__(self, item: Type, rank: int, mutable: bool = False, noalias: bool = False) -> None:
+    def __init__(
+        self,
+        item: Type,
+        rank: int,
+        mutable: bool = False,
+        noalias: bool = False,
+        aligned: bool = False,
+        contiguous: bool = False,
+    ) -> None:
         super().__init__(item, Space.GLOBAL, rank, mutable)
         object.__setattr__(self, "noalias", noalias)
+        object.__setattr__(self, "aligned", aligned)
+        object.__setattr__(self, "contiguous", contiguous or aligned)
 
     def spell(self, size: SizeSpelling) -> str:
-        return f"{self._qualifiers(self.noalias)}tensor<{self.item.spell(size)}, {size(self.rank)}>"
+        layout = "aligned " if self.aligned else "contiguous " * self.contiguous
+        return f"{self._qualifiers(self.noalias)}{layout}tensor<{self.item.spell(size)}, {size(self.rank)}>"
 
 
 class Slice(Container):

@@ -10,7 +10,7 @@ _UNSAFE = re.compile(rb'[^ -~]|["\\?]')
 _MARKS = re.compile(r"\{\{|\}\}|\{\}")
 _LETTERS = {"bool": "t", "i8": "b", "i16": "h", "i32": "i", "i64": "I", "u64": "U", "f64": "F"}
 _LETTERS |= dict.fromkeys(("u8", "u16", "u32"), "u") | dict.fromkeys(("f32", "flex32", "tf32"), "f")
-"""How `cubec1_write` is told a value's type. The floats that C lacks are shown as their bits."""
+"""How `cubec2_write` is told a value's type. The floats that C lacks are shown as their bits."""
 
 
 def string(text: str) -> str:
@@ -26,7 +26,7 @@ def integer(number: int) -> str:
 
 
 def site(given: Site) -> str:
-    """The initialiser of a `cubec1_site`."""
+    """The initialiser of a `cubec2_site`."""
     types = [t.parse_type(name) for name in given["types"]]
     values = map(_marks_of, types)
     text = f"{given['text']}\n" if given["kind"] == "print" else given["text"]

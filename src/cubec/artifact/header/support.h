@@ -16,9 +16,9 @@ typedef struct {
 
 #endif
 
-// The cubec1 names are private. Their number lets headers of different releases be included together.
-#ifndef CUBEC1_DEFINED
-#define CUBEC1_DEFINED
+// The cubec2 names are private. Their number lets headers of different releases be included together.
+#ifndef CUBEC2_DEFINED
+#define CUBEC2_DEFINED
 
 // An argument, counted in elements, and what its parameter asks of it.
 typedef struct {
@@ -26,27 +26,28 @@ typedef struct {
   const void *data;
   const size_t *shape, *stride;
   size_t rank, element_bytes, lanes, alignment;
+  size_t row_alignment; // 0 unless it is a contiguous tensor.
   uint64_t max_length;
   bool written, noalias;
   uint64_t bytes; // From its first item to its last, once it is checked.
-} cubec1_array;
+} cubec2_array;
 
-// In `text`, % and a letter stand for a value: see cubec1_write.
+// In `text`, % and a letter stand for a value: see cubec2_write.
 typedef struct {
   const char *text;
   size_t words;
-} cubec1_site;
+} cubec2_site;
 
 typedef struct {
   const char *name;
   void (*entry)(const void *, const uint32_t *, uint64_t, uint64_t, void *);
   uint64_t max_cubes;
   size_t scratch_bytes, fault_words;
-  const cubec1_site *sites;
-} cubec1_kernel;
+  const cubec2_site *sites;
+} cubec2_kernel;
 
 // Adds to a message, or with none, to standard output.
-static inline void cubec1_put(cubec_error *to, const char *text) {
+static inline void cubec2_put(cubec_error *to, const char *text) {
   if (to) {
     size_t used = strlen(to->message);
     while (*text && used + 1 < sizeof to->message) to->message[used++] = *text++;
@@ -56,7 +57,7 @@ static inline void cubec1_put(cubec_error *to, const char *text) {
   }
 }
 
-static inline void cubec1_write(cubec_error *to, const char *text, const uint32_t *words) {
+static inline void cubec2_write(cubec_error *to, const char *text, const uint32_t *words) {
   for (; *text; text++) {
     char piece[32] = {*text, 0};
     if (*text == '%' && *++text != '%') {
@@ -78,22 +79,22 @@ static inline void cubec1_write(cubec_error *to, const char *text, const uint32_
       default: snprintf(piece, sizeof piece, "%llu", bits);
       }
     }
-    cubec1_put(to, piece);
+    cubec2_put(to, piece);
   }
 }
 
-static inline cubec_status cubec1_end(cubec_status status, cubec_error *error, const char *who,
+static inline cubec_status cubec2_end(cubec_status status, cubec_error *error, const char *who,
                                       const char *why) {
   if (error) {
     error->message[0] = 0;
-    cubec1_put(error, who);
-    cubec1_put(error, why);
+    cubec2_put(error, who);
+    cubec2_put(error, why);
   }
   return status;
 }
 
 // False if each axis steps over all the finer ones, as in any slice or transpose of a whole array.
-static inline bool cubec1_may_overlap_itself(size_t rank, const uint64_t *shape, const uint64_t *stride) {
+static inline bool cubec2_may_overlap_itself(size_t rank, const uint64_t *shape, const uint64_t *stride) {
   for (size_t axis = 0; axis < rank; axis++) {
     uint64_t covered = 1;
     for (size_t other = 0; other < rank; other++)
@@ -104,7 +105,7 @@ static inline bool cubec1_may_overlap_itself(size_t rank, const uint64_t *shape,
 }
 
 // Gives the array's shape and strides in items, or says what is wrong with it.
-static inline const char *cubec1_measure(cubec1_array *array, uint64_t *shape, uint64_t *stride) {
+static inline const char *cubec2_measure(cubec2_array *array, uint64_t *shape, uint64_t *stride) {
   const uint64_t item_bytes = array->element_bytes * array->lanes, in_memory = PTRDIFF_MAX / item_bytes;
   const uint64_t most = array->max_length < in_memory ? array->max_length : in_memory;
   const char *too_long = " has more items than the kernel's index can count";
@@ -127,6 +128,13 @@ static inline const char *cubec1_measure(cubec1_array *array, uint64_t *shape, u
       if (steps && array->stride[axis] % array->lanes) return " has a stride that is not whole vectors";
       stride[axis] = array->stride[axis] / array->lanes;
     }
+    if (array->row_alignment && axis == last) {
+      if (steps && stride[axis] != 1) return " is contiguous, so its last stride must be 1";
+      stride[axis] = 1;
+    } else if (array->row_alignment && stride[axis] * item_bytes % array->row_alignment) {
+      if (steps) return " has rows that are not aligned";
+      stride[axis] = 0;
+    }
     if (steps && stride[axis] > (most - span) / (shape[axis] - 1)) return too_long;
     if (steps) span += (shape[axis] - 1) * stride[axis];
     if (stride[axis] > most) stride[axis] = 0;
@@ -134,50 +142,50 @@ static inline const char *cubec1_measure(cubec1_array *array, uint64_t *shape, u
   if (empty) return NULL;
   if (!array->data) return " is null, but not empty";
   if ((uintptr_t)array->data % array->alignment) return " is not aligned";
-  if (array->written && cubec1_may_overlap_itself(array->rank, shape, stride))
+  if (array->written && cubec2_may_overlap_itself(array->rank, shape, stride))
     return " is written, but may overlap itself";
   array->bytes = span * item_bytes;
   return NULL;
 }
 
 // Fills `extents` with each array's shape and then its strides.
-static inline cubec_status cubec1_check(cubec1_array *arrays, size_t count, uint64_t *extents,
+static inline cubec_status cubec2_check(cubec2_array *arrays, size_t count, uint64_t *extents,
                                         cubec_error *error) {
-  for (cubec1_array *a = arrays; a < arrays + count; extents += 2 * a++->rank) {
-    const char *problem = cubec1_measure(a, extents, extents + a->rank);
-    if (problem) return cubec1_end(CUBEC_BAD_ARGUMENT, error, a->name, problem);
-    for (const cubec1_array *b = arrays; b < a; b++) {
+  for (cubec2_array *a = arrays; a < arrays + count; extents += 2 * a++->rank) {
+    const char *problem = cubec2_measure(a, extents, extents + a->rank);
+    if (problem) return cubec2_end(CUBEC_BAD_ARGUMENT, error, a->name, problem);
+    for (const cubec2_array *b = arrays; b < a; b++) {
       const uintptr_t at_a = (uintptr_t)a->data, at_b = (uintptr_t)b->data;
       const bool meet = a->bytes && b->bytes && at_a < at_b + b->bytes && at_b < at_a + a->bytes;
       if (meet && (a->noalias || b->noalias) && (a->written || b->written))
-        return cubec1_end(CUBEC_BAD_ARGUMENT, error, (a->noalias ? a : b)->name, " overlaps another");
+        return cubec2_end(CUBEC_BAD_ARGUMENT, error, (a->noalias ? a : b)->name, " overlaps another");
     }
   }
-  return cubec1_end(CUBEC_OK, error, "", "");
+  return cubec2_end(CUBEC_OK, error, "", "");
 }
 
-static inline cubec_status cubec1_report(const cubec1_kernel *kernel, const uint32_t *words,
+static inline cubec_status cubec2_report(const cubec2_kernel *kernel, const uint32_t *words,
                                          cubec_error *error) {
-  const size_t claimed = CUBEC1_RECORDS + (size_t)words[CUBEC1_PRINTED];
+  const size_t claimed = CUBEC2_RECORDS + (size_t)words[CUBEC2_PRINTED];
   const size_t end = claimed < kernel->fault_words ? claimed : kernel->fault_words;
-  for (size_t at = CUBEC1_RECORDS; at < end;) {
-    const cubec1_site *site = &kernel->sites[words[at++]];
-    if (at + site->words <= end) cubec1_write(NULL, site->text, words + at);
+  for (size_t at = CUBEC2_RECORDS; at < end;) {
+    const cubec2_site *site = &kernel->sites[words[at++]];
+    if (at + site->words <= end) cubec2_write(NULL, site->text, words + at);
     at += site->words;
   }
-  if (words[CUBEC1_DROPPED] || end < claimed) fputs("cubec: some output was dropped\n", stderr);
-  if (!words[CUBEC1_FAULTED]) return CUBEC_OK;
+  if (words[CUBEC2_DROPPED] || end < claimed) fputs("cubec: some output was dropped\n", stderr);
+  if (!words[CUBEC2_FAULTED]) return CUBEC_OK;
   if (error) {
-    cubec1_write(error, kernel->sites[words[CUBEC1_SITE]].text, words + CUBEC1_VALUES);
-    cubec1_put(error, " (");
-    cubec1_put(error, kernel->name);
-    cubec1_write(error, ", cube (%u, %u, %u), unit %u)", words + CUBEC1_CUBE_X);
+    cubec2_write(error, kernel->sites[words[CUBEC2_SITE]].text, words + CUBEC2_VALUES);
+    cubec2_put(error, " (");
+    cubec2_put(error, kernel->name);
+    cubec2_write(error, ", cube (%u, %u, %u), unit %u)", words + CUBEC2_CUBE_X);
   }
   return CUBEC_FAULT;
 }
 
 // `faults` is the member of `params` that takes the fault buffer, if there is one.
-static inline cubec_status cubec1_run(const cubec1_kernel *kernel, const void *params, uint32_t **faults,
+static inline cubec_status cubec2_run(const cubec2_kernel *kernel, const void *params, uint32_t **faults,
                                       uint64_t x, uint64_t y, uint64_t z, cubec_error *error) {
   const uint32_t cube_count[3] = {(uint32_t)x, (uint32_t)y, (uint32_t)z};
   const size_t scratch_bytes = (kernel->scratch_bytes + 63) / 64 * 64;
@@ -186,15 +194,15 @@ static inline cubec_status cubec1_run(const cubec1_kernel *kernel, const void *p
   void *memory = NULL;
   if (!x || !y || !z) return CUBEC_OK;
   if ((x | y | z) > UINT32_MAX || x * y > kernel->max_cubes / z)
-    return cubec1_end(CUBEC_TOO_MANY_CUBES, error, kernel->name, ": the cube count is too large");
+    return cubec2_end(CUBEC_TOO_MANY_CUBES, error, kernel->name, ": the cube count is too large");
   if (bytes && !(memory = aligned_alloc(64, bytes)))
-    return cubec1_end(CUBEC_OUT_OF_MEMORY, error, kernel->name, ": there is no memory for its scratch");
+    return cubec2_end(CUBEC_OUT_OF_MEMORY, error, kernel->name, ": there is no memory for its scratch");
   if (faults) {
     *faults = (uint32_t *)memory + scratch_bytes / sizeof(uint32_t);
-    memset(*faults, 0, CUBEC1_RECORDS * sizeof(uint32_t));
+    memset(*faults, 0, CUBEC2_RECORDS * sizeof(uint32_t));
   }
   kernel->entry(params, cube_count, 0, x * y * z, scratch_bytes ? memory : NULL);
-  if (faults) status = cubec1_report(kernel, *faults, error);
+  if (faults) status = cubec2_report(kernel, *faults, error);
   free(memory);
   return status;
 }

@@ -87,7 +87,7 @@ class _KernelDeclaration:
         if argument["kind"] == "buffer":
             parameters[f"len_{name}"] = f"size_t len_{name}"
             layout = f"&len_{name}, NULL"
-        elif argument["kind"] == "tensor":
+        elif argument["kind"] != "scalar":
             for extent in (f"shape_{name}", f"stride_{name}"):
                 parameters[extent] = f"const size_t {extent}[{argument['rank']}]"
             layout = f"shape_{name}, stride_{name}"
@@ -95,6 +95,7 @@ class _KernelDeclaration:
         self.passed += parameters
         if argument["kind"] != "scalar":
             sizes = f"{argument['rank']}, sizeof *arg_{name}, {argument['lanes']}, {argument['alignment']}"
+            sizes += f", {argument.get('row_alignment', 0)}"
             rules = f"{argument['max_length']}u, {argument['mutable']}, {argument['noalias']}".lower()
             self.arrays.append(f"{{{literals.string(title)}, arg_{name}, {layout}, {sizes}, {rules}, 0}}")
 

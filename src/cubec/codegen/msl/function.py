@@ -92,6 +92,8 @@ class KernelPrinter:
                 field = Expression(f"{block}.{name}", form)
                 if slot.role == "scalar":
                     scope.define(slot.param, [field])
+                elif slot.role == "stride" and _is_unit_stride(slot.param.ty, slot.axis):
+                    strides[slot.param].append(Expression(f"{form}(1)", form, 1))
                 else:
                     (strides if slot.role == "stride" else extents)[slot.param].append(field)
         if self.fields:
@@ -204,3 +206,7 @@ def _lane_at(vector: Expression, index: Expression) -> str:
     if vector.form.part_count == 1:
         return f"{vector}[{index}]"
     return f"{vector}.part[{index} / {width}][{index} % {width}]"
+
+
+def _is_unit_stride(ty: t.Type, axis: int | None) -> bool:
+    return isinstance(ty, t.Tensor) and ty.contiguous and axis == ty.rank - 1

@@ -112,6 +112,9 @@ class PtxLowering(Lowering):
         all_ops = kernel.body.all_ops()
         if any(isinstance(op, ops.Reallocation) for op in all_ops):
             b.function.attributes["nvvm.maxnreg"] = str(ops.registers_at_start(kernel.units, all_ops))
+        elif most := kernel.settings.max_registers:
+            # `.maxnreg` replaces the limit that `.reqntid` implies, and above that no launch would fit.
+            b.function.attributes["nvvm.maxnreg"] = str(min(int(most), ops.registers_that_fit(kernel.units)))
         self.bind_parameters(slots_of(kernel)[0], self._parameter)
         self._make_promises()
         if self.dynamic_shared_bytes:

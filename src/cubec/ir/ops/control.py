@@ -172,7 +172,10 @@ def _serves(given: t.Type, wanted: t.Type) -> bool:
         and type(wanted) is type(given)
         and isinstance(wanted, t.Container)
         and (wanted.item, wanted.space, wanted.rank) == (given.item, given.space, given.rank)
-        and given.mutable >= wanted.mutable
+        and all(
+            getattr(given, promise, False) >= getattr(wanted, promise, False)
+            for promise in ("mutable", "aligned", "contiguous")
+        )
     )
 
 

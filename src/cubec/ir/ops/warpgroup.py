@@ -122,4 +122,9 @@ class RegistersRaise(Reallocation):
 def registers_at_start(units: int, all_ops: Iterable[Op]) -> int:
     """Each unit's, in a kernel that reallocates them: all that it can have, or the least that it asks for."""
     raised = [op.detail for op in all_ops if isinstance(op, RegistersRaise)]
-    return int(min(_REGISTER_FILE // units // 8 * 8, 248, *raised))
+    return int(min(registers_that_fit(units), 248, *raised))
+
+
+def registers_that_fit(units: int) -> int:
+    """The most that each unit of a cube can have. Each of four schedulers holds whole planes' registers."""
+    return _REGISTER_FILE // (-(-units // WARPGROUP_UNITS) * WARPGROUP_UNITS) // 8 * 8

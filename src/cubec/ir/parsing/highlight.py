@@ -72,7 +72,7 @@ class CubeLexer(RegexLexer):
         ],
         "type": [
             (r"[^\S\n]+", Whitespace),
-            (r"(?:mut|noalias)\b", Keyword),
+            (r"(?:mut|noalias|aligned|contiguous)\b", Keyword),
             (_NAME + "(?=<)", Keyword.Type),
             (r"<", Punctuation, ("#pop", "type arguments")),
             (_NAME, Keyword.Type, "#pop"),

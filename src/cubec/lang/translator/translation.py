@@ -114,6 +114,8 @@ def _build(session: Session, kernel: Specialisation) -> None:
     if any(map(_holds_f64, types.values())):
         session.default_float = t.F64
         types |= {name: t.F64 for name, annotation in annotations.items() if annotation is float}
+    if isinstance(limit := sizes.get("max_registers"), str) and bound.get(limit, 0) is None:
+        sizes = sizes | {"max_registers": None}  # So that a search can include having no limit.
     with translator.at(func.definition):
         numbers: dict[str, Any] = {
             key: [size(each, bound) for each in given]

@@ -66,7 +66,7 @@ class TypeForm:
     _name: str
     _parts: tuple[Any, ...] = ()
     _mutable: bool = False
-    _noalias: bool = False
+    _promises: frozenset[str] = frozenset()
     _swizzled: bool = False
 
     @without_our_frames
@@ -75,12 +75,14 @@ class TypeForm:
         only: Any = parts[0] if len(parts) == 1 else None
         if self._name == "Swizzled" and getattr(only, "_name", "") == "TensorMap":
             return replace(only, _swizzled=True)
-        if self._name == "NoAlias" and isinstance(only, TypeForm) and only._is_array:
-            return replace(only, _noalias=True)
+        if isinstance(only, TypeForm) and only._name in _PROMISES.get(self._name, ()):
+            return replace(only, _promises=only._promises | {self._name.lower()})
+        if self._name == "Contiguous" and getattr(only, "_name", "") == "Buffer":
+            raise Misuse("a Buffer is always contiguous", "leave Contiguous out")
         wanted = (
             len(parts) > 1 if self._name == "TensorMap" else len(parts) == _FORMS[self._name].count(",") + 1
         )
-        if self._parts or not wanted or self._name in ("NoAlias", "Swizzled"):
+        if self._parts or not wanted or self._name in (*_PROMISES, "Swizzled"):
             raise Misuse(f"this is not a valid {self._name} type", f"write it like {_FORMS[self._name]}")
         return replace(self, _parts=parts)
 
@@ -110,14 +112,18 @@ _FORMS = {
     "Buffer": "Buffer[f32]",
     "Tensor": "Tensor[f32, 2]",
     "NoAlias": "NoAlias[Buffer[f32]]",
+    "Aligned": "Aligned[Buffer[f32]]",
+    "Contiguous": "Contiguous[Tensor[f32, 2]]",
     "TensorMap": "TensorMap[f16, 128, 64]",
     "Swizzled": "Swizzled[TensorMap[f16, 128, 64]]",
 }
+_PROMISES = {"NoAlias": ("Buffer", "Tensor"), "Aligned": ("Buffer", "Tensor"), "Contiguous": ("Tensor",)}
+"""Each with the forms that it may wrap."""
 _T = TypeVar("_T")
 COMPTIME = "known at compile time"
 Comptime = Annotated[_T, COMPTIME]
 
-Vec, Atomic, Buffer, Tensor, NoAlias, TensorMap, Swizzled = map(TypeForm, _FORMS)
+Vec, Atomic, Buffer, Tensor, NoAlias, Aligned, Contiguous, TensorMap, Swizzled = map(TypeForm, _FORMS)
 MutBuffer, MutTensor, MutTensorMap = (
     TypeForm(name, _mutable=True) for name in ("Buffer", "Tensor", "TensorMap")
 )
@@ -154,10 +160,11 @@ def resolve(given: object, bound: dict[object, Any]) -> t.Type:
         )
         raise Misuse(f"{getattr(given, '_name', None) or given!r} is not a whole kernel type", remedy)
     inner = resolve(given._parts[0], bound)
+    promises = dict.fromkeys(given._promises, True)
     if given._name == "Buffer" and not isinstance(inner, t.Container):
-        return t.Buffer(inner, given._mutable, given._noalias)
+        return t.Buffer(inner, given._mutable, **promises)
     if given._name == "Tensor" and not isinstance(inner, t.Container):
-        return t.Tensor(inner, size(given._parts[1], bound), given._mutable, given._noalias)
+        return t.Tensor(inner, size(given._parts[1], bound), given._mutable, **promises)
     if given._name == "TensorMap" and isinstance(inner, t.Element):
         tile = tuple(size(side, bound) for side in given._parts[1:])
         return t.TensorMap(inner, tile, given._swizzled, given._mutable)

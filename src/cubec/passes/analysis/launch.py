@@ -155,6 +155,8 @@ class Launch:
 
     def has_unit_stride(self, tensor: Value, axis: int) -> bool:
         place, is_last = self._layout.get((tensor, axis)), axis == ops.container_type(tensor).rank - 1
+        if is_last and getattr(tensor.ty, "contiguous", False):
+            return True
         if place is None or (not is_last and self._sample.values[place + 1] == 1):
             return False
         return self._relies_on(Condition("within", (place, 1, 1)), is_wanted=is_last)
@@ -174,6 +176,8 @@ class Launch:
 
     def is_aligned(self, memory: Value, size: int) -> bool:
         """Whether it starts at a multiple of so many bytes, as each row of a tensor must too."""
+        if getattr(memory.ty, "aligned", False) and t.ALIGNED_BYTES % size == 0:
+            return True
         if (place := self._layout.get((memory, None))) is None:
             return False
         conditions, ty = [Condition("multiple", (place, size))], ops.container_type(memory)

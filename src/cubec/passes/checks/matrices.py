@@ -68,6 +68,16 @@ def _limit_errors(op: ops.IntrinsicOp, kernel: Kernel) -> Iterator[Diagnostic]:
 
 def _register_errors(kernel: Kernel, all_ops: list[Op]) -> Iterator[Diagnostic]:
     start = ops.registers_at_start(kernel.units, all_ops)
+    remedy = "use a shorter accumulator, fewer units, or more in every registers_raise"
+    if most := kernel.settings.max_registers:
+        if moving := next((op for op in all_ops if isinstance(op, ops.Reallocation)), None):
+            message = f"{moving.opcode} sets the number of registers, but {kernel} has max_registers({most})"
+            yield diagnostic(moving.loc, message, "leave max_registers out")
+            return
+        start = min(int(most), ops.registers_that_fit(kernel.units))
+        remedy = "use a shorter accumulator, or " + (
+            "a larger max_registers" if start == most else "fewer units"
+        )
     has = f"each unit of {kernel} starts with {start}"
     for op in all_ops:
         if isinstance(op, ops.RegistersLower) and op.detail > start:
@@ -76,6 +86,5 @@ def _register_errors(kernel: Kernel, all_ops: list[Op]) -> Iterator[Diagnostic]:
         elif isinstance(op, ops.Wgmma):
             needed = op.product().n // 2 + 4 * isinstance(op.args[1].ty, t.Vector) + _REGISTERS_BESIDE_WGMMA
             if needed > start:
-                remedy = "use a shorter accumulator, fewer units, or more in every registers_raise"
                 yield diagnostic(op.loc, f"this wgmma needs {needed} registers, but {has}", remedy)
                 return
