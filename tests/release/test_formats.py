@@ -23,6 +23,8 @@ DIGESTS = {
     "language-v1.txt": "7399804d383d8882",
     "manifest-v1.json": "9ea593e7c8e7cdce",
     "profile-v1.json": "f75d8fbf0d178ce2",
+    "qualifiers-v1.cube": "7a41ceca5184e3c4",
+    "qualifiers-v1.json": "7c224476c0aa21bf",
     "saxpy-v1.bundle": "72a7fad7fe02f03f",
     "subscripts-v1.cube": "3768bb87833b7aa6",
     "targets-v1.bundle": "85ba44ddf29d4337",
@@ -186,3 +188,8 @@ def test_a_later_version_is_refused(tmp_path):
     ]:
         with pytest.raises(cubec.CubecError, match=r"(?s)(version 2, but|format 1, not 2).*upgrade cubec"):
             attempt()
+
+
+def test_the_qualifiers_give_the_manifest_that_they_did():
+    artifact = cubec.compile(cubec.load(FORMATS / "qualifiers-v1.cube"), target="ptx", arch="sm_80")
+    assert holds(artifact.manifest, json.loads(stored("qualifiers-v1.json")))

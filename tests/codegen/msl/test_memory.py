@@ -180,3 +180,14 @@ def test_prints_and_faults_reach_the_host(capsys):
     with pytest.raises(cubec.KernelFault, match=r"index 1, but %x has length 1 .*cube \(1, 0, 0\)"):
         launch(text, 2, np.array([-(2**40)]), mode="validate")
     assert capsys.readouterr().out == f"x[0] = {-(2**40)} */ \\\nx[1] = 0 */ \\\n"
+
+
+def test_a_contiguous_tensor_may_have_gaps_between_its_rows():
+    text = """kernel @k(%x: contiguous tensor<u32, 2>, %y: mut aligned tensor<u32, 2>) cube_dim(3) {
+      %row = cube_pos; %column = unit_pos
+      %item = load %x[%row, %column]
+      store %y[%row, %column], %item
+    }"""
+    x, y = np.arange(10, dtype=np.uint32).reshape(2, 5), np.full((2, 4), 99, np.uint32)
+    launch(text, 2, x[:, 1:4], y[:, :3])
+    assert y.tolist() == [[1, 2, 3, 99], [6, 7, 8, 99]]
