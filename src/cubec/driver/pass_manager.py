@@ -41,7 +41,7 @@ class PassManager:
         remarks: list[Remark] | None = None,
         sample: Sample | None = None,
     ) -> None:
-        """With a `sample`, the only kernel is specialised for that launch."""
+        """With a `sample`, the only kernel is specialised for that launch. It must have passed its checks."""
         self._started = time.perf_counter()
         self.input = parsed(source, options.constants)
         self.options = options
@@ -52,7 +52,7 @@ class PassManager:
         command = ["compile", "--target", options.format]
         command += ["--kernel", options.kernel] if options.kernel else []
         self.crashes = CrashReporter(partial(str, self.input), command, options)
-        self._remarks = remarks
+        self._remarks, self._is_checked = remarks, sample is not None
         self._constants = self.input.constants
         self._sizes: dict[Kernel, int] = {}
         self._total_size = self._stages = 0
@@ -73,7 +73,8 @@ class PassManager:
             for kernel in list(going):
                 try:
                     with nullcontext() if step.is_users else self.crashes.reported(_title(step), kernel):
-                        step.run(kernel, context)
+                        if not (step.only_reads and self._is_checked):
+                            step.run(kernel, context)
                         if step.fixes_interface:
                             self.interfaces[kernel] = Interface(kernel, self.options.properties)
                 except CompileError as error:

@@ -32,6 +32,7 @@ from cubec.passes.transforms.narrow import narrow
 from cubec.passes.transforms.positions import simplify_positions
 from cubec.passes.transforms.prove_bounds import prove_bounds
 from cubec.passes.transforms.unroll import unroll, unroll_short
+from cubec.passes.transforms.unroll_rows import unroll_rows
 from cubec.passes.transforms.version_loops import version_loops
 from cubec.target.registry import TARGETS
 
@@ -106,6 +107,7 @@ CPU = (
     *CHECKS,
     *MIDDLE,
     *_LATE,
+    Pass("unroll-rows", unroll_rows, 2),
     Pass("interchange-loops", interchange_loops, 2, needs=(inlined, checked)),
     *LEGALIZE,
     Pass("remove-barrier-continues", remove_barrier_continues, needs=(inlined, checked)),

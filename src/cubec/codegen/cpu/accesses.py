@@ -18,6 +18,7 @@ from cubec.codegen.mlir.model import I32, PTR, BasicBlock, Ty, V
 from cubec.codegen.mlir.values import stored_type
 from cubec.ir import ops
 from cubec.ir.core import Op, Value, defining_op
+from cubec.passes.analysis.neighbours import is_seldom_consecutive
 from cubec.passes.remarks import Remark, name_of
 
 _PLAIN_UPDATES = {
@@ -60,8 +61,6 @@ class GangAccesses(GangValues):
     inside: AbstractSet[Op] = frozenset()
     """Accesses that are known here to be in bounds for every unit, active or not."""
     prefetcher: Prefetcher
-    readable: V
-    """An address from which any scalar can be read."""
     remarks: list[Remark] | None = None
 
     def access(self, op: ops.Access) -> None:
@@ -71,12 +70,15 @@ class GangAccesses(GangValues):
         if self.width == 1 or not (moving or memory.unit_bytes or (op.atomic and op.inputs and op.reads)):
             subscripts = [self.operand(index) for index in op.subscripts]
             inputs = [self.of_first_unit(value) for value in op.values]
-            if result := self.accesses.lower(op, memory, subscripts, inputs, self._is_padded(op)):
+            if result := self.accesses.lower(op, memory, subscripts, inputs, self.is_padded(op)):
                 self.define(op.result, result)
-            return
+            return None
 
         ty = self.type_of(op.item).times(self.width)
         loaded = StackSlot(b, ty) if op.reads else None
+        if isinstance(op, ops.Load) and not memory.unit_bytes and self.is_scattered(op):
+            self._remark(op, moving, gathers=True, tested=False)
+            return self.define(op.result, self.gather(op, memory), None)
         slow_path, done = BasicBlock("scattered"), BasicBlock("accessed")
         plain = isinstance(op, ops.Load | ops.Store) or (
             isinstance(op, ops.AtomicLoad | ops.AtomicStore) and op.container.space is t.Space.SHARED
@@ -109,15 +111,28 @@ class GangAccesses(GangValues):
         if self.remarks is not None and plain and not usually_consecutive:
             self._remark(op, rising, gathers, tested=address is not None)
         if loaded and gathers:
-            loaded.set(self._gather(op, memory))
+            loaded.set(self.gather(op, memory))
         else:
             self._scalarised(op, memory, loaded)
         b.go_on_at(done)
         if loaded:
             self.define(op.result, loaded.get(), None)
+        return None
 
-    def _is_padded(self, op: ops.Access) -> bool:
+    def is_padded(self, op: ops.Access) -> bool:
         return op.detail is ops.Guard.PADDED and op not in self.inside
+
+    def is_scattered(self, op: ops.Access) -> bool:
+        """Whether neighbouring units' items are known not to be neighbours, as a rule."""
+        *outer, last = op.subscripts
+        if self.memories[op.memory].has_rows and any(self.usual_stride(each) != 0 for each in outer):
+            return True
+        stride = self.usual_stride(last)
+        return self.is_seldom_consecutive(last) if stride is None else stride not in (0, 1)
+
+    def is_seldom_consecutive(self, index: Value) -> bool:
+        """Then it does not pay to test."""
+        return is_seldom_consecutive(index, lambda value: self.usual_stride(value) != 0)
 
     def _remark(self, op: ops.Access, moving: Sequence[int], gathers: bool, tested: bool) -> None:
         if self.remarks is None or isinstance(defining_op(op.memory), ops.FaultBuffer):
@@ -162,7 +177,7 @@ class GangAccesses(GangValues):
     ) -> None:
         first, tests = self._first_subscripts(op)
         self.b.go_on_if(self.b.all_of(tests), slow_path, likely=True)
-        item = self.accesses.lower(op, memory, first, [], self._is_padded(op))
+        item = self.accesses.lower(op, memory, first, [], self.is_padded(op))
         assert item is not None
         loaded.set(self.b.tile(item, self.width))
 
@@ -173,12 +188,12 @@ class GangAccesses(GangValues):
         b = self.b
         # A promise covers only the units that are active.
         checked = op not in self.inside and (op.detail is ops.Guard.PADDED or self.mask is not None)
-        checked &= self._is_padded(op) or not has_margins(op.memory)
+        checked &= self.is_padded(op) or not has_margins(op.memory)
         if len(moving) != (not memory.unit_bytes) or (memory.unit_bytes and memory.spacing == 1):
             return None
         first, tests = self._first_subscripts(op)
         if memory.unit_bytes:
-            tests += [memory.holds(b, first)] if self._is_padded(op) else []
+            tests += [memory.holds(b, first)] if self.is_padded(op) else []
             b.go_on_if(b.all_of(tests), slow_path, True)
             return memory.address(b, first, is_inside=False)
         axis, index = moving[0], op.subscripts[moving[0]]
@@ -186,7 +201,7 @@ class GangAccesses(GangValues):
         if affine := self.as_affine(index):
             if affine.stride != 1:
                 return None
-        elif _comes_from_memory(index):
+        elif self.is_seldom_consecutive(index):
             return None
         else:
             first[axis] = b.extract(first[axis], const(0, I32))
@@ -217,11 +232,11 @@ class GangAccesses(GangValues):
         b, wanted = self.b, self.masks.value(self.mask)
         first, tests = self._first_subscripts(op)
         # Some unit is in bounds, so the first is at most a gang before the row's start.
-        is_near = memory.is_short and not self._is_padded(op)
+        is_near = memory.is_short and not self.is_padded(op)
         position = memory.position(b, first)
         tests += [] if is_near else [b.compare("ule", position, -self.width)]
         tests += self._unit_stride(op, len(first) - 1)
-        if self._is_padded(op):
+        if self.is_padded(op):
             tests += [b.compare("ult", *pair) for pair in zip(first[:-1], memory.extents, strict=False)]
             inside = b.compare("ult", self.spread(first[-1], 1), b.tile(memory.extents[-1], self.width))
             wanted = self.masks.where(wanted, inside)
@@ -259,17 +274,15 @@ class GangAccesses(GangValues):
             b.do("llvm.intr.masked.store", stored, address, lanes, align=stored.ty.scalar.bytes)
         return b.go_on_at(done)
 
-    def _positions(self, op: ops.Access, memory: MemRef) -> tuple[V, V | None]:
+    def positions(self, op: ops.Access, memory: MemRef) -> tuple[V, V | None]:
         """Each unit's distance from the start, in items, and which units take part, if not all do."""
         b, subscripts = self.b, [self.wide(index) for index in op.subscripts]
-        wanted = (
-            self.masks.where(self.mask, memory.holds(b, subscripts)) if self._is_padded(op) else self.mask
-        )
+        wanted = self.masks.where(self.mask, memory.holds(b, subscripts)) if self.is_padded(op) else self.mask
         return memory.position(b, subscripts), wanted and self.masks.bools(wanted)
 
-    def _gather(self, op: ops.Access, memory: MemRef) -> V:
+    def gather(self, op: ops.Access, memory: MemRef) -> V:
         b, ty = self.b, self.type_of(op.item).times(self.width)
-        stored, (positions, wanted) = stored_type(ty), self._positions(op, memory)
+        stored, (positions, wanted) = stored_type(ty), self.positions(op, memory)
         if memory.unit_bytes:
             spacing = memory.unit_bytes // memory.item_bytes
             positions = b.arith(
@@ -279,29 +292,32 @@ class GangAccesses(GangValues):
         if self.cpu.vector_bits == 512 and item.bits >= 32 and item.lanes == 1:
             value = self._hardware_gather(memory, positions, wanted, stored)
         else:
-            value = self._software_gather(memory, positions, wanted, item)
+            items = b.concatenate(self.each_units_item(memory, positions, wanted, item))
+            value = self.zero_unless(wanted, items)
         return self.computing.from_stored(b.op("llvm.freeze", stored, value), ty)
 
-    def _software_gather(self, memory: MemRef, positions: V, wanted: V | None, item: Ty) -> V:
+    def each_units_item(self, memory: MemRef, positions: V, wanted: V | None, item: Ty) -> list[V]:
         """Unwanted units read the first item, which exists if any unit's does. That needs no branches."""
         b, base = self.b, memory.pointer
         if wanted:
             positions = b.select(wanted, positions, 0)
-            readable = self.readable if item.lanes == 1 else self.temporary(item, 0)
-            base = b.select(self.masks.any(self.masks.of(wanted)), base, readable)
-        # A load takes a lane out of memory faster than LLVM would take it out of its register.
+            base = b.select(self.masks.any(self.masks.of(wanted)), base, self.temporary(item, -3))
         places = self.spill(positions, -2)
-        lanes = [
-            b.op("llvm.load volatile", self.index, b.offset(places, unit, self.index.bytes), align=1)
+        return [
+            b.load(b.offset(base, self._lane_of(places, unit), memory.item_bytes), item, 1)
             for unit in range(self.width)
         ]
-        value = b.concatenate([b.load(b.offset(base, lane, memory.item_bytes), item, 1) for lane in lanes])
-        if wanted is None:
-            return value
-        result = b.slot(value)
-        with b.if_(b.invert(self.masks.all(wanted)) if self.mask is None else TRUE, likely=False):
-            result.set(b.op("llvm.freeze", value.ty, b.select(b.repeat(wanted, item.lanes), value, 0)))
-        return result.get()
+
+    def _lane_of(self, places: V, unit: int) -> V:
+        """A load takes it out of memory faster than LLVM would take it out of its register."""
+        return self.b.op(
+            "llvm.load volatile", self.index, self.b.offset(places, unit, self.index.bytes), align=1
+        )
+
+    def zero_unless(self, wanted: V | None, value: V) -> V:
+        return (
+            self.b.select(self.b.repeat(wanted, value.ty.lanes // self.width), value, 0) if wanted else value
+        )
 
     def _hardware_gather(self, memory: MemRef, positions: V, wanted: V | None, ty: Ty) -> V:
         b, base = self.b, memory.pointer
@@ -313,7 +329,7 @@ class GangAccesses(GangValues):
         return b.op("llvm.intr.masked.gather", ty, addresses, wanted, const(0, ty), align=ty.scalar.bytes)
 
     def _scalarised(self, op: ops.Access, memory: MemRef, loaded: StackSlot | None) -> None:
-        b, (positions, wanted) = self.b, self._positions(op, memory)
+        b, (positions, wanted) = self.b, self.positions(op, memory)
         places = self.spill(positions, 0)
         spilled = [
             self.spill(self.operand(value), number) if self.stride(value) is None else None
@@ -323,9 +339,7 @@ class GangAccesses(GangValues):
         if op.atomic and op.container.space is t.Space.GLOBAL:
             # An atomic waits for its line alone, but these requests overlap.
             for lane in range(self.width):
-                position = b.op(
-                    "llvm.load volatile", self.index, b.offset(places, lane, self.index.bytes), align=1
-                )
+                position = self._lane_of(places, lane)
                 prefetch(b, b.offset(memory.pointer, position, memory.item_bytes), for_writing=True)
         with self.each_active_unit(wanted) as unit:
             own = [self.of_unit(value, place, unit) for value, place in zip(op.values, spilled, strict=True)]
@@ -344,7 +358,6 @@ def has_margins(memory: Value) -> bool:
 
 
 def _comes_from_memory(index: Value) -> bool:
-    """Such subscripts are seldom consecutive, so it does not pay to test them."""
     op = defining_op(index)
     while isinstance(op, ops.Conversion | ops.ToIndex):
         op = defining_op(op.args[0])

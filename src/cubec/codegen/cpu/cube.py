@@ -62,7 +62,7 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
 
     def run(self) -> None:
         b = self.b
-        params, self.readable = b.param(PTR, "params"), b.param(PTR, "cube_count")
+        params, self.counts_address = b.param(PTR, "params"), b.param(PTR, "cube_count")
         first, end = b.param(I64, "first_cube"), b.param(I64, "end_cube")
         self.scratch = b.param(PTR, "scratch")
         b.function.noalias.append(self.scratch)
@@ -74,7 +74,7 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
             return value
 
         self.bind_parameters(slots_of(self.kernel)[0], read)
-        self.counts = [b.load(b.offset(self.readable, axis, 4), I32, 4) for axis in range(3)]
+        self.counts = [b.load(b.offset(self.counts_address, axis, 4), I32, 4) for axis in range(3)]
         for op in self.kernel.body.all_ops():
             if is_cube_wide_array(op):
                 super().statement(op)

@@ -5,7 +5,7 @@ from cubec.artifact import Manifest
 from cubec.codegen.cpu.cube import CubeLowering
 from cubec.codegen.cpu.frames import MOST_STACK_BYTES, SPARE_STACK_BYTES, entry_on_own_stack, frame_bound
 from cubec.codegen.cpu.layout import GangLayout, gang_layout
-from cubec.codegen.cpu.routines import repeated_functions
+from cubec.codegen.cpu.routines import is_long, repeated_functions
 from cubec.codegen.emitter import Described, Dump, Emitter
 from cubec.codegen.mlir.effort import is_too_large_to_optimise
 from cubec.codegen.mlir.model import MlirModule
@@ -43,7 +43,7 @@ class CpuEmitter(Emitter):
                 t.is_integer(op.result.ty) and t.element_of(op.subject).is_signed
             ):
                 return True  # Their expansions would hide that a periodic subscript is affine.
-            case ops.MathOp() if t.element_of(op.subject) in WIDE_FLOATS and not op.detail:
+            case ops.MathOp() if t.element_of(op.subject) in WIDE_FLOATS and is_long(op):
                 if kernel not in self._called:
                     self._called[kernel] = repeated_functions(kernel)
                 return type(op) in self._called[kernel]

@@ -8,13 +8,14 @@ from dataclasses import replace
 from functools import cached_property
 
 from cubec import types as t
-from cubec.codegen.cpu.accesses import GangAccesses
 from cubec.codegen.cpu.masks import Masks
+from cubec.codegen.cpu.records import GangRecords
 from cubec.codegen.mlir.builder import StackSlot
 from cubec.codegen.mlir.model import I32, BasicBlock, V
 from cubec.codegen.mlir.values import stored_type
 from cubec.ir import ops
 from cubec.ir.core import Literal, Op, Value
+from cubec.passes.analysis.neighbours import is_seldom_consecutive
 from cubec.passes.analysis.strides import strides_of
 from cubec.passes.analysis.uniformity import Uniformity
 from cubec.passes.lowering.flatten_jumps import jumps_out_of
@@ -26,7 +27,7 @@ _SWITCHING = 1.0
 _IDLE_LANES = 2
 
 
-class GangOneByOne(GangAccesses):
+class GangOneByOne(GangRecords):
     first_unit: V
     idle: BasicBlock
     continued: StackSlot | None
@@ -63,14 +64,15 @@ class GangOneByOne(GangAccesses):
             return self._known_costs[op]
         if isinstance(op, ops.Access | ops.Alloc) and isinstance(op.container, t.Var):
             return 0, 0
-        if isinstance(op, ops.Access) and self._is_scattered(op):
+        if isinstance(op, ops.Access) and self._needs_a_gather(op):
             return 1.2 if self.cpu.vector_bits == 512 and not op.writes else 2.0, _SCALAR_OP
         varies = any(map(self.uniformity.varies, (*op.args, *op.outputs)))
         return _SCALAR_OP * 32 / self.cpu.vector_bits * varies, _SCALAR_OP
 
-    def _is_scattered(self, op: ops.Access) -> bool:
+    def _needs_a_gather(self, op: ops.Access) -> bool:
         strides = [self._static_strides.get(each, 0) for each in op.subscripts]
         is_loaded = not self._loaded.isdisjoint(op.subscripts)
+        is_loaded |= is_seldom_consecutive(op.subscripts[-1], self.uniformity.varies) and strides[-1] is None
         return op.atomic or is_loaded or any(strides[:-1]) or strides[-1] not in (0, 1, None)
 
     @cached_property

@@ -4,69 +4,105 @@ Each inlined copy has hundreds of instructions, and LLVM's time grows faster tha
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from cubec import types as t
-from cubec.codegen.cpu.accesses import GangAccesses
+from cubec.codegen.cpu.records import GangRecords
 from cubec.codegen.manifest import slots_of
 from cubec.codegen.mlir.builder import const
-from cubec.codegen.mlir.model import I64
+from cubec.codegen.mlir.model import I64, V
 from cubec.ir import ops
-from cubec.ir.core import Op
+from cubec.ir.core import Block, Literal, Op, Value
 from cubec.ir.functions import Kernel
+from cubec.ir.literals import number_of
+from cubec.ir.math.logarithm import precise_log
+from cubec.ir.math.power import pow
+from cubec.ir.math.tools import Pair
+from cubec.ir.terms import Term
 from cubec.ir.writer import Writer
 
 _MOST_INLINED = 16
 """Up to here, overlapping one evaluation with the next gains more than the compile loses."""
-_MOST_SHARING = 320
-"""Inlined powers of one base share its logarithm, which makes them nearly three times as fast."""
+_Formula = Callable[..., Sequence[Term]]
 
 
 def repeated_functions(kernel: Kernel) -> set[type[Op]]:
-    exact = [op for op in kernel.body.all_ops() if isinstance(op, ops.MathOp) and not op.detail]
-    uses = Counter(map(type, exact))
-    distinct = Counter(function for function, _ in {(type(op), op.args[0]) for op in exact})
-    return {each for each in uses if distinct[each] > _MOST_INLINED or uses[each] > _MOST_SHARING}
+    uses = Counter(map(type, filter(is_long, kernel.body.all_ops())))
+    return {each for each in uses if uses[each] > _MOST_INLINED}
 
 
-def routine_for(op: Op, caller: Kernel, units: int) -> Kernel:
-    """A kernel of one gang that applies the op. It has a buffer for each operand, and one for the result."""
-    settings = replace(caller.settings, cube_dim=(units, 1, 1))
-    routine = Kernel.with_settings(op.opcode, settings, op.loc)
-    *inputs, output = (routine.body.add_param(t.Buffer(each.ty, True)) for each in (*op.args, op.result))
+def is_long(op: Op) -> bool:
+    """A square or a cube folds to its products."""
+    is_product = (
+        isinstance(op, ops.Pow | ops.Powi) and isinstance(n := op.args[1], Literal) and number_of(n) in (2, 3)
+    )
+    return isinstance(op, ops.MathOp) and not op.detail and not is_product
+
+
+def _routine(op: Op, formula: _Formula, types: Sequence[t.Type], caller: Kernel, units: int) -> Kernel:
+    """A kernel of one gang. It has a buffer for each operand, and then one for each result."""
+    routine = Kernel.with_settings(op.opcode, replace(caller.settings, cube_dim=(units, 1, 1)), op.loc)
     writer = Writer(routine.body, routine.index_bits, op.loc)
     unit, guard = writer.op(ops.UnitPos), ops.Guard.INBOUNDS
-    result = writer.op(type(op), *(writer.load(each, unit, guard=guard) for each in inputs))
-    writer.store(output, unit, result, guard=guard)
+    inputs = [routine.body.add_param(t.Buffer(ty)) for ty in types]
+    for result in formula(*(Term(writer, writer.load(each, unit, guard=guard)) for each in inputs)):
+        writer.store(routine.body.add_param(t.Buffer(result.ty, True)), unit, result.value, guard=guard)
     return routine
 
 
-class GangRoutines(GangAccesses):
+class GangRoutines(GangRecords):
     compile_routine: Callable[[Kernel, str], None]
     """Adds a function of this name to the module."""
+    counts_address: V
 
     def prepare_routines(self) -> None:
         self._routines: dict[str, list[int]] = {}
         """Where each one's params block holds its buffers."""
+        self._logs: dict[tuple[Block, Value, int], tuple[Op, list[V]]] = {}
+        """Powers of one base share its logarithm, which is most of their work. The first computes it."""
 
     def compute(self, op: Op) -> None:
         if not isinstance(op, ops.MathOp):
             return super().compute(op)
-        b, is_uniform = self.b, all(self.stride(arg) == 0 for arg in op.args)
-        units = 1 if is_uniform else self.width
-        ty = self.type_of(op.result.ty).times(units)
-        symbol = f"{b.function.symbol}.{op.opcode}.{units}x{ty.lanes // units}xf{ty.bits}"
+        is_uniform = all(self.stride(arg) == 0 for arg in op.args)
+        units, ty = 1 if is_uniform else self.width, op.result.ty
+        operands, types = (
+            list(map(self.operand if is_uniform else self.wide, op.args)),
+            [arg.ty for arg in op.args],
+        )
+        if isinstance(op, ops.Pow) and sum(isinstance(user, ops.Pow) for user in op.args[0].users()) > 1:
+            key = op.block, op.args[0], units
+            if self._logs.get(key, (op,))[0] is op:
+                self._logs[key] = (
+                    op,
+                    self._call(op, "log_of_base", lambda x: precise_log(abs(x)), operands[:1], [ty], units),
+                )
+            operands += self._logs[key][1]
+            (result,) = self._call(
+                op, "pow_by_log", lambda x, y, *log: [pow(x, y, Pair(*log))], operands, [ty] * 4, units
+            )
+        else:
+            (result,) = self._call(
+                op, op.opcode, lambda x, *rest: [x.apply(type(op), *rest)], operands, types, units
+            )
+        return self.define(op.result, result, 0 if is_uniform else None)
+
+    def _call(
+        self, op: Op, name: str, formula: _Formula, operands: Sequence[V], types: Sequence[t.Type], units: int
+    ) -> list[V]:
+        b, ty = self.b, self.type_of(op.result.ty).times(units)
+        symbol = f"{b.function.symbol}.{name}.{units}x{ty.lanes // units}xf{ty.bits}"
         if symbol not in self._routines:
-            routine = routine_for(op, self.kernel, units)
+            routine = _routine(op, formula, types, self.kernel, units)
             self._routines[symbol] = [slot.offset or 0 for slot in slots_of(routine)[0] if not slot.element]
             self.compile_routine(routine, symbol)
-        operands = map(self.operand if is_uniform else self.wide, op.args)
+        offsets = self._routines[symbol]
         buffers = [self.spill(value, number) for number, value in enumerate(operands)]
-        buffers.append(self.temporary(ty, len(buffers)))
-        params = self.temporary(I64.times(8), -1)
-        for offset, buffer in zip(self._routines[symbol], buffers, strict=True):
+        results = [self.temporary(ty, number) for number in range(len(operands), len(offsets))]
+        params = self.temporary(I64.times(16), -1)
+        for offset, buffer in zip(offsets, [*buffers, *results], strict=True):
             b.store(buffer, b.offset(params, offset), 8)
         # It runs one cube, whose position it never asks for, and needs no scratch memory.
-        b.do("func.call", params, self.readable, const(0, I64), const(1, I64), self.readable, callee=symbol)
-        return self.define(op.result, b.load(buffers[-1], ty, 1), 0 if is_uniform else None)
+        b.do("func.call", params, self.counts_address, const(0, I64), const(1, I64), params, callee=symbol)
+        return [b.load(each, ty, 1) for each in results]

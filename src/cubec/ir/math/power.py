@@ -5,14 +5,15 @@ import math
 from cubec.ir import ops
 from cubec.ir.math.exponential import precise_exp
 from cubec.ir.math.logarithm import precise_log
-from cubec.ir.math.tools import bias, copysign, either, exact_product, ordered_sum, sqrt
+from cubec.ir.math.tools import Pair, bias, copysign, either, exact_product, ordered_sum, sqrt
 from cubec.ir.terms import Term
 
 
-def pow(x: Term, y: Term) -> Term:
+def pow(x: Term, y: Term, log: Pair | None = None) -> Term:
+    """`log` is that of |x|, if other powers share it."""
     whole = y.apply(ops.Floor).eq(y)
     half = y * 0.5
-    result = _power(x, y, None, odd=whole & half.apply(ops.Floor).ne(half))
+    result = _power(x, y, None, whole & half.apply(ops.Floor).ne(half), log)
     return _with_short_cuts(x, y, ((x < 0) & (x > -math.inf) & ~whole).select(math.nan, result))
 
 
@@ -43,10 +44,10 @@ def hypot(x: Term, y: Term) -> Term:
     return (a.eq(math.inf) | b.eq(math.inf)).select(math.inf, result)
 
 
-def _power(x: Term, y: Term, y_low: Term | None, odd: Term) -> Term:
+def _power(x: Term, y: Term, y_low: Term | None, odd: Term, log: Pair | None = None) -> Term:
     """|x|^y, with the sign of x if y is odd."""
     size = abs(x)
-    log = precise_log(size)
+    log = log or precise_log(size)
     product = exact_product(y, log.high)
     low = y.fma(log.low, product.low)
     if y_low is not None:
