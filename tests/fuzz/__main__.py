@@ -76,12 +76,15 @@ def _symptom(finding):
 @click.option("--jobs", default=1, type=click.IntRange(1), help="How many processes run kernels.")
 @click.option("--size", default=DEFAULT_SIZE, type=click.IntRange(1), help="A kernel's statements, roughly.")
 @click.option("--subscripts", is_flag=True, help="Make every kernel of guards, counters and overlaps only.")
+@click.option(
+    "--algorithms", is_flag=True, help="Make Python kernels that specialise, and launch each often."
+)
 @click.option("--timeout", default=60.0, help="The seconds after which a compile and launch count as hung.")
 @click.option("--shrink", "shrinks", default=5, type=click.IntRange(0), help="How many failures to shrink.")
 @click.option("--out", default="build/fuzz", type=Path, help="Where each failure goes, as a pytest file.")
-def main(device, count, seed, jobs, size, subscripts, timeout, shrinks, out):
+def main(device, count, seed, jobs, size, subscripts, algorithms, timeout, shrinks, out):
     """Compare random kernels on a device with the interpreter. The exit status is 1 if any disagrees."""
-    options = {"size": size, "subscripts": subscripts}
+    options = {"size": size, "subscripts": subscripts, "algorithms": algorithms}
     campaign = Campaign(device, range(seed, seed + count), options, timeout, out, shrinks)
     started = time.monotonic()
     with ThreadPoolExecutor(jobs) as threads:

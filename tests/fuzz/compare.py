@@ -9,15 +9,17 @@ import numpy as np
 
 import cubec
 from cubec.clients import Client
-from cubec.driver.compilation import Compilation
+from cubec.driver.variants import VariantCompiler
 from cubec.ir.module import Module
 from cubec.options import CompileOptions
+from cubec.runtime.kernel import Kernel
 from cubec.target.registry import by_format
 
 DEVICES = "cpu, cpu:ARCH, cuda, standin, or passes:ARCH for the interpreter on the IR that the passes leave"
 _UNDEFINED = re.compile("marked inbounds|race on|reads fresh|may find|_uniform is false|may never end")
 """The faults that no generated kernel may have, before or after any pass."""
 OPT_LEVELS = (0, 3)
+_MOST_STEPS = 1000
 
 
 class Finding(NamedTuple):
@@ -57,18 +59,34 @@ def subject(device):
     return Subject(client, client.kernel, cubec.client("interp", properties=client.properties))
 
 
-def _for_another_cpu(client, arch, module, **options):
-    return client.kernel(cubec.compile(module, target="obj", arch=arch, **options))
+def _for_another_cpu(client, arch, module, specialise=False, **options):
+    compiler = VariantCompiler(module, CompileOptions.choose("obj", arch, **options))
+    return Kernel(client._device, compiler if specialise else compiler.general())
 
 
-def _after_the_passes(client, module, **options):
-    """Here an access that was wrongly proved in bounds faults, where compiled code might get away with it."""
+def _after_the_passes(client, module, specialise=False, **options):
     arch = client.properties.arch
     target = next(target for target in ("msl", "ptx", "mlir") if arch in by_format()[target].arch_choices)
-    compilation = Compilation(module, CompileOptions.choose(target, arch, **options))
-    compilation.run()
-    lowered = Module({kernel.symbol: kernel for kernel in compilation.passes.kernels})
-    return client.kernel(_reprinted(lowered), mode=options["mode"])
+    compiler = _Interpreted(client, module, CompileOptions.choose(target, arch, **options))
+    return Kernel(client._device, compiler if specialise else compiler.general())
+
+
+class _Interpreted(VariantCompiler):
+    """Here an access that was wrongly proved in bounds faults, where compiled code might get away with it."""
+
+    def __init__(self, client, module, options):
+        super().__init__(module, options)
+        self._client = client
+
+    def general(self):
+        return self.specialised(None)[0]
+
+    def specialised(self, sample):
+        compilation = self._compilation(sample)
+        compilation.run()
+        lowered = Module({kernel.symbol: kernel for kernel in compilation.passes.kernels})
+        loaded = self._client.kernel(_reprinted(lowered), mode=str(self._options.mode))
+        return loaded.artifact, compilation.passes.launch.assumptions()
 
 
 def _reprinted(module):
@@ -84,21 +102,49 @@ def examine(case, device, opt_levels=OPT_LEVELS, on_stage=lambda stage: None):
     on_stage(stage := "the interpreter")
     try:
         module = cubec.parse(case.source)
-        expected = case.run(reference, reference.kernel(module, mode=case.mode))
-        if _UNDEFINED.search(expected.fault or ""):
-            return Finding("error", stage, expected.fault)
+        if case.options:
+            runs = list(defined_launches(case, module, reference))
+        else:
+            runs = [(case, case.run(reference, reference.kernel(module, mode=case.mode)))]
+            if _UNDEFINED.search(fault := runs[0][1].fault or ""):
+                return Finding("error", stage, fault)
         on_stage(stage := "the printer")
         module = _reprinted(module)
-        for level in opt_levels:
-            on_stage(stage := f"-O{level}")
-            found = case.run(client, load(module, mode=case.mode, opt_level=level))
-            if difference := _difference(expected, found):
-                return Finding("mismatch", stage, difference)
+        for options in [case.options] if case.options else [{"opt_level": level} for level in opt_levels]:
+            on_stage(stage := f"-O{options['opt_level']}")
+            kernel = load(module, mode=case.mode, **options)
+            for launch, expected in runs:
+                if difference := _difference(expected, launch.run(client, kernel)):
+                    place = f", in launch {case.launches().index(launch)}" * bool(case.later)
+                    return Finding("mismatch", stage, difference + place)
     except cubec.CompileError as error:
         return Finding("refused", stage, str(error))
     except Exception as error:
         return Finding("error", stage, f"{type(error).__name__}: {error}")
     return None
+
+
+def defined_launches(case, module, reference):
+    """Each launch with its outcome, but for those that race, run for long or have arguments that are refused."""
+    load = cache(lambda mode: reference.kernel(module, mode=mode, step_limit=_MOST_STEPS))
+    outcomes = {}
+
+    def outcome(launch):
+        try:
+            found = launch.run(reference, load(case.mode))
+        except cubec.LaunchError:
+            return None
+        # An access out of bounds may be reported in place of a race.
+        fault = (
+            launch.run(reference, load("checked")).fault if found.fault and case.mode != "checked" else None
+        )
+        return None if _UNDEFINED.search(f"{found.fault} {fault}") else found
+
+    for launch in case.launches():
+        if (key := repr((launch.cube_count, launch.arguments))) not in outcomes:
+            outcomes[key] = outcome(launch)
+        if outcomes[key]:
+            yield launch, outcomes[key]
 
 
 def _difference(expected, found):

@@ -23,6 +23,9 @@ def shrink(case, still_fails, attempts=400):
                 return candidate
         return None
 
+    for launch in case.later[::-1]:
+        fewer = replace(case, later=tuple(each for each in case.later if each is not launch))
+        case = fewer if attempts and still_fails(fewer) else case
     smaller = [best.module for best in reduce(cubec.parse(case.source), first_failing, _is_needed)]
     return _with_module(case, smaller[-1]) if smaller else case
 
@@ -45,10 +48,13 @@ def _is_needed(op):
 def _with_module(case, module):
     source = _marked(print_module(module, locations=True), case.source.splitlines())
     (kernel,) = (module.functions[name] for name in module.kernels)
-    arguments = {param.name: case.arguments[param.name] for param in kernel.params}
-    used = {each.block for each in arguments.values() if isinstance(each, Part)}
+    launches = [
+        (each.cube_count, {param.name: each.arguments[param.name] for param in kernel.params})
+        for each in case.launches()
+    ]
+    used = {each.block for _, arguments in launches for each in arguments.values() if isinstance(each, Part)}
     blocks = {name: block for name, block in case.blocks.items() if name in used}
-    return replace(case, source=source, arguments=arguments, blocks=blocks)
+    return replace(case, source=source, arguments=launches[0][1], blocks=blocks, later=tuple(launches[1:]))
 
 
 def _marked(text, original):

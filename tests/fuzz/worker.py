@@ -4,8 +4,8 @@ import multiprocessing
 import os
 import signal
 
+from tests.fuzz import algorithms, generator
 from tests.fuzz.compare import OPT_LEVELS, Finding, examine, subject
-from tests.fuzz.generator import generate
 
 _SECONDS_TO_START = 120
 
@@ -81,7 +81,9 @@ def _serve(device, pipe):
             request, first, second = pipe.recv()
         except EOFError:
             return
-        if request == "generate":
-            pipe.send(generate(first, properties, **second))
+        if request == "generate" and second.pop("algorithms", False):
+            pipe.send(algorithms.generate(first, properties))
+        elif request == "generate":
+            pipe.send(generator.generate(first, properties, **second))
         else:
             pipe.send(examine(first, device, second, on_stage=pipe.send))
