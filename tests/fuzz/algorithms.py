@@ -21,6 +21,7 @@ _CUBE_DIMS = {
     3: [(8, 4, 2), (4, 4, 4), (16, 2, 2), (5, 3, 3), (32, 1, 2), (8, 8, 1)],
 }
 _ITEMS = [*[("f32", 1), ("i32", 1)] * 4, ("u32", 1), ("i64", 1), ("f64", 1), ("f32", 4), ("i32", 2)]
+_CUBES = {1: [1, 2, 3, 5, 9, 20], 2: [1, 2, 3, 3, 5], 3: [1, 2, 2, 3]}
 _INTEGERS = ["i32", "i32", "index", "index", "i64", "u32"]
 
 
@@ -35,14 +36,16 @@ def generate(seed, properties):
     rng = random.Random(f"algorithms {seed}")
     k = _Kernel(rng, properties)
     _write(k)
+    names = [*k.scalars, *k.operands]
+    k.order = rng.sample(names, len(names))
     python = k.source()
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, f"fuzz{seed}.py")).write_text(python)
         module = runpy.run_path(str(path))["fuzz"].module(properties)
     source = str(module) + "".join(f"// {line}\n" for line in python.splitlines()[2:])
     (first, *later), blocks = series(k)
-    options = {"opt_level": rng.choice([2, 2, 3]), "specialise": rng.random() < 0.88}
-    return Case(source, *first, blocks, rng.choice(["checked", "validate"]), tuple(later), options)
+    mode, specialise = rng.choice(["checked", "validate"]), rng.random() < 0.88
+    return Case(source, *first, blocks, mode, specialise, tuple(later))
 
 
 class _Kernel:
@@ -60,8 +63,8 @@ class _Kernel:
         """The type and the usual value of each scalar, and an Operand for each array."""
         self.loop_bounds = set()
         """The scalars that would keep a loop going for too long if they were huge."""
-        self.cubes = []
-        """Along each axis, an expression of the scalars for how many would cover the grid."""
+        self.order, self.cubes = [], []
+        """The parameters, and for each axis an expression for how many cubes would cover the grid."""
         self.own, self.axes, self.lines, self.depth, self.loops = [], [], [], 1, 0
         self._serial = count()
 
@@ -110,12 +113,13 @@ class _Kernel:
         return f"{name}{'.padded' * self.chance(0.05)}[{subscript}]"
 
     def source(self):
-        parameters = [f"{name}: {ty}" for name, (ty, _) in self.scalars.items()]
+        types = {name: ty for name, (ty, _) in self.scalars.items()}
         for name, each in self.operands.items():
             item = self.item if each.lanes > 1 else each.element
             item = f"Atomic[{item}]" if name[0] == "a" else item
             container = f"Tensor[{item}, {len(each.extents)}]" if each.is_tensor else f"Buffer[{item}]"
-            parameters.append(f"{name}: {'Mut' * (name[0] in 'ay')}{container}")
+            types[name] = "Mut" * (name[0] in "ay") + container
+        parameters = [f"{name}: {types[name]}" for name in self.order]
         head = f"@cubec.kernel(cube_dim={self.cube_dim}, index={self.index_bits})"
         lines = ["import cubec", "from cubec.lang import *", head, f"def fuzz({', '.join(parameters)}):"]
         return "\n".join([*lines, *self.lines, ""])
@@ -130,7 +134,7 @@ def _write(k):
     for dim in (
         [k.pick([3, 7, 8, 16, 20, 33][: 12 // k.rank]) for _ in dims] if is_flat and k.rank > 1 else dims
     ):
-        size = dim * k.pick([1, 2, 3, 5][: 5 - k.rank] + [max(64 // k.units, 1)] * (k.rank == 1))
+        size = dim * k.pick(_CUBES[k.rank])
         k.own.insert(0, Axis(k.name("i"), k.scalar("n", max(size + k.pick([0, 0, 0, -1, -3, 1, 5]), 1))))
     k.emit(f"acc = {k.item}({', '.join(['1'] * k.lanes)})")
     with ExitStack() as stack:

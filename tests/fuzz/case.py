@@ -4,7 +4,8 @@ import contextlib
 import io
 import math
 import textwrap
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from pprint import pformat
 from typing import NamedTuple
 
 import numpy as np
@@ -55,14 +56,13 @@ class Case:
     """A number or a Part for each parameter, in order."""
     blocks: dict
     mode: str = "checked"
-    later: tuple = ()
-    """The cube count and the arguments of further launches of the same loaded kernel, on fresh blocks."""
-    options: dict = field(default_factory=dict)
-    """If there are any, the kernel is loaded once, with these, and not at each level of optimisation."""
+    specialise: bool = False
+    later: tuple | None = None
+    """For a series: the cube count and the arguments of each further launch of the loaded kernel."""
 
     def launches(self):
-        pairs = [(self.cube_count, self.arguments), *self.later]
-        return [replace(self, cube_count=count, arguments=given, later=()) for count, given in pairs]
+        pairs = [(self.cube_count, self.arguments), *(self.later or ())]
+        return [replace(self, cube_count=count, arguments=given, later=None) for count, given in pairs]
 
     def run(self, client, kernel):
         arrays = {name: client.array(block.contents()) for name, block in self.blocks.items()}
@@ -97,8 +97,8 @@ class Case:
             arguments=_entries(arguments),
             blocks=_entries(blocks),
             mode=self.mode,
-            later="".join(f"\n        {launch!r}," for launch in self.later),
-            options=self.options,
+            later=pformat(self.later, width=110, sort_dicts=False),
+            specialise=self.specialise,
             device=device,
         )
 
@@ -119,9 +119,8 @@ CASE = Case(
     blocks={{{blocks}
     }},
     mode="{mode}",
-    later=({later}
-    ),
-    options={options},
+    specialise={specialise},
+    later={later},
 )
 
 

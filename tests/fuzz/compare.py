@@ -19,6 +19,8 @@ DEVICES = "cpu, cpu:ARCH, cuda, standin, or passes:ARCH for the interpreter on t
 _UNDEFINED = re.compile("marked inbounds|race on|reads fresh|may find|_uniform is false|may never end")
 """The faults that no generated kernel may have, before or after any pass."""
 OPT_LEVELS = (0, 3)
+_SERIES_LEVEL = 2
+"""A series compiles several times as it is, so it runs only at the default level."""
 _MOST_STEPS = 1000
 
 
@@ -37,7 +39,7 @@ class Subject(NamedTuple):
 
     client: Client
     load: Callable
-    """Takes a module, `mode` and `opt_level`, and gives a kernel of the client."""
+    """Takes a module, `mode`, `opt_level` and `specialise`, and gives a kernel of the client."""
     reference: Client
 
 
@@ -102,7 +104,8 @@ def examine(case, device, opt_levels=OPT_LEVELS, on_stage=lambda stage: None):
     on_stage(stage := "the interpreter")
     try:
         module = cubec.parse(case.source)
-        if case.options:
+        if case.later is not None:
+            opt_levels = [_SERIES_LEVEL]
             runs = list(defined_launches(case, module, reference))
         else:
             runs = [(case, case.run(reference, reference.kernel(module, mode=case.mode)))]
@@ -110,9 +113,9 @@ def examine(case, device, opt_levels=OPT_LEVELS, on_stage=lambda stage: None):
                 return Finding("error", stage, fault)
         on_stage(stage := "the printer")
         module = _reprinted(module)
-        for options in [case.options] if case.options else [{"opt_level": level} for level in opt_levels]:
-            on_stage(stage := f"-O{options['opt_level']}")
-            kernel = load(module, mode=case.mode, **options)
+        for level in opt_levels:
+            on_stage(stage := f"-O{level}")
+            kernel = load(module, mode=case.mode, opt_level=level, specialise=case.specialise and level >= 2)
             for launch, expected in runs:
                 if difference := _difference(expected, launch.run(client, kernel)):
                     place = f", in launch {case.launches().index(launch)}" * bool(case.later)

@@ -104,7 +104,7 @@ def generate(seed, properties, size=DEFAULT_SIZE, subscripts=False):
         sentinel = "01" if t.lane_of(ty) is t.BOOL else "a5"
         g.parameters[name[1:]] = t.Buffer(ty, True), g.buffer(ty, slots * g.launch.units, pattern=sentinel)
     arguments = {name: argument for name, (_, argument) in g.parameters.items()}
-    return Case(_source(g), g.launch.cube_count, arguments, g.blocks, mode)
+    return Case(_source(g), g.launch.cube_count, arguments, g.blocks, mode, specialise=rng.random() < 0.5)
 
 
 def _fill_with_subscripts(g, lines, mixed):

@@ -12,7 +12,7 @@ from tests.fuzz.case import Block, Part
 
 _MARGIN = 64
 """The elements on each side of an array. It keeps the alignment of the block."""
-_MOST_ITEMS, _MOST_UNITS = 1 << 16, 1 << 12
+_MOST_ITEMS, _MOST_UNITS = 1 << 16, 1 << 13
 _HUGE = (2**28, 2**28 + 1, 2**30, 2**31 - 1, 2**31, 2**32 - 1, 2**32 + 3, -(2**31), 2**16, 2**63 - 1)
 
 
@@ -69,7 +69,7 @@ def _fitting(k, scalars):
         shape = shape if operand.is_tensor else [math.prod(shape)]
         shape[-1] *= operand.lanes
         arguments[name] = Part(name, _MARGIN, tuple(shape), _contiguous(shape))
-    return tuple(eval(cubes, {}, scalars) for cubes in k.cubes), arguments
+    return tuple(eval(cubes, {}, scalars) for cubes in k.cubes), {name: arguments[name] for name in k.order}
 
 
 def _contiguous(shape):

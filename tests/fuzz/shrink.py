@@ -23,7 +23,7 @@ def shrink(case, still_fails, attempts=400):
                 return candidate
         return None
 
-    for launch in case.later[::-1]:
+    for launch in reversed(case.later or ()):
         fewer = replace(case, later=tuple(each for each in case.later if each is not launch))
         case = fewer if attempts and still_fails(fewer) else case
     smaller = [best.module for best in reduce(cubec.parse(case.source), first_failing, _is_needed)]
@@ -54,7 +54,9 @@ def _with_module(case, module):
     ]
     used = {each.block for _, arguments in launches for each in arguments.values() if isinstance(each, Part)}
     blocks = {name: block for name, block in case.blocks.items() if name in used}
-    return replace(case, source=source, arguments=launches[0][1], blocks=blocks, later=tuple(launches[1:]))
+    return replace(
+        case, source=source, arguments=launches[0][1], blocks=blocks, later=case.later and tuple(launches[1:])
+    )
 
 
 def _marked(text, original):
