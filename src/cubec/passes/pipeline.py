@@ -31,6 +31,7 @@ from cubec.passes.transforms.interchange import interchange_loops
 from cubec.passes.transforms.narrow import narrow
 from cubec.passes.transforms.positions import simplify_positions
 from cubec.passes.transforms.prove_bounds import prove_bounds
+from cubec.passes.transforms.split_arrays import split_arrays
 from cubec.passes.transforms.unroll import unroll, unroll_short
 from cubec.passes.transforms.unroll_rows import unroll_rows
 from cubec.passes.transforms.version_loops import version_loops
@@ -88,6 +89,7 @@ MIDDLE = (
     Pass("if-convert", if_convert, 2),
     Pass("forward-vars", forward_vars, 1),
     *_CLEAN_UP,
+    Pass("split-arrays", split_arrays, 2),
     Pass("fast-math", apply_fast_math, 1),
     Pass("simplify-positions", simplify_positions, 2),
     Pass("count-loops", count_loops, 2),

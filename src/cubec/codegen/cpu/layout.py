@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from cubec import types as t
 from cubec.ir import ops
-from cubec.ir.core import Op
+from cubec.ir.core import Op, Value
 from cubec.ir.functions import Kernel
 from cubec.passes.analysis.strides import strides_of
 from cubec.passes.analysis.uniformity import Uniformity
@@ -15,6 +15,7 @@ _REGISTERS_PER_VALUE = 2
 _MOST_SPILLING = 4
 _SHORT_LOOP, _FEW_ACCESSES = 48, 3
 _SUM_REGISTERS, _WIDEST = 4, 64
+_LONG_BODY = 100
 _NARROWEST_ROW = 8
 _LONGEST_ROW = 4096
 
@@ -44,6 +45,8 @@ def gang_layout(kernel: Kernel, cpu: CpuTarget, opt_level: int) -> GangLayout:
     # With 16 registers, twice the width spills as much as it gains.
     if lanes == 1 and cpu.vector_bits == 512 and _waits_on_itself(all_ops):
         width *= 2
+    elif lanes == 1 and _fills_the_registers(kernel, all_ops, cpu):
+        width //= 2
     elif lanes == 1 and opt_level >= 2:
         width = max(width, _width_for_sums(kernel, cpu))
 
@@ -70,6 +73,19 @@ def _ties_a_cube_together(op: Op) -> bool:
 
 def _tells_cubes_apart(op: Op) -> bool:
     return isinstance(op, ops.UnitPos | ops.CubePos | ops.PlanePos | ops.UnitPosPlane) and not op.axis
+
+
+def _fills_the_registers(kernel: Kernel, all_ops: list[Op], cpu: CpuTarget) -> bool:
+    """Whether so many values are live at once that their twins would only spill, as all do at a call."""
+    if len(all_ops) < _LONG_BODY or any(isinstance(op, ops.MathOp | ops.SyncCube) for op in all_ops):
+        return False
+    uniformity, live, most = Uniformity.of_cube(kernel), set[Value](), 0
+    for op in reversed(all_ops):
+        live.difference_update(op.outputs)
+        data = op.values if isinstance(op, ops.Access) else op.args
+        live.update(arg for arg in data if uniformity.varies(arg) and arg.ty not in (t.INDEX, t.BOOL))
+        most = max(most, len(live))
+    return most > (32 if cpu.vector_bits == 512 or "neon" in cpu.features else 16) * 3 // 4
 
 
 def _width_for_sums(kernel: Kernel, cpu: CpuTarget) -> int:
