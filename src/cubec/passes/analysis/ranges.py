@@ -263,8 +263,8 @@ def _implied_by_flag(load: ops.Load) -> list[tuple[Value, bool]]:
     if len(setters) != 1 or isinstance(setters[0], ops.Call):
         return []
     around = set(setters[0].ancestors()).difference(alloc.ancestors())
-    if any(isinstance(op, ops.Repetition) and op in around for op in load.ancestors()):
-        return []  # It may have run in an earlier iteration, whose values are gone.
+    if any(isinstance(op, ops.Repetition) for op in around):
+        return []  # It may have run in any iteration, and what is known of another does not hold with it.
     path = [
         op.block for op in (setters[0], *setters[0].ancestors()) if op.parent and op.block.holder in around
     ]
