@@ -41,6 +41,9 @@ def _induction(loop: ops.Loop, kernel: Kernel) -> _Induction | None:
     exit = next((op for op in statements if op.effect is Effect.ACTS), None)
     if not (isinstance(exit, ops.If) and exit.otherwise.is_empty):
         return None
+    # A unit that is about to leave still takes part in a plane op ahead of the test.
+    if any(isinstance(op, ops.PlaneOp) for op in statements[: statements.index(exit)]):
+        return None
     negation = defining_op(exit.args[0])
     test = defining_op(negation.args[0]) if isinstance(negation, ops.Not) else None
     if [type(op) for op in exit.then.statements()] != [ops.Break] or not isinstance(test, _ORDERS):
