@@ -6,7 +6,7 @@ from functools import partial
 from cubec.artifact import MANIFEST_VERSION, Artifact, Manifest
 from cubec.artifact.conditions import Sample
 from cubec.driver.cache_key import cache_key
-from cubec.driver.dumps import folder_name, write_stage
+from cubec.driver.dumps import folder_name, write_stage, write_variant
 from cubec.driver.pass_manager import PassManager
 from cubec.driver.sources import Text
 from cubec.driver.stages import Observer
@@ -31,13 +31,16 @@ class Compilation:
         sample: Sample | None = None,
     ) -> None:
         self.options = options
+        self._variant_dump: tuple[str, list[Remark]] | None = None
+        remarks = [] if sample and options.dump_ir else remarks
         self.passes = PassManager(source, options, observer, remarks, sample)
         if options.dump_ir:
             names = [kernel.symbol for kernel in self.passes.kernels]
             key = cache_key(source, options)
-            is_later = sample and sample.number
-            folder = folder_name(names, options.properties.arch, (key, is_later) if is_later else key)
-            self.passes.observers.insert(0, partial(write_stage, os.path.join(options.dump_ir, folder)))
+            facts = (key, sample.number) if sample else key
+            folder = os.path.join(options.dump_ir, folder_name(names, options.properties.arch, facts))
+            self.passes.observers.insert(0, partial(write_stage, folder))
+            self._variant_dump = (folder, remarks) if sample and remarks is not None else None
 
     @collector_paused()
     @deep_recursion()
@@ -51,6 +54,9 @@ class Compilation:
             code = emitter.emit(
                 described, manifest, context, lambda name, text: passes.show(name, target.stages[name], text)
             )
+        if self._variant_dump:
+            folder, remarks = self._variant_dump
+            write_variant(folder, passes.launch.description(), remarks)
         return Artifact(code, manifest)
 
     @collector_paused()

@@ -9,6 +9,7 @@ from contextlib import suppress
 from cubec.diagnostics import CompileError, Location
 from cubec.driver.stages import OWN_PASS_PREFIX, Stage
 from cubec.passes.pipeline import known_passes
+from cubec.passes.remarks import Remark
 from cubec.support.files import save_file
 from cubec.target.registry import TARGETS
 
@@ -27,6 +28,14 @@ def write_stage(folder: str, stage: Stage) -> None:
     save_file(path, stage.text.encode(errors="backslashreplace"), "a dump")
     if follows_a_run:
         _remove_later_stages(folder)
+
+
+def write_variant(folder: str, conditions: str, remarks: Sequence[Remark]) -> None:
+    for name, text in (
+        ("conditions", conditions),
+        ("remarks", "".join(f"{each}\n" for each in dict.fromkeys(remarks))),
+    ):
+        save_file(os.path.join(folder, f"{name}.txt"), text.encode(errors="backslashreplace"), "a dump")
 
 
 def _remove_later_stages(folder: str) -> None:

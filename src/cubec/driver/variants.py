@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from cubec.artifact import Artifact, KernelManifest
 from cubec.artifact.bundle import pack, unpack_own
 from cubec.artifact.conditions import Assumptions, Condition, Sample
 from cubec.cache import store
+from cubec.diagnostics import CompileError
 from cubec.driver.cache_key import cache_key
 from cubec.driver.compile import compile_source
 from cubec.driver.sources import Text
@@ -34,16 +36,24 @@ class VariantCompiler:
     def _key(self) -> object:
         return cache_key(self._source, self._options)
 
-    def _compilation(self, sample: Sample | None = None) -> Compilation:
+    def _compilation(self, options: CompileOptions, sample: Sample | None = None) -> Compilation:
         from cubec.driver.compilation import Compilation
 
-        return Compilation(self._source, self._options, sample=sample)
+        return Compilation(self._source, options, sample=sample)
 
     def check(self) -> KernelManifest:
         """Raises what a compile would, and describes the arguments."""
 
         def run() -> bytes:
-            return json.dumps(self._compilation().check()["kernels"][0]).encode()
+            try:
+                manifest = self._compilation(replace(self._options, dump_ir="")).check()
+            except CompileError:
+                if self._options.dump_ir:
+                    self._compilation(
+                        self._options
+                    ).check()  # No variant will dump the stages up to the error.
+                raise
+            return json.dumps(manifest["kernels"][0]).encode()
 
         with no_fork, collector_paused():
             manifest: KernelManifest = json.loads(
@@ -56,7 +66,7 @@ class VariantCompiler:
 
     def specialised(self, sample: Sample) -> tuple[Artifact, Assumptions]:
         def run() -> tuple[Artifact, Assumptions]:
-            compilation = self._compilation(sample)
+            compilation = self._compilation(self._options, sample)
             return compilation.run(), compilation.passes.launch.assumptions()
 
         def packed() -> bytes:

@@ -11,6 +11,7 @@ from cubec.codegen.mlir.model import BasicBlock, V
 from cubec.ir import ops
 from cubec.ir.core import Block, Effect, Op, Value
 from cubec.passes.lowering.flatten_jumps import jumps_out_of
+from cubec.passes.remarks import Remark
 from cubec.passes.transforms.interchange import is_remainder
 
 _MAX_UNTESTED_OPS = 10
@@ -36,6 +37,9 @@ class GangControl(GangOneByOne):
         if isinstance(op, ops.Jump):
             self.jump(op)
         elif self._diverges(op) and self.chooses_freely and self._suits_scalars(op):
+            if self.remarks is not None:
+                message = f"this {op.opcode} runs one unit at a time, since it would mostly gather"
+                self.remarks.append(Remark(op.loc, message, "give neighbouring units neighbouring items"))
             self.one_by_one(op)
         elif isinstance(op, ops.Repetition):
             self._loop(op)

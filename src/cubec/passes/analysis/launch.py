@@ -226,6 +226,16 @@ class Launch:
         required = (*self._required, *intervals, *(_at_least(*each) for each in kept.items()))
         return Assumptions(required, tuple(self._missed)[:_MOST_MISSED])
 
+    def description(self) -> str:
+        """The conditions as Python expressions, one to a line."""
+        slots = lay_out_parameters(self._kernel, bound=False, fault_buffer=False)[0]
+        names = [f"cube_count_{axis}" for axis in "xyz"]
+        names += [
+            f"{slot.param and slot.param.name}{slot.suffix}{'_address' * (slot.role == 'pointer')}"
+            for slot in slots
+        ]
+        return "".join(f"{each.source(names)}\n" for each in self.assumptions().required)
+
     def _implies(self, given: Polynomial, given_constant: int, terms: Polynomial, constant: int) -> bool:
         difference = {term[1:]: term[0] for term in terms}
         for term in given:

@@ -12,7 +12,6 @@ from cubec.ir.functions import Kernel
 from cubec.ir.terms import Term, from_lanes
 from cubec.ir.writer import Writer
 from cubec.passes.context import Context
-from cubec.passes.remarks import Remark, name_of
 
 
 class _Subview(NamedTuple):
@@ -26,13 +25,12 @@ class _Subview(NamedTuple):
 
 
 def lower_slices(kernel: Kernel, context: Context) -> None:
-    _SliceLowering(kernel.index_bits, context.remarks).run(kernel)
+    _SliceLowering(kernel.index_bits).run(kernel)
 
 
 class _SliceLowering:
-    def __init__(self, index_bits: int, remarks: list[Remark] | None) -> None:
+    def __init__(self, index_bits: int) -> None:
         self.index_bits = index_bits
-        self.remarks = remarks
         self.subviews: dict[Value, _Subview] = {}
 
     def run(self, kernel: Kernel) -> None:
@@ -79,11 +77,6 @@ class _SliceLowering:
         if access.detail is not ops.Guard.PADDED:
             access.replace_with(*self._unguarded(access, subview, writer))
             return
-        if self.remarks is not None:
-            name = name_of(access.memory, "a slice")
-            message = f"this {access.opcode} is tested against the length of {name}"
-            advice = "a slice's test goes only if its length and the subscript are constants"
-            self.remarks.append(Remark(access.loc, message, advice))
         results = [writer.var(Literal(output.ty, 0)) for output in access.outputs]
         with writer.if_(writer.op(ops.Lt, access.subscripts[0], subview.length)):
             for var, value in zip(results, self._unguarded(access, subview, writer), strict=True):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cubec import types as t
 from cubec.ir import ops
-from cubec.ir.core import Effect, Literal, Op, Value, defining_op
+from cubec.ir.core import Effect, Literal, Op, Result, Value, defining_op
 from cubec.ir.functions import Kernel
 from cubec.ir.literals import integer_range
 from cubec.ir.terms import Term
@@ -90,8 +90,11 @@ def _never_wraps(induction: _Induction, ranges: Ranges) -> bool:
 
 
 def _rewrite(loop: Op, induction: _Induction, writer: Writer) -> None:
-    """The var is still stored to, for whatever reads it afterwards."""
     current = induction.current
+    users = current.memory.users()
+    is_fresh = isinstance(current.memory, Result) and current.memory.op.block is loop.block
+    if is_fresh and all(op is current or isinstance(op, ops.Store) for op in users):
+        next(op for op in users if op is not current and op.block is current.block).remove()
     stop = Term(writer, induction.limit).cast(t.element_of(current.item))
     if isinstance(induction.test, ops.Le | ops.Ge):
         stop += stop.wrap(Literal(current.item, 1))

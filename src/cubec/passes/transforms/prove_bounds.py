@@ -12,6 +12,7 @@ from cubec.passes.analysis.relations import extent
 from cubec.passes.context import Context
 from cubec.passes.remarks import Remark, name_of
 from cubec.passes.transforms.narrow import as_cast
+from cubec.passes.utils.jumps import replace_with_block
 
 _ORDERED = (ops.Lt, ops.Le, ops.Gt, ops.Ge, ops.Min, ops.Max)
 
@@ -19,6 +20,7 @@ _ORDERED = (ops.Lt, ops.Le, ops.Gt, ops.Ge, ops.Min, ops.Max)
 def prove_bounds(kernel: Kernel, context: Context) -> None:
     ranges = Ranges(kernel, context.launch)
     exact: list[ops.ToIndex] = []
+    needless: list[ops.If] = []
     decided: dict[Op, int] = {}
 
     def visit(op: Op) -> None:
@@ -33,6 +35,14 @@ def prove_bounds(kernel: Kernel, context: Context) -> None:
                 context.remarks.append(_why_it_stays(op, doubtful[0], ranges))
         elif isinstance(op, ops.FaultUnless) and ranges.ensures(op.args[0]):
             op.remove()
+        elif isinstance(op, ops.If) and (access := _guarded_by_slice(op)):
+            if ranges.ensures(op.args[0]):
+                needless.append(op)
+            elif context.remarks is not None:
+                message = f"this {access.opcode} is tested against the length of its slice"
+                context.remarks.append(
+                    Remark(op.loc, message, "compare the subscript with that length first")
+                )
         elif isinstance(op, ops.ToIndex):
             low, high = ranges.of(op.args[0])
             # As an index, -1 is the largest.
@@ -52,6 +62,17 @@ def prove_bounds(kernel: Kernel, context: Context) -> None:
         )
     for op in exact:
         as_cast(op, kernel.index_bits)
+    for branch in needless:
+        replace_with_block(branch, branch.then)
+
+
+def _guarded_by_slice(branch: ops.If) -> Op | None:
+    """`lower-slices` puts an access under an `if` that has the access's own place."""
+    test = defining_op(branch.args[0])
+    if not (isinstance(test, ops.Lt) and branch.otherwise.is_empty and branch.loc):
+        return None
+    accesses = (op for op in branch.then.statements() if isinstance(op, ops.Access) and op.subscripts)
+    return next((op for op in accesses if op.detail is ops.Guard.INBOUNDS and op.loc is branch.loc), None)
 
 
 def _why_it_stays(op: ops.Access, axis: int, ranges: Ranges) -> Remark:
@@ -63,5 +84,5 @@ def _why_it_stays(op: ops.Access, axis: int, ranges: Ranges) -> Remark:
     else:
         length = f"axis {axis} of {memory}" if isinstance(op.container, t.Tensor) else memory
         reason = f"nothing shows that {index} is below the length of {length}"
-        advice = "compare the subscript with this length first, or compare its limit with this length"
+        advice = "compare the subscript, or its limit, with this length first"
     return Remark(op.loc, f"this {op.opcode} keeps its bounds check: {reason}", advice)

@@ -1,0 +1,119 @@
+"""Python kernels in the shapes that the CPU has special code for, against NumPy."""
+
+from typing import TypeVar
+
+import numpy as np
+import pytest
+
+import cubec
+from cubec.lang import (
+    Buffer,
+    Comptime,
+    MutBuffer,
+    MutTensor,
+    Tensor,
+    Vec,
+    absolute_pos,
+    absolute_pos_x,
+    absolute_pos_y,
+    i32,
+    unroll,
+)
+
+T = TypeVar("T")
+
+
+def numbers(*shape, dtype=np.int32):
+    return np.random.default_rng(shape).integers(1, 100, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("side", [8, 24])
+def test_a_fault_names_its_cube_and_unit_when_gangs_span_cubes(side):
+    @cubec.kernel(cube_dim=(side, 3))
+    def follow(at: Tensor[i32, 2], x: Buffer[i32], out: MutTensor[i32, 2]):
+        column, row = absolute_pos_x(), absolute_pos_y()
+        out[row, column] = x[at[row, column]]
+
+    at, x, out = numbers(6, 5 * side), numbers(100), np.full((6, 5 * side), -7, np.int32)
+    at[4, 3 * side + 5] = 100
+    with pytest.raises(cubec.KernelFault, match=r"index 100") as fault:
+        follow.launch((5, 2), at, x, out)
+    assert "cube (3, 1, 0), unit (5, 1, 0)" in str(fault.value)
+    assert np.array_equal(out, np.append(x, 0)[at])
+
+
+@cubec.kernel(cube_dim=32)
+def reverse_fields(x: Buffer[T], y: MutBuffer[T], n: i32, pitch: Comptime[int], fields: Comptime[int]):
+    i = absolute_pos()
+    if i < n:
+        record = [x[pitch * i + k] for k in range(fields)]
+        for k in unroll(range(fields)):
+            y[pitch * i + k] = record[fields - 1 - k]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pitch", "fields"),
+    [("f4", 3, 3), ("f4", 2, 2), ("f4", 7, 6), ("f8", 5, 3), ("u1", 3, 3), ("u1", 21, 19), ("i2", 9, 7)],
+)
+def test_neighbouring_items_move_together(dtype, pitch, fields):
+    x, y = numbers(70, pitch, dtype=dtype), np.full((72, pitch), 111, dtype)
+    expected = y.copy()
+    expected[:70, :fields] = x[:, :fields][:, ::-1]
+    reverse_fields.launch(3, x.ravel()[: x.size - pitch + fields], y.ravel(), 70, pitch, fields)
+    assert np.array_equal(y, expected)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f8", "i2"])
+def test_each_unit_goes_along_its_own_row(dtype):
+    @cubec.kernel(cube_dim=32)
+    def weigh(a: Tensor[T, 2], y: MutBuffer[i32], start: i32):
+        i = absolute_pos()
+        if i < a.shape[0]:
+            for j in range(start, i32(a.shape[1])):
+                y[i] += i32(a[i, j]) * j
+
+    for start, columns in (0, 8), (1, 12), (2, 5), (9, 4):
+        a, y = numbers(50, columns, dtype=dtype), np.full(52, -7, np.int32)
+        weigh.launch(2, a, y, start)
+        assert y.tolist() == [*(a[:, start:] @ np.arange(start, columns) - 7), -7, -7]
+
+
+def test_gathered_vectors_are_zero_out_of_bounds():
+    @cubec.kernel(cube_dim=32)
+    def mix(at: Buffer[i32], x: Buffer[Vec[i32, 4]], y: MutBuffer[i32]):
+        a, b, _, d = x.padded[at[absolute_pos()]]
+        y[absolute_pos()] = a + 100 * b + 10_000 * d
+
+    at, x, y = numbers(64) - 9, numbers(80, 4), np.full(64, -7, np.int32)
+    mix.launch(2, at, x, y)
+    assert np.array_equal(y, np.where((at >= 0) & (at < 80), x[at % 80] @ [1, 100, 0, 10_000], 0))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+def test_a_vector_divided_by_a_uniform_value(dtype):
+    @cubec.kernel(cube_dim=32)
+    def divide(x: Buffer[T], out: MutTensor[T, 2], by: T):
+        i = absolute_pos()
+        out[0, i], out[1, i] = x[i] // by, x[i] % by
+
+    ends = np.array([0, 1, 2, 3, 7, 2**16 + 1, 2**31 - 1, 2**31, 2**31 + 1, 2**32 - 2, 2**32 - 1], np.uint32)
+    x = np.append(ends, np.random.default_rng(0).integers(0, 2**32, 53, np.uint32)).view(dtype)
+    for by in ends.view(dtype):
+        divide.launch(2, x, out := np.full((2, 64), 77, dtype), by)
+        expected = [divmod(each, int(by)) if by else (0, each) for each in x.tolist()]
+        assert np.array_equal(out.T, np.array(expected).astype(dtype))
+
+
+def test_called_powers_of_one_base_have_the_bits_of_inlined_ones():
+    @cubec.kernel(cube_dim=32)
+    def powers(x: Buffer[T], out: MutTensor[T, 2], exponents: Comptime[tuple]):
+        i = absolute_pos()
+        for k, exponent in enumerate(exponents):
+            out[k, i] = x[i] ** exponent
+
+    exponents = (*np.linspace(-4.5, 4.5, 19).tolist(), 2.0)
+    x = np.append([0, -0.0, 1, -1, np.inf, -np.inf], np.linspace(-9, 9, 58))
+    called, inlined = np.full((2, len(exponents), 64), 77.0)
+    powers.launch(2, x, called, exponents)
+    powers.launch(2, x, inlined, exponents, client=cubec.client("interp"))
+    assert np.array_equal(called, inlined, equal_nan=True)
