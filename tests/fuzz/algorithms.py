@@ -5,6 +5,7 @@ A unit writes only its own items, so long as the sizes fit. The sanitizer weeds 
 
 import math
 import random
+import re
 import runpy
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -20,7 +21,15 @@ _CUBE_DIMS = {
     2: [(16, 16), (24, 3), (32, 8), (8, 8), (8, 4), (4, 4), (16, 2), (5, 7), (64, 1), (1, 16), (32, 2)],
     3: [(8, 4, 2), (4, 4, 4), (16, 2, 2), (5, 3, 3), (32, 1, 2), (8, 8, 1)],
 }
-_ITEMS = [*[("f32", 1), ("i32", 1)] * 4, ("u32", 1), ("i64", 1), ("f64", 1), ("f32", 4), ("i32", 2)]
+_ITEMS = [
+    *[("f32", 1), ("i32", 1)] * 4,
+    ("f32", 2),
+    ("u32", 1),
+    ("i64", 1),
+    ("f64", 1),
+    ("f32", 4),
+    ("i32", 2),
+]
 _CUBES = {1: [1, 2, 3, 5, 9, 20], 2: [1, 2, 3, 3, 5], 3: [1, 2, 2, 3]}
 _INTEGERS = ["i32", "i32", "index", "index", "i64", "u32"]
 
@@ -42,7 +51,9 @@ def generate(seed, properties):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, f"fuzz{seed}.py")).write_text(python)
         module = runpy.run_path(str(path))["fuzz"].module(properties)
-    source = str(module) + "".join(f"// {line}\n" for line in python.splitlines()[2:])
+    # Without the locations, faults and the shrinker refer to the lines of the text.
+    source = re.sub(r" loc\(.*\)", "", str(module))
+    source += "".join(f"// {line}\n" for line in python.splitlines()[2:])
     (first, *later), blocks = series(k)
     mode, specialise = rng.choice(["checked", "validate"]), rng.random() < 0.88
     return Case(source, *first, blocks, mode, specialise, tuple(later))
@@ -119,6 +130,9 @@ class _Kernel:
             item = f"Atomic[{item}]" if name[0] == "a" else item
             container = f"Tensor[{item}, {len(each.extents)}]" if each.is_tensor else f"Buffer[{item}]"
             types[name] = "Mut" * (name[0] in "ay") + container
+            if self.chance(0.06):
+                qualifier = self.pick(["NoAlias", "Contiguous" if each.is_tensor else "Aligned"])
+                types[name] = f"{qualifier}[{types[name]}]"
         parameters = [f"{name}: {types[name]}" for name in self.order]
         head = f"@cubec.kernel(cube_dim={self.cube_dim}, index={self.index_bits})"
         lines = ["import cubec", "from cubec.lang import *", head, f"def fuzz({', '.join(parameters)}):"]
@@ -266,8 +280,19 @@ def _condition(k):
 
 
 def _statement(k):
-    plain = [_neighbour, _neighbour, _update, _update, _atomic, _count, lambda k: _mix(k, _read(k))]
-    nested = [_branch, _local, _walk, *[_loop] * 5] * (k.loops < 2 and k.depth < 6)
+    plain = [
+        _neighbour,
+        _neighbour,
+        _update,
+        _update,
+        _atomic,
+        _count,
+        _record,
+        _record,
+        lambda k: _mix(k, _read(k)),
+    ]
+    plain += [_exchange] * k.chance(0.3)
+    nested = [_branch, _local, _walk, _search, *[_loop] * 5] * (k.loops < 2 and k.depth < 6)
     k.pick(plain + nested)(k)
 
 
@@ -280,7 +305,8 @@ def _neighbour(k):
     if k.chance(0.3):
         k.emit(f"if {near} < 0: {near} {k.pick(['= 0', f'+= {extent}', f'= -{near}'])}")
         k.emit(f"if {near} >= {extent}: {near} {k.pick([f'= {extent} - 1', f'-= {extent}'])}")
-        return _mix(k, _read(k, *axes))
+        _mix(k, _read(k, *axes))
+        return
     tests = [f"0 <= {near} < {extent}", f"{near} >= 0 and {near} < {extent}", f"0 <= {near} <= {extent}"]
     with k.block(f"if {k.pick([*tests, f'{near} < {extent}', f'{near} >= 0'])}", axes[place]):
         _mix(k, _read(k, *axes) if len(axes) < 3 else k.access("x", axes))
@@ -294,6 +320,24 @@ def _update(k):
         else:
             value = k.pick(["acc", k.access("o", k.own)]) if k.chance(0.5) else _read(k, k.axes[-1])
             k.emit(f"{k.access('y', k.own)} {k.pick(['+=', '+=', '='])} {value}")
+
+
+def _record(k):
+    """Neighbouring items for each unit, as of a struct in an array of them."""
+    size = k.pick([2, 3, 3, 4, 4, 5, 8])
+    fields = k.pick([range(size), range(size), k.rng.choices(range(size), k=size)])
+    stems = k.pick(["x", "x", "y", "y", "xy", "oy", "yy"])
+    *outer, last = [_moved(k, k.pick(k.axes))] if stems == "x" and k.chance(0.5) else k.own
+    merged = Axis(f"({last.at}) * {size} + FIELD", f"({last.extent}) * {size}")
+    axes = [*outer, *k.pick([[merged], [last, Axis("FIELD", str(size))]])]
+    items = [k.access(stem, axes) for stem in stems]
+    steps = [(place, field) for field in fields for place in range(len(stems))]
+    for place, field in sorted(steps, key=lambda step: step[0]) if k.chance(0.5) else steps:
+        item = items[place].replace("FIELD", str(field))
+        if stems[place] == "y" and place == len(stems) - 1:
+            k.emit(f"{item} {k.pick(['=', '=', '=', '+='])} acc + {field}")
+        else:
+            k.emit(f"acc = acc * 3 + {item if k.lanes > 1 else f'{k.element}({item})'}")
 
 
 def _atomic(k):
@@ -312,6 +356,10 @@ def _count(k):
         f"({a.at}) % ({b.extent})",
     ]
     _mix(k, f"{k.element}(i64({k.pick(forms)}){k.pick(['', '', ' >> 20', ' // 3', ' < 2'])})")
+
+
+def _exchange(k):
+    _mix(k, f"{k.element}({k.pick(['plane_sum', 'plane_max'])}(i32({k.pick(k.axes).at})))")
 
 
 def _branch(k):
@@ -382,6 +430,18 @@ def _walk(k):
         ]
         k.emit(*k.rng.sample(steps, 3))
     k.emit(f"if {found}: acc += {_read(k, Axis(p, extent))}")
+
+
+def _search(k):
+    """Flags that are set in different iterations say nothing of how the two limits compare."""
+    (at, extent), j, flags = _moved(k, k.pick(k.axes)), k.name("j"), [k.name("found") for _ in range(2)]
+    k.emit(f"{j}_at = {at}", f"{' = '.join(flags)} = False")
+    with k.block(f"for {j} in range({k.scalar('k', 20, bounds_a_loop=True)})"):
+        for flag, test in zip(flags, [f"{j} < {extent}", f"{j} >= {j}_at"], strict=True):
+            with k.block(f"if {test}"):
+                k.emit(f"{flag} = True")
+                _mix(k, _read(k, Axis(j, extent)))
+    k.emit(f"if {' and '.join(flags)}: acc += {_read(k, Axis(f'{j}_at', extent))}")
 
 
 def _local(k):

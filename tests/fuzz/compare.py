@@ -128,7 +128,7 @@ def examine(case, device, opt_levels=OPT_LEVELS, on_stage=lambda stage: None):
 
 
 def defined_launches(case, module, reference):
-    """Each launch with its outcome, but for those that race, run for long or have arguments that are refused."""
+    """Each launch with its outcome, but for those that race, run for long or are refused."""
     load = cache(lambda mode: reference.kernel(module, mode=mode, step_limit=_MOST_STEPS))
     outcomes = {}
 

@@ -1,6 +1,7 @@
 """A series of launches of one kernel: first one where all fits, then others that differ in one way each."""
 
 import math
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -79,7 +80,8 @@ def _contiguous(shape):
 def _changed(k, launch):
     cubes, arguments = list(launch[0]), dict(launch[1])
     own = [name for name in k.operands if name[0] in "yo"]
-    kind = k.pick(["cubes", *["scalar", "array", "array"] * 2, *["overlap"] * 2 * (len(own) > 1)])
+    twins = [(a, b) for a, b in permutations(own, 2) if k.operands[a].extents == k.operands[b].extents]
+    kind = k.pick(["cubes", *["scalar", "array", "array"] * 2, *["overlap"] * 3 * bool(twins)])
     if kind == "cubes":
         cubes += [1] * (len(cubes) < 3 and k.chance(0.4))
         axis = k.rng.randrange(len(cubes))
@@ -97,7 +99,7 @@ def _changed(k, launch):
         name = k.pick(list(k.operands))
         arguments[name] = _reshaped(k, k.operands[name], arguments[name])
     else:
-        name, other = k.rng.sample(own, 2)
+        name, other = k.pick(twins)
         start = k.pick([arguments[other].start] * 4 + [_end(arguments[other]) - k.lanes * k.pick([0, 1])])
         arguments[name] = arguments[name]._replace(block=arguments[other].block, start=start)
     return tuple(cubes), arguments

@@ -36,13 +36,17 @@ def findings(device, seeds, **options):
             yield seed, case, finding
 
 
-@pytest.mark.parametrize("device", SEEDS)
-def test_random_kernels_agree_with_the_interpreter(device):
+def skip_if_missing(device):
     platform, _, arch = device.partition(":")
     if platform == "cuda" and not any(each.client_name == "cuda:0" for each in cubec.devices()):
         pytest.skip("this machine has no CUDA device")
     if platform == "cpu" and arch and not {*cpu_target(arch).features} <= {*cpu_target("host").features}:
         pytest.skip(f"this CPU cannot run code for {arch}")
+
+
+@pytest.mark.parametrize("device", SEEDS)
+def test_random_kernels_agree_with_the_interpreter(device):
+    skip_if_missing(device)
     for seed, _, finding in findings(device, SEEDS[device]):
         pytest.fail(
             f"{finding}\nto shrink it: python -m tests.fuzz --device {device} --seed {seed} --count 1"
