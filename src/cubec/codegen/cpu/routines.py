@@ -13,7 +13,7 @@ from cubec.codegen.manifest import slots_of
 from cubec.codegen.mlir.builder import const
 from cubec.codegen.mlir.model import I64, V
 from cubec.ir import ops
-from cubec.ir.core import Block, Literal, Op, Value
+from cubec.ir.core import Literal, Op, Value
 from cubec.ir.functions import Kernel
 from cubec.ir.literals import number_of
 from cubec.ir.math.logarithm import precise_log
@@ -40,6 +40,16 @@ def is_long(op: Op) -> bool:
     return isinstance(op, ops.MathOp) and not op.detail and not is_product
 
 
+def _is_first_power(op: Op) -> bool:
+    """Of its base, in straight code. After a branch or a barrier, another copy or gang may be running."""
+    earlier = op.prev_op
+    while isinstance(earlier, Op) and not (earlier.blocks or isinstance(earlier, ops.SyncCube)):
+        if isinstance(earlier, ops.Pow) and earlier.args[0] is op.args[0]:
+            return False
+        earlier = earlier.prev_op
+    return True
+
+
 def _routine(op: Op, formula: _Formula, types: Sequence[t.Type], caller: Kernel, units: int) -> Kernel:
     """A kernel of one gang. It has a buffer for each operand, and then one for each result."""
     routine = Kernel.with_settings(op.opcode, replace(caller.settings, cube_dim=(units, 1, 1)), op.loc)
@@ -59,7 +69,7 @@ class GangRoutines(GangRecords):
     def prepare_routines(self) -> None:
         self._routines: dict[str, list[int]] = {}
         """Where each one's params block holds its buffers."""
-        self._logs: dict[tuple[Block, Value, int], tuple[Op, list[V]]] = {}
+        self._logs: dict[Value, dict[int, list[V]]] = {}
         """Powers of one base share its logarithm, which is most of their work. The first computes it."""
 
     def compute(self, op: Op) -> None:
@@ -72,13 +82,14 @@ class GangRoutines(GangRecords):
             [arg.ty for arg in op.args],
         )
         if isinstance(op, ops.Pow) and sum(isinstance(user, ops.Pow) for user in op.args[0].users()) > 1:
-            key = op.block, op.args[0], units
-            if self._logs.get(key, (op,))[0] is op:
-                self._logs[key] = (
-                    op,
-                    self._call(op, "log_of_base", lambda x: precise_log(abs(x)), operands[:1], [ty], units),
+            if _is_first_power(op):
+                self._logs[op.args[0]] = {}
+            logs = self._logs[op.args[0]]
+            if units not in logs:
+                logs[units] = self._call(
+                    op, "log_of_base", lambda x: precise_log(abs(x)), operands[:1], [ty], units
                 )
-            operands += self._logs[key][1]
+            operands += logs[units]
             (result,) = self._call(
                 op, "pow_by_log", lambda x, y, *log: [pow(x, y, Pair(*log))], operands, [ty] * 4, units
             )
