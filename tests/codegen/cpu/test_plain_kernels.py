@@ -38,7 +38,7 @@ def test_a_fault_names_its_cube_and_unit_when_gangs_span_cubes(side):
     at[4, 3 * side + 5] = 100
     with pytest.raises(cubec.KernelFault, match=r"index 100") as fault:
         follow.launch((5, 2), at, x, out)
-    assert "cube (3, 1, 0), unit (5, 1, 0)" in str(fault.value)
+    assert f"cube (3, 1, 0), unit {side + 5})" in str(fault.value)
     assert np.array_equal(out, np.append(x, 0)[at])
 
 
