@@ -33,6 +33,13 @@ def advice_for(body):
             f"%ok = le %n, %length; if %ok {{ for %k in range(%n) {{ %v = load %x[%k]; {USE} }} }}",
         ),
         (
+            "test both its ends first, as in 0 <= i < len(x)",
+            f"%k: i64 = cast %i; %less = sub %k, 1; %j = to_index %less; %v = load %x[%j]; {USE}",
+            "%k: i64 = cast %i; %less = sub %k, 1; %end: i64 = cast %length; %low = ge %less, 0\n"
+            "%high = lt %less, %end; %ok = and %low, %high\n"
+            f"if %ok {{ %j = to_index %less; %v = load %x[%j]; {USE} }}",
+        ),
+        (
             "test or mask the subscript first",
             f"%v = load %s[%u]; {USE}",
             f"%low = and %u, 31; %v = load %s[%low]; {USE}",

@@ -58,8 +58,10 @@ class Sample(NamedTuple):
     values: tuple[Any, ...]
     number: int = 0
     """How many variants the kernel has already."""
-    denied: frozenset[Condition] = frozenset()
-    """These have failed before, so the code must not rely on them."""
+    volatile: frozenset[int] = frozenset()
+    """The scalars and cube counts that had changed when an inequality broke. Others on them would follow."""
+    trusts_multiples: bool = True
+    """Whether no address or size has yet stopped being a multiple of what it was."""
 
     @property
     def relates_sizes(self) -> bool:

@@ -75,7 +75,7 @@ class VariantCompiler:
 
         with no_fork, collector_paused():
             for slot in range(_MOST_STORED if self._is_cached else 0):
-                key = self._key, sorted(map(repr, sample.denied)), sample.relates_sizes, slot
+                key = self._key, sorted(sample.volatile), sample.trusts_multiples, sample.relates_sizes, slot
                 head, _, code = store.remembered(key, packed).partition(b"\n")
                 found = Assumptions(
                     *(tuple(Condition(*each) for each in part) for part in _frozen(json.loads(head)))

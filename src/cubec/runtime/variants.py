@@ -40,6 +40,7 @@ class LoadedVariant:
         self.code = device.load(artifact, self.manifest)
         self.launcher = device.faults.launcher(self.code)
         self.assumptions = Assumptions()
+        self.sample: tuple[Any, ...] = ()
 
     @cached_property
     def resources(self) -> Resources:
@@ -68,6 +69,7 @@ class Variants:
     ) -> None:
         self._load = partial(LoadedVariant, device, name=name, fields=fields)
         self._source = source
+        self._sizes = [0, 1, 2, *(place for place, (_, role, _) in enumerate(fields, 3) if role == "scalar")]
         self._general = self._load(source) if isinstance(source, Artifact) else None
         self.choices: tuple[LoadedVariant, ...] = (self._general,) if self._general else ()
         """A launch takes the first that suits it. This is replaced whenever one of them changes."""
@@ -103,9 +105,23 @@ class Variants:
         if len(earlier) == MOST_VARIANTS:
             self.choices = (*earlier, self.general())
             return self.general()
-        broken = [each for old in earlier for each in old.assumptions.required if not each.holds(values)]
-        artifact, assumptions = self._source.specialised(Sample(values, len(earlier), frozenset(broken)))
+        broken = [
+            (each, old.sample)
+            for old in earlier
+            for each in old.assumptions.required
+            if not each.holds(values)
+        ]
+        olds = [old for each, old in broken if each.kind == "nonnegative" and len(each.operands) == 1]
+        changed = {place for old in olds for place in self._sizes if values[place] != old[place]}
+        sample = Sample(
+            values,
+            len(earlier),
+            volatile=frozenset(changed),
+            trusts_multiples=all(each.kind != "multiple" for each, _ in broken),
+        )
+        artifact, assumptions = self._source.specialised(sample)
         variant = self._load(artifact)
+        variant.sample = values
         variant.assumptions = Assumptions(assumptions.required) if earlier else assumptions
         if len(earlier) == 1:
             earlier[0].assumptions = Assumptions(earlier[0].assumptions.required)

@@ -302,8 +302,6 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
     def _run_statements(self, phase: Phase, statements: list[Op], changed: list[Value]) -> None:
         b = self.b
         for number, op in enumerate(statements, 1):
-            if op is phase.low_units_only:
-                self._stop_past_the_limit(op)
             was_whole = self.mask is None
             self.statement(op)
             for result in op.outputs:
@@ -326,13 +324,16 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
         for var in changed:
             if isinstance(var.ty, t.Var):
                 self._keep(var, self.vars[var].get())
+        if phase.limit_test and not phase.returns:
+            self._stop_at_the_limit(phase.limit_test)
 
-    def _stop_past_the_limit(self, branch: Op) -> None:
-        test = branch.args[0]
-        assert isinstance(test, Result)
-        first, limit = map(self.operand, test.op.args)
-        predicate = "ult" if isinstance(test.op, ops.Lt) else "ule"
-        self.b.go_on_if(self.b.compare(predicate, first, limit), self.phase_end)
+    def _stop_at_the_limit(self, test: Op) -> None:
+        b, limit = self.b, self.of_first_unit(test.args[1])
+        following = b.resize(b.arith("addi", self.first_unit, self.width), limit.ty)
+        predicate = "su"[not t.element_of(test.args[0].ty).is_signed] + (
+            "lt" if isinstance(test, ops.Lt) else "le"
+        )
+        b.go_on_if(b.compare(predicate, following, limit), self.phase_end)
 
     def _import(self, value: Value) -> None:
         assert isinstance(value, Result)

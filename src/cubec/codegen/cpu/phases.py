@@ -19,8 +19,11 @@ class Phase:
     """What it uses of earlier phases, in order."""
     stored_vars: set[Value] = field(default_factory=set)
     returns: bool = False
-    low_units_only: Op | None = None
-    """An `if unit_pos < limit` that is all that the phase does, so that later gangs need not start."""
+    limit_test: Op | None = None
+    """The test of an `if unit_pos < limit`, beside which the phase does only what is uniform.
+
+    Later gangs then need not start.
+    """
 
 
 class Phases:
@@ -51,21 +54,25 @@ class Phases:
                 if uniformity.varies(each) or isinstance(each.ty, t.Array | t.Slice)
             }
             for phase in self.all:
-                phase.low_units_only = self._test_of_position(phase, kernel, uniformity)
+                phase.limit_test = self._test_of_position(phase, kernel, uniformity)
 
     def _test_of_position(self, phase: Phase, kernel: Kernel, uniformity: Uniformity) -> Op | None:
-        *leading, branch = phase.statements
-        if not isinstance(branch, ops.If) or not branch.otherwise.is_empty:
+        def is_idle(op: Op) -> bool:
+            if isinstance(op, ops.Store) and isinstance(op.container, t.Var):
+                return not uniformity.varies(op.memory)
+            return op.effect is not Effect.ACTS and self.varying.isdisjoint(op.outputs)
+
+        working = [op for op in phase.statements if not is_idle(op)]
+        if len(working) != 1 or not isinstance(branch := working[0], ops.If) or not branch.otherwise.is_empty:
             return None
         test = defining_op(branch.args[0])
-        if not isinstance(test, ops.Lt | ops.Le | ops.Eq) or test not in leading:
+        if not isinstance(test, ops.Lt | ops.Le | ops.Eq) or test not in phase.statements:
             return None
-        if uniformity.varies(test.args[1]):
-            return None
+        position = defining_op(test.args[0])
+        if isinstance(position, ops.Cast) and position.result.ty in (t.I32, t.U32, t.I64):
+            position = defining_op(position.args[0])
         flat = (ops.UnitPos, *[ops.UnitPos.axes[0]] * (kernel.cube_dim[0] == kernel.units))
-        needed_later = self.kept | self.steering
-        is_idle = all(op.effect is not Effect.ACTS and needed_later.isdisjoint(op.outputs) for op in leading)
-        return branch if is_idle and type(defining_op(test.args[0])) in flat else None
+        return test if type(position) in flat and not uniformity.varies(test.args[1]) else None
 
     def is_recomputed(self, value: Value) -> bool:
         """Whether it is cheaper to compute a value of an earlier phase again than to keep it."""

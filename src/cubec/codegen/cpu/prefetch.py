@@ -48,7 +48,9 @@ class Prefetcher:
         if _is_one_phase(loop) and len(op.subscripts) == 1:
             advance = _advance(gang, op.subscripts[0], loop, _MOST_TERMS)
             return advance and b.offset(address, advance, _ITERATIONS_AHEAD * gang.item_bytes(op.memory))
-        # A loop down a column, beside which the next gang will go.
+        # A loop down a column, beside which the next gang will go, or the next cube if they run in step.
+        if any(isinstance(each, ops.SyncCube) for each in loop.body.statements()):
+            size = max(size, gang.kernel.cube_dim[0] * gang.item_bytes(op.memory))
         return b.offset(address, max(size, CACHE_LINE)) if _skips(op, loop) and not is_only_gang else None
 
 

@@ -45,10 +45,6 @@ class Launch:
         if kernel and sample:
             self._kernel = kernel
             self._find_places(kernel)
-        self._denied_terms = {each.operands[0][1:] for each in self._sample.denied if _is_single(each)}
-        broken = {place for terms in self._denied_terms for term in terms for place in term[1:]}
-        self._volatile = broken - self._extents
-        """The scalars and cube counts of an inequality that has failed, whose others would fail in turn."""
 
     def _find_places(self, kernel: Kernel) -> None:
         self._places = {(ops.CubeCount, axis): axis for axis in range(3)}
@@ -63,7 +59,7 @@ class Launch:
                 self._places[slot.param] = place
 
     def _relies_on(self, condition: Condition, is_wanted: bool = True) -> bool:
-        if condition in self._sample.denied:
+        if condition.kind == "multiple" and not self._sample.trusts_multiples:
             return False
         holds = condition.holds(self._sample.values)
         if holds or is_wanted:
@@ -100,7 +96,8 @@ class Launch:
         """For an expression of fixed variables."""
         terms, constant = self._polynomial(nonnegative)
         places = {place for term in terms for place in term[1:]}
-        is_denied = terms in self._denied_terms or (len(places) > 1 and not places.isdisjoint(self._volatile))
+        is_tight = len(places) > 1 and constant < _MOST_COEFFICIENT
+        is_denied = is_tight and not places.isdisjoint(self._sample.volatile)
         has_room = terms in self._inequalities or len(self._inequalities) < _MOST_INEQUALITIES
         if is_denied or not has_room or not self._sample.relates_sizes:
             return False
@@ -186,9 +183,8 @@ class Launch:
             conditions += [
                 Condition("multiple", (self._layout[memory, k], items)) for k in range(ty.rank - 1)
             ]
-        has_failed = any(each.kind == "multiple" for each in self._sample.denied)
         holds = all(each.holds(self._sample.values) for each in conditions)
-        return holds and not has_failed and all(map(self._relies_on, conditions))
+        return holds and all(map(self._relies_on, conditions))
 
     def are_apart(self, a: Value, b: Value) -> bool:
         """For two parameters, of which one is written."""
@@ -252,10 +248,6 @@ class Launch:
 
 def _at_least(terms: Polynomial, constant: int) -> Condition:
     return Condition("nonnegative", (((constant,), *terms),))
-
-
-def _is_single(condition: Condition) -> bool:
-    return condition.kind == "nonnegative" and len(condition.operands) == 1
 
 
 def _sizes(kernel: Kernel) -> set[Value]:

@@ -263,13 +263,20 @@ def _implied_by_flag(load: ops.Load) -> list[tuple[Value, bool]]:
     if len(setters) != 1 or isinstance(setters[0], ops.Call):
         return []
     around = set(setters[0].ancestors()).difference(alloc.ancestors())
-    if any(isinstance(op, ops.Repetition) for op in around):
-        return []  # It may have run in any iteration, and what is known of another does not hold with it.
     path = [
         op.block for op in (setters[0], *setters[0].ancestors()) if op.parent and op.block.holder in around
     ]
     taken = [(arm.holder.args[0], arm is arm.holder.then) for arm in path if isinstance(arm.holder, ops.If)]
-    return [*reversed(taken), (setters[0].args[-1], True)]
+    loops = {op for op in around if isinstance(op, ops.Repetition)}
+    # It may have run in any iteration, so only what is the same in all of them is known.
+    implied, invariant = [*reversed(taken), (setters[0].args[-1], True)], []
+    for condition, holds in implied:
+        source = defining_op(condition)
+        if source is None or loops.isdisjoint(source.ancestors()):
+            invariant.append((condition, holds))
+        elif holds and isinstance(source, ops.And) and len(implied) < 1 << _MAX_CONDITION_DEPTH:
+            implied += [(arg, True) for arg in source.args]
+    return invariant
 
 
 def _stores_false(op: Op) -> bool:

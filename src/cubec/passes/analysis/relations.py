@@ -21,7 +21,7 @@ from cubec.passes.utils.scopes import Scoped
 _MAX_DEPTH = 10
 _MAX_FACTS = 6
 """For each variable. The newest are the most likely to matter."""
-_MAX_STEPS = 32
+_MAX_STEPS, _STEPS_AMONG_FIXED = 32, 3
 _MAX_TERMS, _MAX_DEGREE = 12, 4
 
 _Cases = Sequence[Linear]
@@ -40,6 +40,14 @@ class _Attempt:
         self.steps = _MAX_STEPS
         self.refused: Linear | None = None
         """The first condition that the sample launch has broken."""
+
+    def without_asking(self) -> "_Attempt":
+        """A short one, for what is left once only the launch's values are."""
+        if not self.may_ask:
+            return self
+        attempt = _Attempt(may_ask=False)
+        attempt.steps = _STEPS_AMONG_FIXED
+        return attempt
 
 
 class Relations:
@@ -184,29 +192,44 @@ class Relations:
         search.steps -= 1
         if search.steps < 0:
             return None
-        is_fixed = self._launch.is_fixed
         for variable in sorted(goal.terms, key=self._position, reverse=True):
-            times = goal.terms[variable]
-            attempts = [
-                (cases, [(goal * abs(fact.terms[variable])).plus(fact, -abs(times)) for fact in cases])
-                for cases in self._bounds(variable, times > 0)
-                if sum(cases is each for each in used) < 2
-            ]
-            for cases, goals in sorted(attempts, key=lambda attempt: _cost(attempt[1])):
-                conditions: list[Linear] = []
-                for each in goals:
-                    if (found := self._search(each, (*used, cases), search)) is None:
-                        break
-                    conditions += found
-                else:
-                    return conditions
-            if not is_fixed(variable):
-                goal = goal.plus(Linear.of(variable), -times) + least[variable]
+            is_fixed = self._launch.is_fixed(variable)
+            # The launch would rather test the goal than a weaker bound on it.
+            found = self._eliminate(variable, goal, used, search.without_asking() if is_fixed else search)
+            if found is not None:
+                return found
+            if not is_fixed:
+                goal = goal.plus(Linear.of(variable), -goal.terms[variable]) + least[variable]
         if search.may_ask and goal.terms:
             if self._launch.could_rely_on(goal):
                 return [goal]
             search.refused = search.refused or goal
         return None
+
+    def _eliminate(
+        self, variable: Hashable, goal: Linear, used: tuple[_Cases, ...], search: _Attempt
+    ) -> list[Linear] | None:
+        times = goal.terms[variable]
+        attempts = [
+            (cases, [(goal * abs(fact.terms[variable])).plus(fact, -abs(times)) for fact in cases])
+            for cases in self._bounds(variable, times > 0)
+            if sum(cases is each for each in used) < 2
+        ]
+        for cases, goals in sorted(attempts, key=lambda attempt: self._cost(attempt[1])):
+            conditions: list[Linear] = []
+            for each in goals:
+                if (found := self._search(each, (*used, cases), search)) is None:
+                    break
+                conditions += found
+            else:
+                return conditions
+        return None
+
+    def _cost(self, goals: Sequence[Linear]) -> tuple[bool, int, int]:
+        """A bound that the kernel tests for is tighter than the size of the launch."""
+        variables = [factor for goal in goals for variable in goal.terms for factor in factors_of(variable)]
+        has_count = any(type(each) is tuple and each[0] is ops.CubeCount for each in variables)
+        return has_count, sum(not self._launch.is_fixed(each) for each in variables), len(variables)
 
     def _position(self, variable: Hashable) -> tuple[int, int]:
         factors = factors_of(variable)
@@ -305,12 +328,6 @@ class Relations:
                     )
                 if rest and self.proves(Linear.of(variable) - 1 - dividend):
                     yield Linear.of(self._product(rest))
-
-
-def _cost(goals: Sequence[Linear]) -> tuple[bool, int]:
-    """A bound that the kernel tests for is tighter than the size of the launch."""
-    variables = [factor for goal in goals for variable in goal.terms for factor in factors_of(variable)]
-    return any(type(each) is tuple and each[0] is ops.CubeCount for each in variables), len(variables)
 
 
 _BOUNDED = (

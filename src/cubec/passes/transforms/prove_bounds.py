@@ -76,13 +76,18 @@ def _guarded_by_slice(branch: ops.If) -> Op | None:
 
 
 def _why_it_stays(op: ops.Access, axis: int, ranges: Ranges) -> Remark:
-    index, memory = name_of(op.subscripts[axis], "the subscript"), name_of(op.memory, "the memory")
+    written = ops.as_written(op.subscripts[axis])
+    index, memory = name_of(written, "the subscript"), name_of(op.memory, "its array")
     if isinstance(op.container, t.Array):
-        high = ranges.of(op.subscripts[axis]).high
+        low, high = ranges.of(written)
         reason = f"{index} may be as high as {high}, and {memory} has {int(op.container.length)} items"
         advice = "test or mask the subscript first"
     else:
+        low = ranges.of(written).low
         length = f"axis {axis} of {memory}" if isinstance(op.container, t.Tensor) else memory
         reason = f"nothing shows that {index} is below the length of {length}"
         advice = "compare the subscript, or its limit, with this length first"
+    if low < 0 and not ranges.relations.proves(ranges.relations.form(written)):
+        reason = f"{index} may be negative"
+        advice = "test both its ends first, as in 0 <= i < len(x)"
     return Remark(op.loc, f"this {op.opcode} keeps its bounds check: {reason}", advice)
