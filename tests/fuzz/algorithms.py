@@ -246,12 +246,13 @@ def _moved(k, axis):
             [Axis(f"({at}) * {factor} + {offset}", f"({n}) * {factor}"), Axis(f"{at} + {offset}", f"{n} + 2")]
         )
     by = k.pick(["1", "1", "2", k.pick(k.axes).at, None]) or k.scalar("s", k.pick([0, 1, 2, 3]))
-    near = f"{at} {k.pick('+-')} {by}"
+    near, size = f"{at} {k.pick('+-')} {by}", k.pick([3, 8, 16, 32, 64])
     forms = [
         *(near, f"min(max({near}, 0), {n} - 1)", f"max({at} - {by}, 0)", f"min({at} + {by}, {n} - 1)"),
         *(f"({near}) % ({n})", f"({near} + {n}) % ({n})", f"({near}) & ({n} - 1)", f"{n} - 1 - ({at})"),
         *(f"({at}) // {by}", f"({at}) >> 1", f"({at}) ^ 1", f"({at}) * {by}", f"abs({near})"),
         *(f"({at} - 1 if {at} > 0 else {n} - 1)", f"({at} + 1 if {at} + 1 < {n} else 0)"),
+        *(f"({at}) // {size}", f"({at}) % {size}", f"({at}) // {size} * {size}", f"({at}) ^ {size}"),
         *(f"i32({near})", f"index({near})", f"u8({near})"),
     ]
     return Axis(k.pick(forms), n)
