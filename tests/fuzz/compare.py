@@ -9,6 +9,7 @@ import numpy as np
 
 import cubec
 from cubec.clients import Client
+from cubec.driver.compilation import Compilation
 from cubec.driver.variants import VariantCompiler
 from cubec.ir.module import Module
 from cubec.options import CompileOptions
@@ -78,16 +79,16 @@ class _Interpreted(VariantCompiler):
 
     def __init__(self, client, module, options):
         super().__init__(module, options)
-        self._client = client
+        self._client, self._module, self._chosen = client, module, options
 
     def general(self):
         return self.specialised(None)[0]
 
     def specialised(self, sample):
-        compilation = self._compilation(sample)
+        compilation = Compilation(self._module, self._chosen, sample=sample)
         compilation.run()
         lowered = Module({kernel.symbol: kernel for kernel in compilation.passes.kernels})
-        loaded = self._client.kernel(_reprinted(lowered), mode=str(self._options.mode))
+        loaded = self._client.kernel(_reprinted(lowered), mode=str(self._chosen.mode))
         return loaded.artifact, compilation.passes.launch.assumptions()
 
 
