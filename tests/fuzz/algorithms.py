@@ -435,7 +435,8 @@ def _walk(k):
 
 def _search(k):
     """Flags that are set in different iterations say nothing of how the two limits compare."""
-    (at, extent), j, flags = _moved(k, k.pick(k.axes)), k.name("j"), [k.name("found") for _ in range(2)]
+    at, extent = f"{k.pick(k.axes).at} % 12", k.scalar("n", 5)
+    j, flags = k.name("j"), [k.name("found") for _ in range(2)]
     k.emit(f"{j}_at = {at}", f"{' = '.join(flags)} = False")
     with k.block(f"for {j} in range({k.scalar('k', 20, bounds_a_loop=True)})"):
         for flag, test in zip(flags, [f"{j} < {extent}", f"{j} >= {j}_at"], strict=True):
