@@ -44,6 +44,8 @@ class CubeCountCheck:
         most = min(self._most_cubes, limits[0], self._most_along[0])
         self.most_in_a_row = most if self._cluster == (1, 1, 1) else 0
         """Up to this, a count that is one integer needs no other check."""
+        self.most_in_a_plane = self.most_in_a_row, min(limits[1], self._most_along[1]), self._most_cubes
+        """Likewise for x, y and their product."""
 
     def check(self, count: Any) -> tuple[int, int, int]:
         """The cubes along x, y and z."""

@@ -104,6 +104,7 @@ def write_fast_launch(
     if autograd:
         lines = autograd.inline_record(lines, tensors, names)
 
+    most_x, most_y, most_cubes = counts.most_in_a_plane
     body = [
         f"[{', '.join(f'a{place}' for place in range(len(sample)))}] = args",
         " or ".join(["if captures", *(f"type(a{n}) is not class{n}" for n in range(len(sample)))])
@@ -111,6 +112,8 @@ def write_fast_launch(
         + " or not own.param" * any(launcher.takes_own_buffer for launcher in launchers)
         + ": return False",
         f"if type(count) is int and 0 < count <= {counts.most_in_a_row}: x, y, z = count, 1, 1",
+        "elif type(count) is tuple and len(count) == 2 and type(x := count[0]) is type(y := count[1]) is int"
+        f" and 0 < x <= {most_x} and 0 < y <= {most_y} and x * y <= {most_cubes}: z = 1",
         "elif type(count) is tuple or type(count) is int:",
         "  x, y, z = check_count(count)",
         "  if not (x and y and z): return False",

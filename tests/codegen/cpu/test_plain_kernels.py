@@ -7,6 +7,7 @@ import pytest
 
 import cubec
 from cubec.lang import (
+    Atomic,
     Buffer,
     Comptime,
     MutBuffer,
@@ -16,6 +17,8 @@ from cubec.lang import (
     absolute_pos,
     absolute_pos_x,
     absolute_pos_y,
+    atomic_add,
+    f32,
     i32,
     unroll,
 )
@@ -117,3 +120,39 @@ def test_called_powers_of_one_base_have_the_bits_of_inlined_ones():
     powers.launch(2, x, called, exponents)
     powers.launch(2, x, inlined, exponents, client=cubec.client("interp"))
     assert np.array_equal(called, inlined, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "min", "max", "and", "or", "xor"])
+@pytest.mark.parametrize("dtype", [np.int32, np.uint64])
+def test_updates_of_a_small_buffer_all_arrive(name, dtype):
+    update = getattr(cubec.lang, f"atomic_{name}")
+    ufunc = getattr(np, {"sub": "subtract", "min": "minimum", "max": "maximum"}.get(name, name), None)
+
+    @cubec.kernel(cube_dim=64, mode="checked")
+    def tally(at: Buffer[i32], x: Buffer[T], bins: MutBuffer[Atomic[T]]):
+        update(bins[at[absolute_pos()]], x[absolute_pos()])
+
+    for length in 3, 50, 9000:
+        at, x = numbers(6400) * 7 % (length + 1), (numbers(1, 6400)[0] - 50).astype(dtype)
+        bins = (numbers(length + 1) - 50).astype(dtype)
+        expected = bins.copy()
+        (ufunc or getattr(np, f"bitwise_{name}")).at(expected, at[at < length], x[at < length])
+        tally.launch(100, at, x, bins[:length])
+        assert np.array_equal(bins, expected)
+
+
+def test_a_gangs_additions_to_one_item_are_those_of_its_units_in_turn():
+    @cubec.kernel(cube_dim=40)
+    def compact(
+        x: Buffer[i32], kept: MutBuffer[i32], count: MutBuffer[Atomic[i32]], total: MutBuffer[Atomic[f32]]
+    ):
+        value = x[absolute_pos()]
+        if value > 30:
+            kept[atomic_add(count[0], 1)] = value
+            atomic_add(total[0], 0.1)
+
+    x, kept = numbers(4000), np.full(4001, -7, np.int32)
+    count, total, wanted = np.array([1], np.int32), np.array([5], np.float32), np.sort(x[x > 30])
+    compact.launch(100, x, kept, count, total)
+    assert count[0] == len(wanted) + 1 and np.array_equal(np.sort(kept[1 : count[0]]), wanted)
+    assert total[0] == np.cumsum(np.array([5, *[0.1] * len(wanted)], np.float32))[-1]

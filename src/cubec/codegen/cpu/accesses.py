@@ -13,48 +13,13 @@ from cubec.codegen.cpu.gang import GangValues
 from cubec.codegen.cpu.masks import Mask
 from cubec.codegen.cpu.prefetch import Prefetcher, prefetch
 from cubec.codegen.mlir.builder import TRUE, StackSlot, const, const_lanes
-from cubec.codegen.mlir.memory import AccessLowering, MemRef, update_name
+from cubec.codegen.mlir.memory import MemRef
 from cubec.codegen.mlir.model import I32, PTR, BasicBlock, Ty, V
 from cubec.codegen.mlir.values import stored_type
 from cubec.ir import ops
 from cubec.ir.core import Op, Value, defining_op
 from cubec.passes.analysis.neighbours import is_seldom_consecutive
 from cubec.passes.remarks import Remark, name_of
-
-_PLAIN_UPDATES = {
-    "add": "addi",
-    "sub": "subi",
-    "min": "minsi",
-    "max": "maxsi",
-    "umin": "minui",
-    "umax": "maxui",
-    "and": "andi",
-    "or": "ori",
-    "xor": "xori",
-}
-
-
-class CpuAccesses(AccessLowering):
-    fresh_spaces = (t.Space.LOCAL,)
-
-    def alignment(self, ty: Ty) -> int:
-        return ty.scalar.bytes
-
-    def atomic(self, op: ops.Access, address: V, inputs: Sequence[V], ty: Ty) -> V | None:
-        """One thread runs a whole cube, so its shared memory needs no atomic instructions."""
-        if op.container.space is not t.Space.SHARED:
-            return super().atomic(op, address, inputs, ty)
-        b = self.b
-        old = self.load(op, address, ty) if op.reads else None
-        if old and isinstance(op, ops.AtomicCas):
-            same = b.compare("eq", *(b.bitcast(value, Ty("i", ty.bits)) for value in (old, inputs[0])))
-            self.store(b.select(same, inputs[1], old), address)
-        elif old and inputs and not isinstance(op, ops.AtomicSwap):
-            update = "addf" if ty.kind == "f" else _PLAIN_UPDATES[update_name(op)]
-            self.store(b.arith(update, old, inputs[0]), address)
-        elif inputs:
-            self.store(inputs[0], address)
-        return old
 
 
 class GangAccesses(GangValues):
@@ -121,6 +86,10 @@ class GangAccesses(GangValues):
 
     def is_padded(self, op: ops.Access) -> bool:
         return op.detail is ops.Guard.PADDED and op not in self.inside
+
+    def may_miss(self, op: ops.Access) -> bool:
+        """Whether it is an atomic whose cache line another core may hold."""
+        return op.atomic and op.container.space is t.Space.GLOBAL
 
     def is_scattered(self, op: ops.Access) -> bool:
         """Whether neighbouring units' items are known not to be neighbours, as a rule."""
@@ -336,7 +305,7 @@ class GangAccesses(GangValues):
             for number, value in enumerate(op.values, 1)
         ]
         results = self.spill(const(0, loaded.ty), 1 + len(spilled)) if loaded else None
-        if op.atomic and op.container.space is t.Space.GLOBAL:
+        if self.may_miss(op):
             # An atomic waits for its line alone, but these requests overlap.
             for lane in range(self.width):
                 position = self._lane_of(places, lane)

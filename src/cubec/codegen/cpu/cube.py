@@ -1,7 +1,7 @@
 """Lowers a kernel to a function that runs a range of cubes, each as a loop over its gangs for every phase."""
 
 from cubec import types as t
-from cubec.codegen.cpu.accesses import CpuAccesses
+from cubec.codegen.cpu.atomics import CpuAccesses
 from cubec.codegen.cpu.control import GangControl
 from cubec.codegen.cpu.faults import GangFaults
 from cubec.codegen.cpu.interior import Interior, is_early_return
@@ -88,7 +88,10 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
                     self._once_for_the_cube[result] = b.slot(zero), b.slot(zero)
         self.prepare_faults()
         self.prepare_routines()
-        with b.if_(b.compare("ult", first, end)):
+        with (
+            b.if_(b.compare("ult", first, end)),
+            self.counting_in_copies(b.arith("subi", end, first), self._reserve),
+        ):
             self._each_run(first, end) if self.layout.cubes_in_a_row else self._each_cube(first, end)
         b.return_()
         self.module.functions.append(b.finish())

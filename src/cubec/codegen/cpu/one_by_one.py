@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from cubec import types as t
+from cubec.codegen.cpu.atomics import GangAtomics
 from cubec.codegen.cpu.masks import Masks
-from cubec.codegen.cpu.records import GangRecords
 from cubec.codegen.mlir.builder import StackSlot
 from cubec.codegen.mlir.model import I32, BasicBlock, V
 from cubec.codegen.mlir.values import stored_type
@@ -23,11 +23,11 @@ from cubec.passes.lowering.flatten_jumps import jumps_out_of
 _ITERATIONS = 8
 _SCALAR_OP, _SCALAR_BRANCH, _SCALAR_ITERATION = 0.35, 2.0, 3.0
 """Rough cycles for one unit."""
-_SWITCHING = 1.0
+_SWITCHING, _CONTENDED = 1.0, 50.0
 _IDLE_LANES = 2
 
 
-class GangOneByOne(GangRecords):
+class GangOneByOne(GangAtomics):
     first_unit: V
     idle: BasicBlock
     continued: StackSlot | None
@@ -64,6 +64,12 @@ class GangOneByOne(GangRecords):
             return self._known_costs[op]
         if isinstance(op, ops.Access | ops.Alloc) and isinstance(op.container, t.Var):
             return 0, 0
+        if (
+            isinstance(op, ops.AtomicAdd)
+            and op.container.space is t.Space.GLOBAL
+            and not any(map(self.uniformity.varies, op.subscripts))
+        ):
+            return _SCALAR_OP, _CONTENDED
         if isinstance(op, ops.Access) and self._needs_a_gather(op):
             return 1.2 if self.cpu.vector_bits == 512 and not op.writes else 2.0, _SCALAR_OP
         varies = any(map(self.uniformity.varies, (*op.args, *op.outputs)))
