@@ -82,7 +82,7 @@ def _accumulate(sums: tuple[Any, ...], lefts: tuple[Any, ...], rights: tuple[Any
     )
 
 
-@kernel(cube_dim="units", mode="unchecked")
+@kernel(cube_dim="units", mode="checked")
 def matmul_simt(
     a: Lefts,
     b: Rights,

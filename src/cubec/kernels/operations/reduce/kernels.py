@@ -168,7 +168,7 @@ def _truths(values: Any) -> Any:
     return bitcast((((words & 0x7F7F7F7F) + 0x7F7F7F7F | words) >> 7) & 0x01010101, values.type)
 
 
-@kernel(cube_dim="units", plane_dim="plane", mode="unchecked")
+@kernel(cube_dim="units", plane_dim="plane", mode="checked")
 def reduce_rows(
     x: Buffer[T], out: MutBuffer[R], seconds: Buffer[S], new_seconds: MutBuffer[S],
     lead: index, inner: index, outer_stride: index, inner_stride: index,
