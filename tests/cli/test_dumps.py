@@ -88,7 +88,7 @@ def test_the_environment_reaches_the_command_and_kernels_in_python(cli, monkeypa
     größe.launch(2, y)
     assert y.numpy().tolist() == [3] * 4
     assert [name.partition("-")[0] for name in folders()] == ["gr__e", "k"]
-    assert Path(__file__).name in max(Path("d", folders()[0]).iterdir()).read_text()
+    assert Path(__file__).name in max(Path("d", folders()[0]).glob("[0-9]*")).read_text()
 
 
 def test_a_folder_that_is_used_again_loses_its_old_dumps_and_nothing_else(cli):

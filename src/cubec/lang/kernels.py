@@ -27,6 +27,7 @@ from cubec.runtime.arrays import Array
 from cubec.runtime.dtypes import DTYPE_NAMES
 from cubec.runtime.interop.registry import adapter_for, entry_point
 from cubec.runtime.kernel import Kernel
+from cubec.runtime.streams import Stream
 from cubec.target.device import DeviceProperties
 from cubec.target.profiles import properties as profile_of
 from cubec.target.registry import CPU, CUDA, TARGETS
@@ -133,7 +134,7 @@ class PythonKernel:
                 # A fast launch launches only with arguments of the classes, dtypes and device that it knows.
                 if run_time is not None and loaded._fast_launch(cube_count, run_time):
                     return
-            variant, run_time = self._variant(args, keywords, client)
+            variant, run_time = self._variant(args, keywords, client, stream)
             variant.kernel.launch(cube_count, *run_time, stream=stream)
         except CubecError as error:
             error.__traceback__ = None  # As without_our_frames does, but at no cost to a launch.
@@ -241,13 +242,13 @@ class PythonKernel:
     # Specialising
 
     def _variant(
-        self, args: Sequence[Any], keywords: dict[str, Any], client: Client | None
+        self, args: Sequence[Any], keywords: dict[str, Any], client: Client | None, stream: object = None
     ) -> tuple[_Compiled, list[Any]]:
         self._refresh()
         given = bind_arguments(self.__name__, self._func.signature, args, keywords)
         comptime = {name: given[name] for name in self._comptime_names}
         run_time = [value for name, value in given.items() if name not in comptime]
-        client = chosen_client(client, run_time)
+        client = chosen_client(client, [*run_time, stream])
         bound: dict[object, Any] = dict(comptime.items())
         for name, variable in self._type_variables.items():
             if variable not in bound:
@@ -309,10 +310,10 @@ def chosen_client(given: object, values: Sequence[Any]) -> Client:
 
 
 def client_of(values: Sequence[Any]) -> Client:
-    """That of the first array; with none, the best device."""
+    """That of the first array or stream; with none, the best device."""
     for value in values:
-        if isinstance(value, Array):
-            return client_named(value.device)
+        if isinstance(value, Array | Stream):
+            return client_named(value._device.name)
         try:
             adapter_for(type(value)).check_concrete(value)
         except BufferError:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import cubec
+from cubec.codegen.ptx.workarounds import avoid_assembler_bugs
 from cubec.target.registry import by_format
 from tests.helpers import EXAMPLES, ROOT, check_snapshot, require
 
@@ -85,6 +86,21 @@ def test_shared_memory_over_48_kib_is_dynamic(items, dynamic, tmp_path):
     assert artifact.manifest["kernels"][0]["dynamic_shared_bytes"] == dynamic
     assert (".extern .shared" in artifact.code) == bool(dynamic)
     assemble(artifact.code, "sm_90", tmp_path)
+
+
+@pytest.mark.parametrize("where", ["header", "named", "unnamed"])
+@pytest.mark.parametrize(("limit", "may_wrap"), [(-2, True), (2**31 - 1, True), (704, False)])
+def test_the_assembler_may_not_unroll_a_short_loop_whose_test_may_wrap(where, limit, may_wrap):
+    latch = {
+        "header": "",
+        "named": "$L__BB0_2: // %next\n    //   in Loop: Header=BB0_1 Depth=1\n",
+        "unnamed": "// %bb.2: //   in Loop: Header=BB0_1 Depth=1\n",
+    }[where]
+    code = avoid_assembler_bugs(
+        "$L__BB0_1: // %short_for\n    // =>This Inner Loop Header: Depth=1\n\tadd.s32 \t%r1, %r1, -4;\n"
+        f"{latch}\tsetp.lt.u32 \t%p1, %r1, {limit};\n\t@%p1 bra \t$L__BB0_1;\n"
+    )
+    assert ("nounroll" in code) == may_wrap
 
 
 @pytest.mark.parametrize(("bounds", "is_long"), [("%n", True), ("%few", False), ("0, %few, %n", True)])

@@ -18,7 +18,7 @@ from cubec.passes.analysis.launch import Launch
 from cubec.passes.analysis.parameters import ParameterSlot
 
 SHORT_LOOP = "short_for"
-"""The name of the first block of a loop for which `is_short_loop` holds."""
+"""The name of the first block of a loop for which `is_short_loop` holds, and that only its counter ends."""
 
 
 class LoopLabels(NamedTuple):
@@ -241,7 +241,10 @@ class Lowering(ABC):
         """A `loop` or a `for` as a real loop. Each test for another iteration passes through `gate`."""
         b = self.b
         is_short = isinstance(loop, ops.For) and self.is_short_loop(loop)
-        body = BasicBlock(SHORT_LOOP if is_short else loop.opcode)
+        is_counted = is_short and all(
+            isinstance(jump, ops.Continue) for jump in ops.escaping_jumps(loop.body)
+        )
+        body = BasicBlock(SHORT_LOOP if is_counted else loop.opcode)
         labels = LoopLabels(BasicBlock("next"), BasicBlock(f"end{loop.opcode}"))
         if isinstance(loop, ops.For):
             countdown = self.countdown(loop, *bounds)
@@ -260,8 +263,15 @@ class Lowering(ABC):
             rises = (loop.literal_step(self.kernel.index_bits) or 0) > 0
             flags = " nsw" if t.element_of(loop.counter.ty).is_signed else " nuw" * rises
             flags = " nsw nuw" if is_short else flags
-            counter.set(b.arith(f"addi{flags}", counter.get(), bounds[2]))
-            b.branch(gate(self.count_down(distance, countdown.stride)), body, labels.exit)
+            following = b.arith(f"addi{flags}", counter.get(), bounds[2])
+            counter.set(following)
+            # LLVM unrolls a countdown into a loop that ends by wrapping, however short it is.
+            goes_on = (
+                b.compare("slt", following, bounds[1])
+                if is_short
+                else self.count_down(distance, countdown.stride)
+            )
+            b.branch(gate(goes_on), body, labels.exit)
         else:
             b.jump(body)
         b.enter(labels.exit)

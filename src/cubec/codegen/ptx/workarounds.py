@@ -5,6 +5,9 @@ import re
 from cubec.codegen.mlir.lowering import SHORT_LOOP
 
 _LABEL = re.compile(r"^(\$L__BB\w+:)((?: *//.*\n)+)", re.MULTILINE)
+_BLOCK = re.compile(r"^(?=\$L__BB|// %bb\.)", re.MULTILINE)
+_IN_LOOP, _OWN_NAME = re.compile(r"in Loop: Header=(\w+)"), re.compile(r"\$L__(\w+)")
+_WRAPPING_TEST = re.compile(r"^\tsetp\.[lg][te]\.(?:u\d+\s.*, -\d+|[us]\d+\s.*, -?\d{10,});", re.MULTILINE)
 _OTHER_COMMENTS = re.compile(r"^(?:// %bb\.| {40}//).*\n| +// (?:-- Begin function |@)\w+$", re.MULTILINE)
 _NARROW_NEGATION = re.compile(r"^\t(neg|abs)\.s16\s+(%\w+), ([^;]+);", re.MULTILINE)
 
@@ -15,18 +18,27 @@ def shielded(text: str) -> str:
 
 
 def avoid_assembler_bugs(ptx: str) -> str:
-    return _widen_negations(_OTHER_COMMENTS.sub("", _LABEL.sub(_forbid_unrolling, ptx)))
+    return _widen_negations(_OTHER_COMMENTS.sub("", _forbid_unrolling(ptx)))
 
 
-def _forbid_unrolling(label: re.Match[str]) -> str:
+def _forbid_unrolling(ptx: str) -> str:
     """ptxas counts a loop's iterations as if its counter never wrapped, even an unsigned one.
 
     LLVM writes a long loop so that it ends by wrapping, and that then runs too long or too short. So only an
-    innermost loop that is known to be short is left to ptxas. LLVM's own unrolling is not affected.
+    innermost loop that is known to be short is left to ptxas, and only if LLVM has given it no comparison
+    with a number near the end of a type. LLVM's own unrolling is not affected.
     """
-    name, comments = label.groups()
-    is_short = "Inner Loop Header" in comments and re.match(rf"\s*// %{SHORT_LOOP}[\w.]*\n", comments)
-    return f"{name}\n" + '\t.pragma "nounroll";\n' * ("Loop Header" in comments and not is_short)
+    suspects = filter(_WRAPPING_TEST.search, _BLOCK.split(ptx))
+    headers = (_IN_LOOP.search(block) or _OWN_NAME.match(block) for block in suspects)
+    may_wrap = {f"$L__{header[1]}:" for header in headers if header}
+
+    def with_pragma(label: re.Match[str]) -> str:
+        name, comments = label.groups()
+        is_short = "Inner Loop Header" in comments and re.match(rf"\s*// %{SHORT_LOOP}[\w.]*\n", comments)
+        is_safe = "Loop Header" not in comments or (is_short and name not in may_wrap)
+        return f"{name}\n" + '\t.pragma "nounroll";\n' * (not is_safe)
+
+    return _LABEL.sub(with_pragma, ptx)
 
 
 def _widen_negations(ptx: str) -> str:

@@ -112,7 +112,7 @@ class TunedKernel:
                     return winner.kernel.launch(winner.count(cube_count), *run_time, stream=stream)
                 except LaunchError:
                     pass  # Nothing has run, and another candidate may take this call.
-            winner = self._choose(cube_count, args, client)
+            winner = self._choose(cube_count, args, client, stream)
             if len(self._chosen) >= _MAX_REMEMBERED:
                 self._chosen.clear()
             self._chosen[seen] = winner, [args[at] for at in self._comptime_places]
@@ -190,9 +190,11 @@ class TunedKernel:
         assert self._key is not None
         return by_name(self._key, {name: at for at, name in enumerate(self._names)}, "the key")
 
-    def _choose(self, cube_count: Any, args: Sequence[Any], client: Client | None) -> Candidate:
+    def _choose(
+        self, cube_count: Any, args: Sequence[Any], client: Client | None, stream: object = None
+    ) -> Candidate:
         run_time = [args[at] for at in self._run_time_places]
-        client = chosen_client(client, run_time)
+        client = chosen_client(client, [*run_time, stream])
         whole = inspect.BoundArguments(self.kernel._func.signature, {})
 
         def prepare(values: Values) -> Candidate:
