@@ -13,8 +13,8 @@ from cubec.diagnostics import KernelFault as KernelFault
 from cubec.diagnostics import LaunchError as LaunchError
 from cubec.driver.compile import compile as compile
 from cubec.driver.opt import run_passes as run_passes
-from cubec.ir.module import load as load
-from cubec.ir.module import parse as parse
+from cubec.ir.loading import load as load
+from cubec.ir.loading import parse as parse
 from cubec.lang.kernels import func as func
 from cubec.lang.kernels import kernel as kernel
 from cubec.lang.tuning.autotune import autotune as autotune

@@ -168,7 +168,7 @@ def test_a_bug_of_ours_leaves_a_reproducer(cli, monkeypatch, where):
         if where == "pass":
             broken.setattr(pipeline, "METAL", (pipeline.Pass("odd", crash),))
         else:
-            broken.setattr("cubec.ir.module.parse_with", crash)
+            broken.setattr("cubec.ir.loading.parse_source", crash)
         outcome = cli(COMPILE + " -o out")
     outcome.assert_failed(
         70, "internal error in the pass odd" if where == "pass" else "internal error: KeyError"

@@ -36,7 +36,7 @@ class Watcher:
             raise click.UsageError(f"a dump might overwrite {file}; give --dump-ir another folder")
         if timed:
             # Or the building of the grammar would dwarf the parse.
-            from cubec.ir.module import parse
+            from cubec.ir.loading import parse
 
             parse("")
 

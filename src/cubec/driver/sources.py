@@ -15,18 +15,18 @@ if TYPE_CHECKING:
 
 
 class Text(NamedTuple):
-    """The text form of a module. Bytes are a file's, not yet decoded."""
+    """A module in the text form or in MLIR. Bytes are a file's, not yet decoded."""
 
     content: str | bytes
     name: str
 
     def parse(self, constants: Mapping[str, Any]) -> Module:
         from cubec.ir.functions import Source
-        from cubec.ir.module import parse_with
+        from cubec.ir.loading import parse_source
         from cubec.ir.parsing.decoding import decode_source
 
         text = self.content if isinstance(self.content, str) else decode_source(self.content, self.name)
-        return parse_with(Source(text, self.name), constants)
+        return parse_source(Source(text, self.name), constants)
 
 
 def text_of(module: Module) -> tuple[Text, dict[str, str]]:
@@ -40,7 +40,7 @@ def text_of(module: Module) -> tuple[Text, dict[str, str]]:
 
 
 def read_input(path: str | os.PathLike[str] | None) -> Text | Bundle:
-    """A `.cube` file or a bundle, told apart by content. None is standard input. Raises CompileError."""
+    """A source file or a bundle, told apart by content. None is standard input. Raises CompileError."""
     name = "<stdin>" if path is None else os.fspath(path)
     try:
         with open(0 if path is None else name, "rb", closefd=path is not None) as file:

@@ -1,14 +1,17 @@
-"""The public `Module`, and the calls that read one. The parser and the printer load on first use."""
+"""The public `Module`. The parser and the printer load on first use."""
 
 from __future__ import annotations
 
-import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from cubec.diagnostics import CompileError
 from cubec.ir.functions import Definitions, Source
 from cubec.ir.literals import literal_text
+
+_MLIR_START = re.compile(
+    r'(?:[\s\ufeff]|//.*+)*+(?:"\w+\.|[#!][\w$.]+ *=|module\b|(?:builtin|cube|func|gpu)\.\w)'
+)
 
 
 class Module(Definitions):
@@ -35,27 +38,21 @@ class Module(Definitions):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles as text: the linked ops would overflow pickle's stack."""
+        if self.source and is_mlir(self.source):
+            from cubec.ir.printer import print_module
+
+            return parse_with, (Source(print_module(self, locations=True), "<module>"), {})
         constants = {name: literal_text(literal) for name, literal in self.constants.items()}
         return parse_with, (self.source or Source(str(self), "<module>"), constants)
 
 
-def load(path: str | os.PathLike[str]) -> Module:
-    """Reads and checks a `.cube` file. Raises CompileError."""
-    from cubec.ir.parsing.decoding import read_source
-
-    name = os.fspath(path)
-    return parse(read_source(name), name)
-
-
-def parse(text: str, filename: str = "<text>") -> Module:
-    """Reads and checks the text form. Diagnostics name `filename`. Raises CompileError."""
-    if not isinstance(text, str):
-        raise CompileError.at(None, f"expected text, not {type(text).__name__}", "cubec.load reads a file")
-    return parse_with(Source(text, filename), {})
+def is_mlir(source: Source) -> bool:
+    """By its first words too, so that `mlir-opt` can pipe into a command."""
+    return str(source.file).lower().endswith(".mlir") or _MLIR_START.match(source.text) is not None
 
 
 def parse_with(source: Source, constants: Mapping[str, bool | int | float | str]) -> Module:
-    """Parses with other values for some `comptime` constants."""
+    """Parses the text form, with other values for some `comptime` constants."""
     from cubec.ir.parsing.parser import read_into
 
     module = Module()

@@ -14,7 +14,7 @@ import numpy as np
 
 from cubec.diagnostics import CubecError
 from cubec.driver.compile import compile
-from cubec.ir.module import parse
+from cubec.ir.loading import parse
 from cubec.target.device import DeviceProperties, TypeUsage
 from cubec.target.profiles import properties
 from cubec.target.registry import METAL, target_of

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from cubec.diagnostics import CompileError
 from cubec.ir.core import Literal, TypingError
-from cubec.ir.module import Module, parse
+from cubec.ir.loading import parse
+from cubec.ir.module import Module
 from cubec.tools.reducer.edits import STAGES, Edit, Needed, copy_of, statements, sweep, unused
 
 

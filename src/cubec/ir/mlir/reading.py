@@ -1,0 +1,28 @@
+"""Reads MLIR text into a checked module."""
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import Builtin
+
+from cubec.ir.functions import Source
+from cubec.ir.mlir.syntax import parse_text
+from cubec.ir.mlir.upstream.modules import translate
+from cubec.ir.module import Module
+from cubec.ir.recursion import deep_recursion
+from cubec.support.gc_pause import collector_paused
+
+
+@collector_paused()
+@deep_recursion()
+def parse_mlir(source: Source) -> Module:
+    """Raises CompileError."""
+    parsed = parse_text(source, _context())
+    module = translate(parsed)
+    module.source = source
+    return module
+
+
+def _context() -> Context:
+    """Upstream's ops stay unregistered: xDSL's copies of those dialects are partial, and slow to import."""
+    context = Context(allow_unregistered=True)
+    context.load_dialect(Builtin)
+    return context

@@ -1,0 +1,127 @@
+"""xDSL's parser, made to remember where each op is and to take what `mlir-opt` prints."""
+
+import re
+import shlex
+from bisect import bisect_right
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import AnyFloat, LocationAttr, ModuleOp, UnknownLoc, UnregisteredOp
+from xdsl.ir import Operation
+from xdsl.parser import AttrParser, Parser
+from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.mlir_lexer import MLIRTokenKind
+
+from cubec.diagnostics import CompileError, Location
+from cubec.ir import limits
+from cubec.ir.functions import Source
+from cubec.ir.parsing.size_check import check_bytes, too_deep
+
+_HEADING = re.compile(r'(?:%[^=\n]*+=\s*)?(?:(?P<bare>[A-Za-z_][\w$.]*)|"[^"\n]*"(?:\([^()\n]*\))?)')
+"""An op's results, name and operands. A name without quotes begins the custom form."""
+_OUTER_OPS = 4
+"""The modules and the function around a kernel's blocks."""
+
+
+class ParsedText(NamedTuple):
+    module: ModuleOp
+    places: Mapping[Operation, Location]
+    """Where each op is in the text. The `loc` that an op carries is its `location`."""
+    file: str
+
+
+def parse_text(source: Source, context: Context) -> ParsedText:
+    """Raises CompileError."""
+    check_bytes(len(source.text), source.file)
+    text = _Lines(source)
+    try:
+        parser = _PlacingParser(context, text)
+        try:
+            module = parser.parse_module()
+        except (VerifyException, ValueError, OverflowError, LookupError, NotImplementedError) as error:
+            # xDSL makes an attribute before it checks it, and its constructors know no place.
+            raise CompileError.at(parser.current_op(), f"this is not valid MLIR: {error}") from None
+        except RecursionError:
+            raise CompileError.at(parser.current_op(), "the brackets here are nested too deep") from None
+    except ParseError as error:
+        place = text.place(error.span.start, error.span.end)
+        raise CompileError.at(place, error.msg, f"`{mlir_opt(source.file)}` checks and prints it") from None
+    return ParsedText(module, parser.places, source.file)
+
+
+def mlir_opt(file: str, *options: str) -> str:
+    """The command that prints a file in the generic form, after some passes."""
+    name = "FILE" if file.startswith("<") else shlex.quote(file)
+    return " ".join(["mlir-opt", name, *options, "--mlir-print-op-generic"])
+
+
+class _Lines:
+    def __init__(self, source: Source) -> None:
+        self.file = source.file
+        self.text = source.text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        self._lines = self.text.split("\n")
+        self._starts = [0, *(found.end() for found in re.finditer("\n", self.text))]
+
+    def place(self, start: int, end: int) -> Location:
+        row = bisect_right(self._starts, start) - 1
+        line, column = self._lines[row], start - self._starts[row]
+        return Location(self.file, row + 1, column + 1, max(min(end - start, len(line) - column), 1), line)
+
+
+class _PlacingParser(Parser):
+    class _TensorLiteralElement(AttrParser._TensorLiteralElement):
+        def to_type(self, parser: AttrParser, type: Any) -> Any:
+            """In `dense<0xFF800000>` of floats the number is the bits, but xDSL takes it as the value."""
+            if isinstance(type, AnyFloat) and isinstance(self.value, int) and self.span.text[:2] == "0x":
+                return next(type.iter_unpack(self.value.to_bytes(type.compile_time_size, "little")))
+            return super().to_type(parser, type)
+
+    def __init__(self, context: Context, lines: _Lines) -> None:
+        super().__init__(context, lines.text, lines.file)
+        self.places: dict[Operation, Location] = {}
+        self._lines = lines
+        self._open: list[Location] = []
+
+    def current_op(self) -> Location:
+        return self._open[-1] if self._open else self._lines.place(self.pos, self.pos)
+
+    def parse_operation(self) -> Operation:
+        heading = _HEADING.match(self._lines.text, self.pos)
+        place = self._lines.place(self.pos, heading.end() if heading else self.pos)
+        if heading and heading["bare"]:
+            self._expect_custom_form(heading["bare"], self._lines.place(*heading.span("bare")))
+        if len(self._open) > limits.MAX_NESTING + _OUTER_OPS:
+            raise too_deep(place)
+        if len(self.places) > limits.MAX_MODULE_OPS:
+            message = f"the module has more than {limits.MAX_MODULE_OPS:,} ops"
+            raise CompileError.at(place, message, "split the module")
+        self._open.append(place)
+        op = super().parse_operation()
+        self.places[op] = self._open.pop()
+        return op
+
+    def _expect_custom_form(self, name: str, place: Location) -> None:
+        if issubclass(self._get_op_by_name(name), UnregisteredOp):
+            raise CompileError.at(
+                place,
+                f"{name} is in MLIR's custom form, and cubec reads the generic form",
+                f"convert the file with `{mlir_opt(self._lines.file)}`",
+            )
+
+    def parse_optional_location(self) -> LocationAttr | None:
+        """Skips one that xDSL cannot read: `mlir-opt` prints ranges, and aliases that it defines later."""
+        start = self.pos
+        try:
+            return super().parse_optional_location()
+        except ParseError:
+            self._resume_from(start)
+        self.parse_keyword("loc")
+        self.parse_punctuation("(")
+        depth = 1
+        while depth:
+            if self._current_token.kind is MLIRTokenKind.EOF:
+                self.raise_error("this loc is never closed", start)
+            kind = self._consume_token().kind
+            depth += (kind is MLIRTokenKind.L_PAREN) - (kind is MLIRTokenKind.R_PAREN)
+        return UnknownLoc()

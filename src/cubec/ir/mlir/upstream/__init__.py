@@ -1,0 +1,1 @@
+"""Translates a `gpu.func` of upstream MLIR's dialects, through the Builder."""
