@@ -36,6 +36,17 @@ def require(name):
 
 
 @cache
+def ptxas_arches():
+    text = subprocess.run([require("ptxas"), "--help"], capture_output=True, text=True).stdout
+    return set(re.findall(r"'(sm_\w+)'", text))
+
+
+def known_to_ptxas(arch):
+    """Skips the test if the assembler is older than the architecture."""
+    return arch if arch in ptxas_arches() else pytest.skip(f"needs a ptxas that knows {arch}")
+
+
+@cache
 def _find(name):
     if name == "ptxas":
         from_wheel = next(Path(sysconfig.get_path("platlib")).glob("nvidia/*/bin/ptxas"), None)

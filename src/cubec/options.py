@@ -11,7 +11,7 @@ from typing import Any
 from cubec.diagnostics import CompileError, CubecError, suggestion
 from cubec.target.device import DeviceProperties
 from cubec.target.record import NATIVE, Target
-from cubec.target.registry import TARGETS, by_arch, by_format, target_of
+from cubec.target.registry import TARGETS, by_arch, by_format, target_of, targets_with
 
 DEFAULT_MODE = "checked"
 DEFAULT_OPT_LEVEL = 2
@@ -112,11 +112,14 @@ def choose_properties(
         )
     named = given.arch if given else arch
     if format is None and named is not None:
-        target = by_arch()[NATIVE] if arch == NATIVE else target_of(named)
+        target = by_arch().get(str(named)) or target_of(named)
     else:
         target = target_for(format)
         named = target.default_arch if named is None else named
-        expect(f"{format} architecture", named, target.arch_choices)
+        owners = targets_with(str(format))
+        if by_arch().get(str(named)) not in owners:
+            expect(f"{format} architecture", named, [name for each in owners for name in each.arch_choices])
+        target = by_arch()[named]
     if arch == NATIVE and target.native_profile:
         return target.native_profile()
     return given or target.profile(named)

@@ -69,7 +69,7 @@ def test_a_survey_fails_only_for_a_kernel_that_runs_nowhere(cli):
         "kernel @k() cube_dim(8) { %u = unit_pos; %c = lt %u, 2; if %c { sync_cube } }"
     )
     status, out, _ = cli("check stuck.cube")
-    assert (status, out.count("no [1]"), out.count("error:")) == (1, 15, 1)
+    assert (status, out.count("no [1]"), out.count("error:")) == (1, len(profile_names()), 1)
 
 
 def test_kernels_and_constants_are_chosen(cli):

@@ -13,14 +13,19 @@ from cubec.options import CompileOptions, Mode
 from cubec.passes.pipeline import pipeline_for
 from cubec.target.registry import by_format
 from tests.cli.calling import COMPILE, listing, shell
+from tests.helpers import require
 
 
 @pytest.mark.parametrize("target", by_format())
 def test_each_target_gives_what_python_gives(cli, target):
+    if target == "cubin":
+        require("ptxas")
     artifact = cubec.compile(cubec.load("saxpy.cube"), target=target, kernel="saxpy4")
     outcome = cli(f"compile saxpy.cube --target {target} --kernel saxpy4 -o out --manifest out.json")
     assert outcome == (0, "", "")
-    assert Path("out").read_bytes() == (artifact.code if target == "obj" else artifact.code.encode())
+    assert Path("out").read_bytes() == (
+        artifact.code if target in ("obj", "cubin") else artifact.code.encode()
+    )
     assert json.loads(Path("out.json").read_text()) == artifact.manifest
 
 
@@ -98,7 +103,7 @@ def test_the_parse_is_not_charged_for_building_the_grammar(cli, monkeypatch, lin
         ("compile saxpy.cube --target pxt", 2, "did you mean 'ptx'?"),
         ("compile saxpy.cube --target PTX", 2, "did you mean 'ptx'?"),
         ("compile saxpy.cube --target ptx --arch sm90", 2, "did you mean 'sm_90'?"),
-        (COMPILE + " --arch sm_90", 2, "'sm_90' goes with --target ptx, not msl"),
+        (COMPILE + " --arch sm_90", 2, "or cubin or ptx, not msl"),
         (COMPILE + " --arch apple7 --properties p.json", 2, "give either --arch or --properties"),
         (COMPILE + " --mode validated", 2, "did you mean 'validate'?"),
         (COMPILE + " -O4", 2, "4 is not in the range"),

@@ -6,7 +6,7 @@ import pytest
 
 from cubec.target.profiles import properties
 from cubec.target.registry import by_format
-from tests.helpers import require
+from tests.helpers import known_to_ptxas, require
 
 every_arch = pytest.mark.parametrize("arch", by_format()["ptx"].arches)
 
@@ -28,10 +28,10 @@ TYPES = {
 
 
 def assembles(tmp_path, arch, instruction, *, shared=1024, constant=4):
-    target = arch + "a" * (int(arch.removeprefix("sm_")) >= 90)
+    target = known_to_ptxas(arch) + "a" * (int(arch.removeprefix("sm_")) >= 90)
     source = tmp_path / "probe.ptx"
     source.write_text(f"""
-        .version 8.7
+        .version {"9.4" if arch == "sm_107" else "9.0"}
         .target {target}
         .address_size 64
         .const .align 4 .b8 c[{constant}];
@@ -68,7 +68,7 @@ def test_constant_memory(tmp_path, arch):
 
 
 # Before sm_90a, ptxas holds static shared memory to 48 KiB.
-@pytest.mark.parametrize("arch", ["sm_90", "sm_100", "sm_120"])
+@pytest.mark.parametrize("arch", ["sm_90", "sm_100", "sm_103", "sm_107", "sm_110", "sm_120", "sm_121"])
 def test_shared_memory(tmp_path, arch):
     limit = properties(arch).hardware.max_shared_memory_size
     use = "st.volatile.shared.u32 [s], %r"

@@ -79,7 +79,7 @@ def test_elements(arch, absent):
 
 @pytest.mark.parametrize(
     ("major", "minor", "sm"),
-    [(7, 5, 75), (8, 0, 80), (8, 7, 86), (8, 9, 89), (9, 0, 90), (10, 3, 100), (11, 0, 100), (12, 1, 120)],
+    [(7, 5, 75), (8, 0, 80), (8, 7, 87), (9, 0, 90), (10, 1, 100), (10, 3, 103), (11, 0, 110), (13, 0, 121)],
 )
 def test_the_profile_for_a_gpu(major, minor, sm):
     assert cuda_arch_for(major, minor) == f"sm_{sm}"

@@ -8,9 +8,11 @@ import click
 from cubec.cli import params, watching
 from cubec.cli.outputs import STDOUT, check_outputs, refuse_terminal, write_outputs
 from cubec.cli.sources import SourceFile, check_one_device, chosen_device
-from cubec.target.registry import TARGETS, by_format
+from cubec.target.registry import TARGETS, by_arch, by_format, targets_with
 
-_ARCH_HELP = " ".join(f"For {', '.join(each.formats)}: {', '.join(each.arch_choices)}." for each in TARGETS)
+_ARCH_HELP = " ".join(
+    f"For {', '.join(each.formats)}: {', '.join(each.arch_choices)}." for each in reversed(TARGETS)
+)
 
 
 @click.command("compile")
@@ -52,7 +54,7 @@ def command(
         raise click.UsageError(f"--header goes with code for the CPU, such as --target obj, not {target}")
     check_outputs([path for path in (output, manifest, header) if path is not None], [file, properties])
     if target in by_format()[target].binary_formats:
-        refuse_terminal(output, "give -o FILE, or read the code with --target asm")
+        refuse_terminal(output, f"give -o FILE, or read the code with --target {_as_text(target)}")
     watcher = watching.Watcher(file, dump_ir, time_passes, remarks)
 
     from cubec.driver.compile import compile_source
@@ -76,9 +78,17 @@ def command(
 
 def check_arch(target: str, arch: str | None, properties: str | None) -> None:
     check_one_device(arch, properties)
-    formats = by_format()
-    if arch is not None and arch not in formats[target].arch_choices:
-        problem = params.not_one_of(arch, formats[target].arch_choices)
-        if owners := [format for format, other in formats.items() if arch in other.arch_choices]:
-            problem = f"{arch!r} goes with --target {' or '.join(owners)}, not {target}"
-        raise click.BadParameter(problem, param_hint="'--arch'")
+    if arch is None or (owner := by_arch().get(arch)) in targets_with(target):
+        return
+    if owner:
+        problem = f"{arch!r} goes with --target {' or '.join(owner.formats)}, not {target}"
+    else:
+        choices = [name for each in targets_with(target) for name in each.arch_choices]
+        problem = params.not_one_of(arch, choices)
+    raise click.BadParameter(problem, param_hint="'--arch'")
+
+
+def _as_text(format: str) -> str:
+    """The last of the target's formats that a person can read."""
+    target = by_format()[format]
+    return next((each for each in reversed(target.formats) if each not in target.binary_formats), format)

@@ -16,12 +16,13 @@ if TYPE_CHECKING:
 
 
 def cache_key(source: Text | Module, options: CompileOptions) -> object:
-    machine = options.target.machine
+    machine, toolchain = options.target.machine, options.target.toolchain
     return (
         source if isinstance(source, Text) else _module_key(source, options),
         options.format,
         _shaping(options.properties).to_json(),
         machine and machine(options.properties.arch),
+        toolchain and toolchain(options.format),
         options.kernel,
         str(options.mode),
         options.opt_level,

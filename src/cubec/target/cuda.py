@@ -46,17 +46,22 @@ if TYPE_CHECKING:
     from cubec.artifact import Artifact
 
 # What one cube may opt in to. From sm_80 on that is 1 KiB less than the multiprocessor has.
-_SHARED_KIB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
+_SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 120: 99, 121: 99}
+_SHARED_KIB |= dict.fromkeys((90, 100, 103, 107, 110), 227)
 
 # PTX 8.1 allows 32764, but this much loads under every PTX version and driver.
 _PARAMETER_BYTES = 4096
 
 
 def cuda_properties(arch: str) -> DeviceProperties:
-    sm = int(arch.removeprefix("sm_"))
+    """sm_90a is sm_90. Code for sm_100f must run on its whole family, so it lacks what one chip alone has."""
+    sm = int(arch.removeprefix("sm_").rstrip("af"))
+    features = _features(sm)
+    if arch.endswith("f"):
+        drop_arch_specific(features)
     return DeviceProperties(
-        arch=arch,
-        features=_features(sm),
+        arch=f"sm_{sm}",
+        features=features,
         memory=MemoryProperties(max_page_size=ADDRESS_SPACE, alignment=256),
         hardware=HardwareProperties(
             load_width=128,
@@ -114,7 +119,7 @@ def _add_products(features: Features, sm: int) -> None:
         features.wgmma |= {MmaConfig(*types, 64, 8, 32) for types in fp8}
         features.wgmma |= {MmaConfig(byte, byte, I32, 64, 16, 32) for byte in (I8, U8)}
         features.wgmma.add(MmaConfig(TF32, TF32, F32, 64, 8, 8))
-    if sm == 120:
+    if sm in (120, 121):
         pairs = product((E4M3, E5M2, E3M2, E2M3, E2M1), repeat=2)
         features.scaled_mma = {MmaConfig(a, b, F32, 16, 8, 32, UE8M0, 1) for a, b in pairs}
         for scales, factor in ((UE8M0, 2), (E4M3, 4)):

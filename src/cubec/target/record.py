@@ -78,6 +78,8 @@ class Target:
     """Those that are bytes, and not text."""
     arches: tuple[str, ...]
     """From the oldest to the newest."""
+    arch_variants: tuple[str, ...] = ()
+    """Other names that `profile` takes, such as sm_90a. The profile that it gives names one of `arches`."""
     default_arch: str
     profile: Lazy[Callable[[str], DeviceProperties]] = Lazy()
     """It gives a new DeviceProperties for one of `arches`."""
@@ -85,6 +87,8 @@ class Target:
     """That of the machine's own device, for the architecture `native`."""
     machine: Lazy[Callable[[str], object] | None] = Lazy()
     """Whatever shapes an architecture's code besides its profile. It joins the cache's key."""
+    toolchain: Lazy[Callable[[str], object] | None] = Lazy()
+    """Identifies the outside programs that make a format's code. It joins the cache's key."""
     max_loop_depth: int | None = None
     """The support check refuses loops that are nested more deeply."""
 

@@ -16,14 +16,18 @@ _THROUGH_LLVM = {
     "translated": _LLVM,
     "optimised": _LLVM._replace(title="LLVM, optimised"),
 }
+_SM_FAMILIES = (100, 103, 107, 110, 120, 121)
 
 CUDA = Target(
     name="cuda",
-    formats=("ptx",),
-    arches=("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"),
+    formats=("mlir", "llvm", "cubin", "ptx"),
+    binary_formats=("cubin",),
+    arches=tuple(f"sm_{sm}" for sm in (75, 80, 86, 87, 88, 89, 90, *_SM_FAMILIES)),
+    arch_variants=("sm_90a", *(f"sm_{sm}{suffix}" for sm in _SM_FAMILIES for suffix in "af")),
     default_arch="sm_80",
     profile="cubec.target.cuda:cuda_properties",
     native_profile="cubec.runtime.cuda.discovery:native_properties",
+    toolchain="cubec.target.assembler:assembler_for",
     pipeline="cubec.passes.pipeline:CUDA",
     matrices="cubec.passes.lowering.matrices.registers:InRegisters",
     emitter="cubec.codegen.ptx.emitter:PtxEmitter",
@@ -91,17 +95,23 @@ def registered(target: Target) -> Iterator[None]:
 
 
 def by_format() -> dict[str, Target]:
+    """Of the targets that share a format, the last: with no architecture, `llvm` is for the CPU."""
     return {format: target for target in TARGETS for format in target.formats}
+
+
+def targets_with(format: str) -> list[Target]:
+    """Those that compile to a format, the one that it means by default first."""
+    return [target for target in reversed(TARGETS) if format in target.formats]
 
 
 def by_arch() -> dict[str, Target]:
     """By everything that `--arch` takes."""
     in_order = sorted(TARGETS, key=lambda target: target.name)
-    return {arch: target for target in in_order for arch in target.arch_choices}
+    return {arch: target for target in in_order for arch in (*target.arch_choices, *target.arch_variants)}
 
 
 def profile_names() -> list[str]:
-    return [arch for arch in by_arch() if arch != NATIVE]
+    return [arch for arch, target in by_arch().items() if arch in target.arches]
 
 
 def device_names() -> list[str]:

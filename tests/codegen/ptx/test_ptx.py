@@ -9,7 +9,7 @@ import pytest
 import cubec
 from cubec.codegen.ptx.workarounds import avoid_assembler_bugs
 from cubec.target.registry import by_format
-from tests.helpers import EXAMPLES, ROOT, check_snapshot, require
+from tests.helpers import EXAMPLES, ROOT, check_snapshot, known_to_ptxas, require
 
 PROFILES = by_format()["ptx"].arches
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
@@ -30,7 +30,8 @@ def assemble(code, arch, folder):
 @each_example
 @pytest.mark.parametrize("arch", PROFILES)
 def test_ptxas_accepts_the_examples_without_spills(example, arch, tmp_path):
-    report = assemble(cubec.compile(cubec.load(example), target="ptx", arch=arch).code, arch, tmp_path)
+    code = cubec.compile(cubec.load(example), target="ptx", arch=known_to_ptxas(arch)).code
+    report = assemble(code, arch, tmp_path)
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}
 
 

@@ -93,11 +93,12 @@ def test_only_the_times_differ_between_runs(explore):
     assert first == second
 
 
-def test_resources_come_from_ptxas_if_it_is_on_the_path(explore, tmp_path):
+def test_resources_come_from_ptxas_if_it_is_installed(explore, tmp_path, monkeypatch):
+    monkeypatch.setattr("cubec.target.assembler.find_spec", lambda name: None)
     without = explore(SOFTMAX, "ptx").resources()
     assert (without["shared memory"], without["registers"]) == (
         "1,024 B",
-        "unknown: ptxas is not on the path",
+        "unknown: ptxas is not installed",
     )
     os.symlink(require("ptxas"), tmp_path / "ptxas")
     measured = explore(SOFTMAX, "ptx").resources()

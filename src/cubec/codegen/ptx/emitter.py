@@ -1,4 +1,4 @@
-"""PTX, with no CUDA toolkit and no GPU."""
+"""MLIR, LLVM IR and PTX for CUDA, with no toolkit and no GPU, and a cubin with NVIDIA's assembler."""
 
 from cubec import types as t
 from cubec.artifact import Artifact, Manifest
@@ -7,6 +7,7 @@ from cubec.codegen.mlir.effort import is_too_large_to_optimise
 from cubec.codegen.mlir.model import MlirModule
 from cubec.codegen.mlir.text import to_llvm, to_mlir
 from cubec.codegen.mlir.workers import optimise
+from cubec.codegen.ptx import ptxas
 from cubec.codegen.ptx.instructions import Isa
 from cubec.codegen.ptx.lowering import PtxLowering
 from cubec.codegen.ptx.prologue import starts_early
@@ -45,7 +46,7 @@ class PtxEmitter(Emitter):
                 return False
         return is_basic(op, kernel)
 
-    def emit(self, kernels: Described, manifest: Manifest, context: Context, dump: Dump) -> str:
+    def emit(self, kernels: Described, manifest: Manifest, context: Context, dump: Dump) -> str | bytes:
         module, isa = MlirModule(_TRIPLE, self.options.line_info), Isa(self.options.properties.arch)
         for kernel, entry in kernels:
             lowering = PtxLowering(module, kernel, entry["symbol"], context.launch, isa)
@@ -54,18 +55,20 @@ class PtxEmitter(Emitter):
             if starts_early(kernel):
                 entry["starts_early"] = True
         dump("lowered", lambda: to_mlir(module))
+        if self.options.format == "mlir":
+            return to_mlir(module)
+
         text = to_llvm(module)
         dump("translated", lambda: text)
         quick = is_too_large_to_optimise(module, context.remarks)
-        with optimise(
-            text, _TRIPLE, isa.target, f"+ptx{isa.version}", self.options.opt_level, quick
-        ) as optimised:
+        processor, features = isa.for_llvm()
+        with optimise(text, _TRIPLE, processor, features, self.options.opt_level, quick) as optimised:
             dump("optimised", optimised.text)
-            ptx = avoid_assembler_bugs(optimised.assembly())
+            if self.options.format == "llvm":
+                return f"; For llc -mcpu={processor} -mattr={features}\n{optimised.text()}"
+            ptx = avoid_assembler_bugs(isa.declared_in(optimised.assembly()))
         dump("final", lambda: ptx)
-        return ptx
+        return ptxas.cubin(ptx, self.options.line_info) if self.options.format == "cubin" else ptx
 
     def resources(self, artifact: Artifact) -> dict[str, list[tuple[str, str]]]:
-        from cubec.codegen.ptx.ptxas import resources
-
-        return resources(artifact)
+        return ptxas.resources(artifact)

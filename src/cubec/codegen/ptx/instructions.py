@@ -1,5 +1,6 @@
 """What the lowerings of NVIDIA's own ops share: the PTX version that they need, and their operands."""
 
+import re
 from collections.abc import Sequence
 
 from cubec.codegen.mlir.lowering import Lowering
@@ -8,7 +9,10 @@ from cubec.codegen.ptx.inline import assemble
 from cubec.ir import ops
 from cubec.ir.core import Value
 
-_FIRST_VERSION = {"sm_75": 63, "sm_80": 70, "sm_86": 71, "sm_89": 78, "sm_90": 78, "sm_100": 86, "sm_120": 87}
+_FIRST_VERSION = {75: 63, 80: 70, 86: 71, 87: 74, 88: 90, 89: 78, 90: 78}
+_FIRST_VERSION |= {100: 86, 103: 88, 107: 94, 110: 90, 120: 87, 121: 88}
+_NEWER_THAN_LLVM = {107: (100, 90)}
+"""A generation of the same family that LLVM knows, and the last PTX version that it does."""
 
 
 class Isa:
@@ -17,12 +21,22 @@ class Isa:
     def __init__(self, arch: str) -> None:
         self.target = arch
         self.generation = int(arch.removeprefix("sm_"))
-        self.version = _FIRST_VERSION[arch]
+        self.version = _FIRST_VERSION[self.generation]
 
     def need(self, version: int, this_chip_alone: bool = False) -> None:
         self.version = max(self.version, version)
         if this_chip_alone:
             self.target = f"sm_{self.generation}a"
+
+    def for_llvm(self) -> tuple[str, str]:
+        """The processor and the features."""
+        known, version = _NEWER_THAN_LLVM.get(self.generation, (self.generation, self.version))
+        return self.target.replace(str(self.generation), str(known)), f"+ptx{version}"
+
+    def declared_in(self, ptx: str) -> str:
+        """LLVM's PTX, with the version and the target that it may have no name for."""
+        directives = f".version {self.version / 10:.1f}\n.target {self.target}"
+        return re.sub(r"^\.version .*\n\.target \w+", directives, ptx, count=1, flags=re.MULTILINE)
 
 
 class Instructions:
