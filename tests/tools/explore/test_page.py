@@ -117,7 +117,8 @@ def test_resources_come_from_ptxas_if_it_is_installed(explore, tmp_path, monkeyp
         ),
     ],
 )
-def test_spills_and_a_failing_ptxas_are_shown(explore, tmp_path, script, expected):
+def test_spills_and_a_failing_ptxas_are_shown(explore, tmp_path, script, expected, monkeypatch):
+    monkeypatch.setattr("cubec.target.assembler.find_spec", lambda name: None)
     (tmp_path / "ptxas").write_text(f"#!/bin/sh\n{script}\n")
     (tmp_path / "ptxas").chmod(0o755)
     assert explore(SAXPY, "ptx", "--kernel", "saxpy").resources().items() >= expected.items()

@@ -45,7 +45,8 @@ def _assemble(ptxas: str, ptx: str, flags: list[str], seconds: int | None = None
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
             done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", timeout=seconds)
-            code = None if done.returncode else Path(folder, "kernel.cubin").read_bytes()
+            made = Path(folder, "kernel.cubin")
+            code = made.read_bytes() if done.returncode == 0 and made.exists() else None
     except (OSError, subprocess.TimeoutExpired) as error:
         return None, f"ptxas failed: {error}"
     return code, done.stdout + done.stderr
