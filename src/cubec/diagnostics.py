@@ -19,6 +19,7 @@ class Location(NamedTuple):
     line: int = 0
     column: int = 1
     length: int = 1
+    """0, in the first column, stands for the whole line."""
     text: str | None = None
     """The source line, if cubec read it; a frontend's line is looked up when it is shown."""
     caller: Location | None = None
@@ -35,11 +36,13 @@ class Location(NamedTuple):
             text = linecache.getline(self.file, self.line).rstrip("\n") or None
         if text is None:
             return []
-        start = max(self.column - 1, 0)
+        start, length = max(self.column - 1, 0), self.length
+        if not start and not length:
+            start, length = len(text) - len(text.lstrip()), len(text.strip())
         first = max(0, start - _EXCERPT_WIDTH // 2) if len(text) > _EXCERPT_WIDTH else 0
         shown = text[first : first + _EXCERPT_WIDTH]
         before = _columns(shown[: start - first])
-        through = _columns(shown[: start - first + self.length])
+        through = _columns(shown[: start - first + length])
         carets = " " * before + "^" * max(through - before, 1)
         return [f"{self.line:>5} | {_printable(shown)}", f"      | {carets}"]
 

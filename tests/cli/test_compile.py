@@ -53,7 +53,7 @@ def test_dumps_are_numbered_and_compile(cli):
     assert cli("compile saxpy.cube --target ptx --dump-ir a/b") == plain
     dumps = sorted(Path("a/b").iterdir())
     stages = ["input", *(step.name for step in pipeline_for(CompileOptions.choose("ptx")))]
-    assert [path.name for path in dumps][: len(stages)] == [
+    assert [path.name.replace("unchanged-by-", "") for path in dumps][: len(stages)] == [
         f"{n:02}-{name}.cube" for n, name in enumerate(stages)
     ]
     assert {".mlir", ".ll"} <= {path.suffix for path in dumps}
@@ -65,7 +65,7 @@ def test_dumps_are_numbered_and_compile(cli):
 def test_a_refusal_keeps_the_dumps_before_it(cli):
     Path("k.cube").write_text("kernel @k(%d: f64) cube_dim(1) { }")
     cli("compile k.cube --target msl --dump-ir d").assert_failed(1, "does not support f64")
-    assert max(os.listdir("d")) == "02-resolve-comptime.cube"
+    assert max(os.listdir("d")) == "02-unchanged-by-resolve-comptime.cube"
 
 
 def test_times_go_to_standard_error(cli):
@@ -75,7 +75,8 @@ def test_times_go_to_standard_error(cli):
     counts, names = map(list, zip(*rows, strict=True))
     kernels = cubec.load("saxpy.cube").functions.values()
     assert int(counts[0]) == sum(len(kernel.body.all_ops()) for kernel in kernels) < int(counts[-3])
-    assert names == [
+    assert {"check-support (no change)", "guard-accesses"} <= set(names)
+    assert [name.removesuffix(" (no change)") for name in names] == [
         "parse",
         *(step.name for step in pipeline_for(CompileOptions.choose("msl", opt_level=0))),
         "code.metal",

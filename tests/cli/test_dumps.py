@@ -106,7 +106,7 @@ def test_a_folder_that_is_used_again_loses_its_old_dumps_and_nothing_else(cli):
         "opt --passes own.py:größe",
     ):
         assert cli(f"{line} k.cube --dump-ir d").status == 0
-    assert folders() == sorted([*others, "00-input.cube", "01-own-gr__e.cube"])
+    assert folders() == sorted([*others, "00-input.cube", "01-unchanged-by-own-gr__e.cube"])
     cli("opt k.cube --dump-ir d")
     assert folders() == ["00-input.cube", *others]
 

@@ -52,7 +52,7 @@ def generate(seed, properties):
         (path := Path(folder, f"fuzz{seed}.py")).write_text(python)
         module = runpy.run_path(str(path))["fuzz"].module(properties)
     # Without the locations, faults and the shrinker refer to the lines of the text.
-    source = re.sub(r" loc\(.*\)", "", str(module))
+    source = re.sub(r"(?m) loc\(.*\)|^ +line .*\n", "", str(module))
     source += "".join(f"// {line}\n" for line in python.splitlines()[2:])
     (first, *later), blocks = series(k)
     mode, specialise = rng.choice(["checked", "validate"]), rng.random() < 0.88

@@ -392,7 +392,8 @@ def k(x: MutBuffer[f16], words: Buffer[u32], tiles: MutTensorMap[f16, 8, 16]):
 """
 
 
-def test_every_op_is_reachable():
+def test_every_op_is_reachable(monkeypatch):
+    monkeypatch.setattr("cubec.lang.translator.tidying.tidy", lambda body: None)  # The results are not used.
     special = {name: ", ".join("n" * len(op.takes)) for name, op in OPS.items() if getattr(op, "formula", 0)}
     special |= {"fma": "f, f, f", "powi": "f, n", "dot": "v, v", "atomic_load": "a[0]"}
     special |= {"atomic_cas": "a[0], 1, 2", "plane_broadcast": "f, 0", "assume_uniform": "f"}
@@ -433,8 +434,9 @@ def k(n: i32, f: f32, x: MutBuffer[f32], t: Tensor[f32, 2], a: MutBuffer[Atomic[
 """
     formed = define(FORMED)["k"].module(cubec.properties("sm_90"))
     text = f"{define(source)['k'].module()}{formed}"
-    # Funcs are inlined, and only passes report faults.
-    wanted = {name for name, op in OPS.items() if op not in (ops.Call, ops.FaultBuffer, ops.FaultSite)}
+    # Funcs are inlined, numbers are literals, and only passes report faults.
+    never = ops.Call, ops.Const, ops.FaultBuffer, ops.FaultSite
+    wanted = {name for name, op in OPS.items() if op not in never}
     assert wanted - set(re.findall(r"(?m)(?:^ +|= )(\w+)", text)) == set()
 
 

@@ -27,7 +27,7 @@ UNANNOTATED = (Diagnostic, Memory, ValueType)
 INTERNAL = {
     "Expr": ("has_joined", "is_sentinel", "joins", "ratio", "ty", "type_beside", "value"),
     "Memory": ("is_padded", "ty", "value"),
-    "Module": ("constants", "functions", "source"),
+    "Module": ("by_line", "constants", "functions", "source"),
     "Value": ("name", "replace_with", "ty", "type", "users"),
 }
 """What the compiler's own parts use of public classes. It leads to the IR's insides, and is not promised."""

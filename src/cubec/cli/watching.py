@@ -44,7 +44,7 @@ class Watcher:
         from cubec.driver.dumps import write_stage
 
         name = stage.name if stage.suffix == "cube" else f"{stage.name}.{stage.suffix}"
-        self._rows.append((name, stage.seconds, stage.ops))
+        self._rows.append((name + " (no change)" * stage.is_unchanged, stage.seconds, stage.ops))
         if self.folder is not None:
             write_stage(self.folder, stage)
 

@@ -61,8 +61,8 @@ def site_numbers(kernel: Kernel) -> dict[Op, int]:
 
 
 def fault_tag(kernel: Kernel) -> int:
-    """A digest of all that the text of a fault is made from."""
-    sites = [_site(op, kernel) for op in site_numbers(kernel)]
+    """A digest of what the text of a fault is made from, but for the columns, which a dump leaves out."""
+    sites = [{**_site(op, kernel), "location": op.loc and op.loc[:2]} for op in site_numbers(kernel)]
     return zlib.crc32(ascii((kernel.symbol, sites)).encode())
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from cubec.artifact import MANIFEST_VERSION, Artifact, Manifest
 from cubec.artifact.conditions import Sample
 from cubec.driver.cache_key import cache_key
-from cubec.driver.dumps import folder_name, write_stage, write_variant
+from cubec.driver.dumps import describe_launch, folder_name, write_stage, write_variant
 from cubec.driver.pass_manager import PassManager
 from cubec.driver.sources import Text
 from cubec.driver.stages import Observer
@@ -37,8 +37,7 @@ class Compilation:
         if options.dump_ir:
             names = [kernel.symbol for kernel in self.passes.kernels]
             key = cache_key(source, options)
-            facts = (key, sample.number) if sample else key
-            folder = os.path.join(options.dump_ir, folder_name(names, options.properties.arch, facts))
+            folder = os.path.join(options.dump_ir, folder_name(names, options.properties.arch, key, sample))
             self.passes.observers.insert(0, partial(write_stage, folder))
             self._variant_dump = (folder, remarks) if sample and remarks is not None else None
 
@@ -56,7 +55,8 @@ class Compilation:
             )
         if self._variant_dump:
             folder, remarks = self._variant_dump
-            write_variant(folder, passes.launch.description(), remarks)
+            launch = describe_launch(passes.kernels[0], self.options, passes.launch.named_values())
+            write_variant(folder, launch, passes.launch.description(), remarks)
         return Artifact(code, manifest)
 
     @collector_paused()

@@ -3,11 +3,14 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from cubec.artifact.conditions import Sample
 from cubec.diagnostics import CompileError, Location
-from cubec.driver.stages import OWN_PASS_PREFIX, Stage
+from cubec.driver.stages import OWN_PASS_PREFIX, UNCHANGED_PREFIX, Stage
+from cubec.ir.functions import Kernel
+from cubec.options import CompileOptions
 from cubec.passes.pipeline import known_passes
 from cubec.passes.remarks import Remark
 from cubec.support.files import save_file
@@ -30,8 +33,9 @@ def write_stage(folder: str, stage: Stage) -> None:
         _remove_later_stages(folder)
 
 
-def write_variant(folder: str, conditions: str, remarks: Sequence[Remark]) -> None:
+def write_variant(folder: str, launch: str, conditions: str, remarks: Sequence[Remark]) -> None:
     for name, text in (
+        ("launch", launch),
         ("conditions", conditions),
         ("remarks", "".join(f"{each}\n" for each in dict.fromkeys(remarks))),
     ):
@@ -42,7 +46,8 @@ def _remove_later_stages(folder: str) -> None:
     """Those of an earlier compile would pass for this one's."""
     names = [f"{name}.cube" for name in known_passes()]
     names += [f"{name}.{language.suffix}" for target in TARGETS for name, language in target.stages.items()]
-    later = rf"[0-9]{{2,}}-(?:{OWN_PASS_PREFIX}\w+\.cube|{'|'.join(map(re.escape, names))})"
+    stages = "|".join([rf"{OWN_PASS_PREFIX}\w+\.cube", *map(re.escape, names)])
+    later = rf"[0-9]{{2,}}-(?:{UNCHANGED_PREFIX})?(?:{stages})"
     with suppress(OSError), os.scandir(folder) as listing:
         for file in listing:
             if re.fullmatch(later, file.name) and file.is_file(follow_symlinks=False):
@@ -50,7 +55,21 @@ def _remove_later_stages(folder: str) -> None:
                     os.unlink(file.path)
 
 
-def folder_name(kernels: Sequence[str], arch: str, facts: object) -> str:
-    """One that any file system takes, and that only compiles with the same `facts` share."""
+def folder_name(kernels: Sequence[str], arch: str, facts: object, sample: Sample | None) -> str:
+    """One that any file system takes. Only compiles with the same `facts` share its hash."""
     readable = re.sub(r"[^A-Za-z0-9_+]", "_", "+".join(kernels))[:60]
-    return f"{readable}-{arch}-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:10]}"
+    variant = f"-variant{sample.number + 1}" if sample else ""
+    return f"{readable}-{arch}-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:10]}{variant}"
+
+
+def describe_launch(kernel: Kernel, options: CompileOptions, values: Mapping[str, object]) -> str:
+    """What tells a variant's folder from the others of its kernel."""
+    params = ", ".join(f"%{param.name}: {param.ty}" for param in kernel.params)
+    lines = [
+        f"kernel @{kernel.symbol}({params}) cube_dim{tuple(map(int, kernel.cube_dim))}",
+        f"{options.properties.arch}, {options.mode} mode, -O{options.opt_level}",
+        "",
+        "This variant was compiled for a launch with:",
+        *(f"  {name} = {value}" for name, value in values.items()),
+    ]
+    return "".join(f"{line}\n" for line in lines)

@@ -68,7 +68,7 @@ def annotated(manager: PassManager, context: Context, analyses: Sequence[str], l
     manager.start_reproducer_here("--analyses", ",".join(analyses))
     with manager.crashes.reported("an analysis", manager.kernels[0]):
         comments = comments_on(manager.kernels, analyses)
-    return print_module(manager.module(), locations=locations, comments=comments)
+    return print_module(manager.module(), locations=locations, comments=comments, for_reading=not locations)
 
 
 def _steps(item: object, options: CompileOptions) -> Iterator[Pass]:

@@ -56,6 +56,7 @@ class PassManager:
         self._constants = self.input.constants
         self._sizes: dict[Kernel, int] = {}
         self._total_size = self._stages = 0
+        self._shown = ""
 
     @deep_recursion()
     def run(self, steps: Sequence[Pass], is_legal: Legality, *, any_order: bool = False) -> Context:
@@ -66,7 +67,7 @@ class PassManager:
         context = Context(self.options, is_legal, self._remarks, self.launch)
         errors: list[Diagnostic] = []
         going = list(self.kernels)
-        self.show("input", CUBE, partial(print_module, self.input, locations=True))
+        self.show("input", CUBE, partial(_dump, self.input))
         for step, following in zip_longest(steps, steps[1:]):
             if any_order:
                 self._prepare(step, going, context._replace(remarks=None))
@@ -97,12 +98,15 @@ class PassManager:
         for function in functions:
             called = {op.detail: None for op in function.body.all_ops() if isinstance(op, ops.Call)}
             functions += [callee for callee in called if callee not in functions]
-        return Module({function.symbol: function for function in functions}, self._constants)
+        named = {function.symbol: function for function in functions}
+        return Module(named, self._constants, by_line=self.input.by_line)
 
     def show(self, name: str, language: Language, text: Callable[[], str], step: Pass | None = None) -> None:
         if self.observers:
             seconds = time.perf_counter() - self._started
-            stage = Stage(self._stages, name, language, text(), seconds, step)
+            before, self._shown = self._shown, text()
+            is_unchanged = step is not None and self._shown == before
+            stage = Stage(self._stages, name, language, self._shown, seconds, step, is_unchanged)
             for observer in self.observers:
                 observer(stage)
             self._stages += 1
@@ -127,7 +131,7 @@ class PassManager:
             self._constants = {}
         if step.is_users:
             self._verify_after_user(step)
-        self.show(step.name, CUBE, lambda: print_module(self.module(), locations=True), step)
+        self.show(step.name, CUBE, lambda: _dump(self.module()), step)
         self.crashes.verify(_title(step), self.module())
         self._started = time.perf_counter()
 
@@ -148,6 +152,10 @@ class PassManager:
             raise CompileError.at(
                 kernel.loc, message, "compile one at a time, with --kernel, or split the module"
             )
+
+
+def _dump(module: Module) -> str:
+    return print_module(module, locations=True, for_reading=True)
 
 
 def _title(step: Pass) -> str:

@@ -10,7 +10,10 @@ from cubec.target.record import Language
 OWN_PASS_PREFIX = "own-"
 """It starts the name of the stage after a pass of the user's."""
 
-CUBE = Language("cube", "cube", r"^ +(?![ }]|case |default )|^ +\} else if ", "cube")
+UNCHANGED_PREFIX = "unchanged-by-"
+"""It marks the dump of a pass that changed nothing."""
+
+CUBE = Language("cube", "cube", r"^ +(?![ }]|case |default |line )|^ +\} else if ", "cube")
 
 
 class Stage(NamedTuple):
@@ -22,6 +25,8 @@ class Stage(NamedTuple):
     seconds: float
     """The time since the stage before, less that of printing, verifying and observing."""
     step: Pass | None = None
+    is_unchanged: bool = False
+    """Whether it follows a pass that changed nothing."""
 
     @property
     def suffix(self) -> str:
@@ -29,7 +34,7 @@ class Stage(NamedTuple):
 
     @property
     def file_name(self) -> str:
-        return f"{self.number:02}-{self.name}.{self.suffix}"
+        return f"{self.number:02}-{UNCHANGED_PREFIX * self.is_unchanged}{self.name}.{self.suffix}"
 
     @property
     def ops(self) -> int:

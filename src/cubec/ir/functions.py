@@ -120,3 +120,5 @@ class Definitions:
     constants: dict[str, Literal] = field(default_factory=dict)
     source: Source | None = None
     """What it was parsed from. Other `comptime` values can change any type, so they need a new parse."""
+    by_line: bool = False
+    """Whether its text has a `line` before each source line's ops, in place of a `loc` after each op."""

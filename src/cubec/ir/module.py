@@ -42,8 +42,13 @@ class Module(Definitions):
             from cubec.ir.printer import print_module
 
             return parse_with, (Source(print_module(self, locations=True), "<module>"), {})
+        from cubec.ir.printer import print_module
+
         constants = {name: literal_text(literal) for name, literal in self.constants.items()}
-        return parse_with, (self.source or Source(str(self), "<module>"), constants)
+        return parse_with, (
+            self.source or Source(print_module(self, locations=self.by_line), "<module>"),
+            constants,
+        )
 
 
 def is_mlir(source: Source) -> bool:

@@ -1,11 +1,13 @@
 """Writes the text form. Printing, parsing and printing again gives the same text."""
 
 import json
+import linecache
+import os
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from cubec import types as t
-from cubec.diagnostics import Location
+from cubec.diagnostics import Location, escaped
 from cubec.ir import ops
 from cubec.ir.core import (
     Argument,
@@ -25,19 +27,30 @@ from cubec.ir.literals import literal_text, number_of
 from cubec.ir.recursion import deep_recursion
 
 _INDENT = "  "
+_MOST_QUOTED = 100
 
 
 @deep_recursion()
 def print_module(
-    module: Definitions, *, locations: bool = False, comments: Mapping[Op, str] | None = None
+    module: Definitions,
+    *,
+    locations: bool = False,
+    comments: Mapping[Op, str] | None = None,
+    for_reading: bool = False,
 ) -> str:
-    """A frontend's locations are always written; with `locations`, so are those of the text form."""
+    """A frontend's locations are always written; with `locations`, so are those of the text form.
+
+    A module that is `by_line` loses its columns, unless it is printed with `locations` and not `for_reading`.
+    With `for_reading`, each `line` quotes its Python.
+    """
+    by_line = module.by_line and (for_reading or not locations)
     constants = [
         f"comptime %{name}: {literal.ty} = {literal_text(literal)}"
         for name, literal in module.constants.items()
     ]
     functions = [
-        _Printer(module, locations, comments or {}).function(each) for each in module.functions.values()
+        _Printer(module, locations, comments or {}, by_line, for_reading).function(each)
+        for each in module.functions.values()
     ]
     return "\n\n".join(filter(None, [f"cube {FORMAT_VERSION}", "\n".join(constants), *functions])) + "\n"
 
@@ -47,8 +60,20 @@ def _quoted(file: str) -> str:
     return json.dumps(file.encode(errors="replace").decode(), ensure_ascii=False)
 
 
+def _python_at(place: Location) -> str:
+    """As a comment. A dump is passed on, so it quotes no other kind of file."""
+    is_python = os.path.isfile(place.file) and os.path.realpath(place.file).lower().endswith(".py")
+    is_cell = place.file in linecache.cache and not os.path.exists(place.file)
+    text = linecache.getline(place.file, place.line).strip() if is_python or is_cell else ""
+    return text and f" // {escaped(text[:_MOST_QUOTED])}{'…' * (len(text) > _MOST_QUOTED)}"
+
+
 class _Printer:
-    def __init__(self, module: Definitions, locations: bool, comments: Mapping[Op, str]) -> None:
+    def __init__(
+        self, module: Definitions, locations: bool, comments: Mapping[Op, str], by_line: bool, quotes: bool
+    ) -> None:
+        self.by_line, self.quotes = by_line, quotes
+        self.source_line: tuple[str | None, int] = None, 0
         self.comments = comments
         self.constants = module.constants
         self.locations = locations
@@ -91,16 +116,26 @@ class _Printer:
     def _body(self, block: Block, depth: int) -> None:
         outer = len(self.visible)
         for op in block.statements():
+            if self.by_line and op.loc and op.loc[:2] != self.source_line:
+                self._line(op.loc, depth)
             first = len(self.lines)
             if op.blocks:
                 self._compound(op, depth)
             else:
                 self.lines.append(_INDENT * depth + self._simple(op))
-            self.lines[-1] += self._loc(op.loc)
+            if not self.by_line:
+                self.lines[-1] += self._loc(op.loc)
             if op in self.comments:
                 self.lines[first] += f"  // {self.comments[op]}"
         while len(self.visible) > outer:
             self.visible.popitem()
+
+    def _line(self, place: Location, depth: int) -> None:
+        if place.text is None or self.locations:
+            file = f"{_quoted(place.file)}, " * (place.file != self.source_line[0])
+            quote = _python_at(place) if self.quotes else ""
+            self.lines.append(f"{_INDENT * depth}line {file}{place.line}{quote}")
+            self.source_line = place.file, place.line
 
     def _simple(self, op: Op) -> str:
         typed = self._literals_needing_types(op)
@@ -146,7 +181,9 @@ class _Printer:
             case []:
                 pass
             case [ops.If() as chained] if (
-                self._loc(chained.loc) == self._loc(op.loc) and chained not in self.comments
+                not self.by_line
+                and self._loc(chained.loc) == self._loc(op.loc)
+                and chained not in self.comments
             ):
                 self._branch(chained, opening, depth)
             case _:

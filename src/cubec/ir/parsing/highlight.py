@@ -45,6 +45,7 @@ class CubeLexer(RegexLexer):
             (r"\n", Whitespace),
             (r"(?:kernel|func)\b", Keyword, "operands"),
             (rf"loc\(\s*{_STRING}[\s\d,]*\)", Comment.Special),
+            (rf"line\b[ \t]*(?:{_STRING},[ \t]*)?\d+", Comment.Special),
             (words(f"{_KEYWORDS} {_JUMPS}".split(), suffix=r"\b"), Keyword),
             (_NAME, Name.Builtin, "operands"),
             include("rest"),

@@ -92,6 +92,8 @@ class _Reader:
         self.writer = Writer(Block(), None)
         self.gives: tuple[t.Type, ...] = ()
         self.depth = 0
+        self.line: Location | None = None
+        """What the function's last `line` gave."""
 
     def read(self, tree: SyntaxNode) -> None:
         items: list[SyntaxNode] = tree.children
@@ -185,7 +187,7 @@ class _Reader:
     def _define(self, function: Function, item: SyntaxNode) -> None:
         self.writer = Writer(function.body, function.index_bits if isinstance(function, Kernel) else None)
         self.gives = function.gives
-        self.ended = {}
+        self.ended, self.line = {}, None
         names = [parameter.children[0] for parameter in item.children[2].children]
         self._block(function.body, item.children[4], names)
 
@@ -226,7 +228,11 @@ class _Reader:
     def _statement(self, node: SyntaxNode, loc: SyntaxNode | None) -> None:
         first = next(child for child in node.children if child is not None)
         first = first if isinstance(first, Token) else first.children[0].children[0]
-        place = self.writer.loc = self._place(first, loc)
+        if node.data == "plain" and first == "line":
+            with self._reporting(self.text.statement(first)):
+                self._line(node, loc)
+            return
+        place = self.writer.loc = self.line if self.line and loc is None else self._place(first, loc)
         if node.data in ("plain", "call"):
             results = [result.children for result in node.children[0].children] if node.children[0] else []
             with self._reporting(place), self._binding([name for name, _ in results]) as values:
@@ -241,6 +247,22 @@ class _Reader:
             if body.data == "branch":
                 body = SyntaxNode("block", [SyntaxNode("statement", [body, loc])])
             self._block(block, body, counter)
+
+    def _line(self, node: SyntaxNode, loc: SyntaxNode | None) -> None:
+        _, _, arguments, flag = node.children
+        match arguments.children if arguments and not (flag or loc) else ():
+            case [Token(type="STRING") as name, Token(type="NUMBER") as number]:
+                file = _string(name)
+            case [Token(type="NUMBER") as number] if self.line:
+                file = self.line.file
+            case _:
+                raise TypingError(
+                    "line takes a file and a number",
+                    'write line "model.py", 12; after that, line 13 means the same file',
+                )
+        line = int(self._size(number))
+        declarations.check_position(line, 1, 0)
+        self.line, self.module.by_line = Location(file, line, 1, 0), True
 
     def _simple(self, node: SyntaxNode, declared: list[t.Type | None]) -> Op:
         op_class: type[Op]

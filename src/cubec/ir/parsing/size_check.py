@@ -10,7 +10,7 @@ _SURELY_SMALL = 16 << 10
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|//[^\n]*')
 _WORD = re.compile(r"[\w.]+|[\n;]")
 _BRACKETS = re.compile(r"\[[^][]*+]|\([^()]*+\)")
-_PIECE = re.compile(r"(\{)|(\})|((?:else(?!\s+if)|default|loc)\b)?(?(3)|[^\s;])[^\n;{}]*")
+_PIECE = re.compile(r"(\{)|(\})|((?:else(?!\s+if)|default|loc|line)\b)?(?(3)|[^\s;])[^\n;{}]*")
 """A brace, the words before or after one that make no op, or a statement."""
 
 

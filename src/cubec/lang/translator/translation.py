@@ -83,6 +83,7 @@ def _first_difference(one: Module, other: Module) -> Location | None:
 @deep_recursion()
 def _translate_once(kernel: Specialisation) -> tuple[Module, Session]:
     from cubec.ir import Builder
+    from cubec.lang.translator.tidying import tidy
 
     hints: dict[Decision, Any] = {}
     steps, bits = 0, kernel.attributes["index"] or 32
@@ -96,7 +97,11 @@ def _translate_once(kernel: Specialisation) -> tuple[Module, Session]:
         finally:
             CURRENT.reset(token)
         if not session.is_revised:
-            return session.builder.module(), session
+            module = session.builder.module()
+            module.by_line = True
+            for function in module.functions.values():
+                tidy(function.body)
+            return module, session
         steps = session.steps
 
 

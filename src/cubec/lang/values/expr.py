@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from cubec import types as t
-from cubec.ir.core import Value
+from cubec.ir.core import TypingError, Value
+from cubec.ir.literals import typed_literal
 from cubec.lang.limits import count_op
 from cubec.lang.session import Misuse, session
 from cubec.lang.values.promotion import (
@@ -53,12 +54,20 @@ def compute(opcode: str, *operands: Any, type: t.Type | None = None) -> Expr:
     return result
 
 
+def literal(number: Number, ty: t.Type) -> Expr:
+    """A number with a type. It is an operand, and takes no op."""
+    try:
+        return Expr(typed_literal(number, ty, session().index_bits))
+    except TypingError as error:
+        raise Misuse(error.message, error.remedy) from None
+
+
 def as_number(given: object) -> Expr | Number:
     """A NumPy integer keeps its type. A Python number, or any float, waits for one."""
     if isinstance(given, Expr | bool):
         return given
     if isinstance(given, np.generic) and given.dtype in _NUMPY_INTEGERS:
-        return compute("const", given.item(), type=_NUMPY_INTEGERS[given.dtype])
+        return literal(given.item(), _NUMPY_INTEGERS[given.dtype])
     if isinstance(given, np.bool_ | int):
         return bool(given) if isinstance(given, np.bool_) else int(given)
     if is_float_constant(given):
@@ -119,9 +128,9 @@ def convert(given: object, ty: t.Type) -> Expr:
     if not isinstance(number, Expr):
         if isinstance(lane, t.Element) and fits(number, lane):
             is_count = isinstance(number, bool) and lane is not t.BOOL
-            return compute("const", int(number) if is_count else number, type=ty)
+            return literal(int(number) if is_count else number, ty)
         is_double = isinstance(number, float) and session().properties.supports_type(t.F64)
-        number = compute("const", number, type=t.F64 if is_double else own_type(number))
+        number = literal(number, t.F64 if is_double else own_type(number))
     if number.ty == ty:
         return number
     if lane is t.U64 and t.U32 in number.joins and t.lane_of(number.ty) is t.I32:

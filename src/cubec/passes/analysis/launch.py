@@ -224,13 +224,25 @@ class Launch:
 
     def description(self) -> str:
         """The conditions as Python expressions, one to a line."""
+        names = self._names()
+        return "".join(f"{each.source(names)}\n" for each in self.assumptions().required)
+
+    def named_values(self) -> dict[str, object]:
+        """The sample's, by the names that the conditions use."""
+        named = zip(self._names(), self._sample.values, strict=False)
+        return {
+            name: hex(value) if name.endswith("_address") and type(value) is int else value
+            for name, value in named
+        }
+
+    def _names(self) -> list[str]:
         slots = lay_out_parameters(self._kernel, bound=False, fault_buffer=False)[0]
         names = [f"cube_count_{axis}" for axis in "xyz"]
         names += [
             f"{slot.param and slot.param.name}{slot.suffix}{'_address' * (slot.role == 'pointer')}"
             for slot in slots
         ]
-        return "".join(f"{each.source(names)}\n" for each in self.assumptions().required)
+        return names
 
     def _implies(self, given: Polynomial, given_constant: int, terms: Polynomial, constant: int) -> bool:
         difference = {term[1:]: term[0] for term in terms}

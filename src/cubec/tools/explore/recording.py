@@ -42,6 +42,7 @@ def record(source: Text | Module, options: CompileOptions) -> Recording:
         stages.append(stage)
 
     compilation = Compilation(source, replace(options, line_info=True), observe)
+    compilation.passes.input.by_line = False  # The page follows each op, so it needs the columns.
     outcome: Artifact | CompileError | InternalError
     try:
         outcome = compilation.run()

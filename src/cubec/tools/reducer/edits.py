@@ -28,7 +28,7 @@ class Edit(NamedTuple):
 
 
 def copy_of(module: Module) -> Module:
-    copy = Module({}, dict(module.constants))
+    copy = Module({}, dict(module.constants), by_line=module.by_line)
     for symbol, old in module.functions.items():
         new = copy.functions[symbol] = type(old).declare(symbol, old.gives, old.loc)
         if isinstance(old, Kernel):
