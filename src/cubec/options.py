@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cubec.diagnostics import CompileError, CubecError, suggestion
 from cubec.target.device import DeviceProperties
 from cubec.target.record import NATIVE, Target
-from cubec.target.registry import TARGETS, by_arch, by_format, target_of, targets_with
+from cubec.target.registry import TARGETS, by_arch, by_format, look_for, target_of, targets_with
+
+if TYPE_CHECKING:
+    from cubec.ir.rewriting.rewriter import Rewriter
+
+OwnPass = Callable[["Rewriter"], object]
+Passes = str | OwnPass | Iterable[str | OwnPass]
+"""Functions, and names as `cubec opt` takes them."""
 
 DEFAULT_MODE = "checked"
 DEFAULT_OPT_LEVEL = 2
@@ -42,6 +49,8 @@ class CompileOptions:
     """The folder that gets a folder of dumps for each compile. It is empty for none."""
     one_kernel: bool
     """Whether a module of several kernels is an error, if none is named."""
+    passes: tuple[str | OwnPass, ...] = ()
+    """The user's, which run before the target's."""
 
     @property
     def target(self) -> Target:
@@ -61,6 +70,7 @@ class CompileOptions:
         line_info: bool | None = None,
         dump_ir: str | os.PathLike[str] | None = None,
         one_kernel: bool = False,
+        passes: Passes | None = None,
     ) -> CompileOptions:
         """Checks a caller's choices. With no format, it is the one that the architecture's devices load.
 
@@ -79,7 +89,21 @@ class CompileOptions:
             _line_info_setting() if line_info is None else bool(line_info),
             _dump_folder(os.environ.get("CUBEC_DUMP_IR", "") if dump_ir is None else dump_ir),
             one_kernel,
+            listed_passes(passes),
         )
+
+
+def listed_passes(given: Passes | None) -> tuple[str | OwnPass, ...]:
+    if given is None:
+        return ()
+    if isinstance(given, set | frozenset):
+        raise CompileError.at(None, "passes run in order, and a set has none", "give them in a list")
+    passes = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    for item in passes:
+        if not (isinstance(item, str) or callable(item)):
+            message = f"a pass is a name or a function, not {type(item).__name__}"
+            raise CompileError.at(None, message, "write passes=[my_pass], and do not call it")
+    return passes
 
 
 def expect(what: str, given: object, choices: Iterable[object]) -> None:
@@ -91,6 +115,7 @@ def expect(what: str, given: object, choices: Iterable[object]) -> None:
 
 
 def target_for(format: object) -> Target:
+    look_for(format)
     for target in TARGETS:
         if format == target.name and format not in target.formats:
             raise CompileError.at(
@@ -111,6 +136,7 @@ def choose_properties(
             None, "give either an architecture or DeviceProperties", "properties name their own"
         )
     named = given.arch if given else arch
+    look_for(named)
     if format is None and named is not None:
         target = by_arch().get(str(named)) or target_of(named)
     else:

@@ -42,7 +42,9 @@ def test_the_steps_give_a_pass_and_an_op(folder, monkeypatch):
     package = Path(shutil.copytree(Path(cubec.__file__).parent, folder / "src" / "cubec"))
     monkeypatch.setenv("PYTHONPATH", str(package.parent), prepend=os.pathsep)
     (folder / "docs").mkdir()
-    for block in (block for block in PAGE.blocks() if "by" in block.marks):
+    for block in (
+        block for block in PAGE.blocks() if block.marks.get("by") == "tests/docs/test_extending.py"
+    ):
         match block.language:
             case "python":
                 (package / "passes" / "transforms" / "shifts.py").write_text(block.text, encoding="utf-8")

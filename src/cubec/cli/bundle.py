@@ -7,6 +7,7 @@ import click
 
 from cubec.cli import params
 from cubec.cli.outputs import check_outputs, refuse_terminal, write_outputs
+from cubec.cli.passes import files_of
 from cubec.cli.sources import SourceFile, chosen_device
 from cubec.diagnostics import CompileError, Diagnostic
 from cubec.target.registry import by_arch
@@ -27,6 +28,7 @@ from cubec.target.registry import by_arch
 @params.mode
 @params.opt_level
 @params.constants
+@params.passes
 @click.option("-o", "--output", metavar="FILE", required=True, help="Write the bundle here.")
 def command(file: str, arches: Sequence[str], output: str, **shared: Any) -> None:
     """Compile for several architectures into one file.
@@ -34,7 +36,7 @@ def command(file: str, arches: Sequence[str], output: str, **shared: Any) -> Non
     FILE is a .cube file or a .py file, or - for standard input. `cubec run` and `client.kernel` take the
     bundle in its place, and compile nothing.
     """
-    check_outputs([output], [file])
+    check_outputs([output], [file, *files_of(shared["passes"])])
     refuse_terminal(output, "give -o FILE")
 
     from cubec.artifact.bundle import pack

@@ -42,6 +42,7 @@ def _all_profiles() -> list[str]:
 @click.option("--kernel", metavar="NAME", help="Check only this kernel.")
 @params.mode
 @params.constants
+@params.passes
 def command(file: str, arches: Sequence[str], properties: Sequence[str], **shared: Any) -> int:
     """Show which kernels run on which devices, and why not.
 

@@ -7,6 +7,7 @@ import click
 
 from cubec.cli import params, watching
 from cubec.cli.outputs import STDOUT, check_outputs, refuse_terminal, write_outputs
+from cubec.cli.passes import files_of
 from cubec.cli.sources import SourceFile, check_one_device, chosen_device
 from cubec.target.registry import TARGETS, by_arch, by_format, targets_with
 
@@ -24,6 +25,7 @@ _ARCH_HELP = " ".join(
 @params.mode
 @params.opt_level
 @params.constants
+@params.passes
 @click.option("-o", "--output", metavar="FILE", default=STDOUT, help="Write the code here.")
 @click.option("--manifest", metavar="FILE", help="Write how to launch the code, as JSON.")
 @click.option("--header", metavar="FILE", help="Write a C header that launches the code, for the CPU.")
@@ -52,7 +54,10 @@ def command(
     check_arch(target, arch, properties)
     if header is not None and not by_format()[target].abi.has_c_header:
         raise click.UsageError(f"--header goes with code for the CPU, such as --target obj, not {target}")
-    check_outputs([path for path in (output, manifest, header) if path is not None], [file, properties])
+    check_outputs(
+        [path for path in (output, manifest, header) if path is not None],
+        [file, properties, *files_of(shared["passes"])],
+    )
     if target in by_format()[target].binary_formats:
         refuse_terminal(output, f"give -o FILE, or read the code with --target {_as_text(target)}")
     watcher = watching.Watcher(file, dump_ir, time_passes, remarks)

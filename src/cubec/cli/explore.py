@@ -7,9 +7,10 @@ import click
 
 from cubec.cli import compile as compiling
 from cubec.cli.outputs import check_outputs, write_outputs
+from cubec.cli.passes import files_of
 from cubec.cli.sources import SourceFile, chosen_device
 
-_SHARED = ("file", "target", "arch", "properties", "kernel", "mode", "opt_level", "constants")
+_SHARED = ("file", "target", "arch", "properties", "kernel", "mode", "opt_level", "constants", "passes")
 
 
 @click.command("explore", params=[param for param in compiling.command.params if param.name in _SHARED])
@@ -25,7 +26,7 @@ def command(
     If a pass refuses the kernel or crashes, the command fails, but writes the page up to that pass.
     """
     compiling.check_arch(target, arch, properties)
-    check_outputs([output], [file, properties])
+    check_outputs([output], [file, properties, *files_of(shared["passes"])])
 
     from cubec.ir.functions import Source
     from cubec.tools.explore.page import render

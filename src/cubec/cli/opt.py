@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import inspect
-import re
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from cubec.cli import params, watching
 from cubec.cli.colours import coloured
 from cubec.cli.outputs import STDOUT, check_outputs, show, write_outputs
+from cubec.cli.passes import chosen_passes, files_of
 from cubec.cli.sources import SourceFile, check_one_device, chosen_device
 from cubec.target.registry import profile_names
-
-if TYPE_CHECKING:
-    from cubec.driver.opt import OwnPass
-
-_OWN = re.compile(r"(?<=\.py):", re.IGNORECASE)
-"""What marks a pass of the user's, in FILE.py:FUNCTION."""
 
 
 def _list(context: click.Context, option: click.Parameter, wanted: bool) -> None:
@@ -103,55 +97,18 @@ def command(
     check_one_device(arch, properties)
     watcher = watching.Watcher(file, dump_ir, time_passes, remarks)
 
-    from cubec.driver.opt import (
-        DEFAULT_ARCH,
-        WHOLE_PIPELINE,
-        annotated,
-        find_pass,
-        run_in_order,
-        split_passes,
-    )
+    from cubec.driver.opt import DEFAULT_ARCH, annotated, run_in_order, split_passes
     from cubec.driver.pass_manager import PassManager
     from cubec.passes.analysis.annotations import ANALYSES
 
-    items = [item for given in passes for item in split_passes(given)]
-    check_outputs([output], [file, properties, *(item.rpartition(":")[0] or None for item in items)])
+    check_outputs([output], [file, properties, *files_of(passes)])
     for name in split_passes(analyses):
         if name not in ANALYSES:
             raise click.BadParameter(params.not_one_of(name, ANALYSES), param_hint="'--analyses'")
-    with params.errors_of("--passes"):
-        for item in items:
-            if not _OWN.search(item) and item != WHOLE_PIPELINE:
-                find_pass(item)
-    steps = [_own_pass(item) if _OWN.search(item) else item for item in items]
+    steps = chosen_passes(passes)
     device = chosen_device(None, arch or (DEFAULT_ARCH if properties is None else None), properties)
     source, options = SourceFile(file, **shared).for_device(device)
     manager = PassManager(source, options, watcher.observer, watcher.remarks)
     text = annotated(manager, run_in_order(manager, steps), split_passes(analyses), line_info)
     write_outputs({output: coloured(text, output)})
     watcher.report()
-
-
-def _own_pass(item: str) -> OwnPass:
-    from cubec.cli.python_files import PythonModule
-    from cubec.diagnostics import CompileError, Location, suggestion
-    from cubec.driver.opt import read_options, typed_options
-    from cubec.driver.sources import Text, read_input
-    from cubec.ir.rewriting import Rewriter
-
-    path, rest = _OWN.split(item, maxsplit=1)
-    name, given = read_options(rest)
-    source = read_input(path)
-    python = PythonModule(path, source.content if isinstance(source, Text) else "")
-    functions = {name: value for name, value in python.names.items() if inspect.isfunction(value)}
-    if name not in functions:
-        remedy = suggestion(name, functions) or f"write def {name}(kernel): at its top level"
-        raise CompileError.at(Location(path), f"it has no function named '{name}'", remedy)
-    chosen = typed_options(name, functions[name], given)
-
-    def run(kernel: Rewriter) -> None:
-        with python.running(f"this came from the pass {name}"):
-            functions[name](kernel, **chosen)
-
-    run.__name__ = name
-    return run

@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from cubec.diagnostics import CompileError, suggestion
-from cubec.target.registry import TARGETS, device_names, profile_names
+from cubec.target.registry import TARGETS, by_arch, by_format, device_names, look_for, profile_names
 
 INTERP = "interp"
 
@@ -21,10 +21,16 @@ class Choice(click.Choice[str]):
 
     def __init__(self, choices: Callable[[], Iterable[str]]) -> None:
         self._choices, self.case_sensitive = choices, True
+        self._names_targets = choices in (by_arch, by_format, profile_names)
 
     @property
     def choices(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(self._choices())
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        if self._names_targets:
+            look_for(value)
+        return super().convert(value, param, ctx)
 
     def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
         return not_one_of(str(value), self.choices)
@@ -37,6 +43,7 @@ class DeviceName(click.ParamType[str]):
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
         name, colon, which = value.partition(":")
+        look_for(which or None if name == INTERP else name)
         if name not in (names := [*sorted(device_names()), INTERP]):
             self.fail(not_one_of(name, names), param, ctx)
         if colon and name == INTERP and which not in profile_names():
@@ -108,6 +115,12 @@ constants = click.option(
     multiple=True,
     callback=assignments,
     help="Set a comptime constant; for a .py file, a Comptime parameter or a type variable.",
+)
+passes = click.option(
+    "--passes",
+    metavar="A,B",
+    multiple=True,
+    help="Run these first, once calls are inlined: FILE.py:FUNCTION, or a name from `cubec opt --list`.",
 )
 
 

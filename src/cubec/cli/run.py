@@ -14,6 +14,7 @@ import click
 from cubec.cli import params
 from cubec.cli.inputs import read_text_or_bundle
 from cubec.cli.outputs import check_outputs, refuse_terminal, show, write_outputs
+from cubec.cli.passes import chosen_passes, files_of
 from cubec.cli.sources import SourceFile, is_python
 from cubec.diagnostics import CompileError
 
@@ -67,6 +68,7 @@ def _cube_count(context: click.Context, option: click.Parameter, text: str) -> t
 @params.mode
 @params.opt_level
 @params.constants
+@params.passes
 def command(
     file: str,
     kernel: str | None,
@@ -79,6 +81,7 @@ def command(
     mode: str,
     opt_level: int,
     constants: dict[str, str],
+    passes: tuple[str, ...],
 ) -> None:
     """Compile a kernel and launch it once.
 
@@ -89,7 +92,7 @@ def command(
         raise click.UsageError("--no-sanitize and --step-limit go with --device interp")
     # Not every shell expands ~ after =.
     save = {name: os.path.expanduser(path) for name, path in save.items()}
-    check_outputs(save.values(), [file])
+    check_outputs(save.values(), [file, *files_of(passes)])
     for path in save.values():
         refuse_terminal(path, "name a file, or leave --save out to print the array")
 
@@ -104,9 +107,11 @@ def command(
     client = clients.client(device, sanitize=False if no_sanitize else None, step_limit=step_limit)
     if isinstance(source, SourceFile):
         module, options = source.for_device(client.properties)
-        loaded = client.kernel(module, mode=options.mode, opt_level=options.opt_level)
+        loaded = client.kernel(
+            module, mode=options.mode, opt_level=options.opt_level, passes=chosen_passes(passes)
+        )
     else:
-        loaded = _load(client, source, kernel, mode, opt_level, constants)
+        loaded = _load(client, source, kernel, mode, opt_level, constants, passes)
     described = {entry["name"]: entry for entry in loaded.artifact.manifest["kernels"]}
     parameters = described[loaded.name]["arguments"]
     written = [parameter["name"] for parameter in parameters if parameter.get("mutable")]
@@ -130,7 +135,9 @@ def _load(
     mode: str,
     opt_level: int,
     constants: Mapping[str, str],
+    passes: Sequence[str],
 ) -> Kernel:
+    steps = chosen_passes(passes)
     try:
         # A bundle has options of its own, which only those that the user gave must match.
         return client.kernel(
@@ -139,6 +146,7 @@ def _load(
             mode=mode if params.was_given("mode") else None,
             opt_level=opt_level if params.was_given("opt_level") else None,
             constants=constants,
+            passes=steps,
         )
     except CompileError:
         if kernel is None and len(names := _kernels_in(source, constants)) > 1:

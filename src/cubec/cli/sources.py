@@ -8,6 +8,7 @@ import click
 
 from cubec.cli import params
 from cubec.cli.inputs import read_text
+from cubec.cli.passes import chosen_passes
 
 if TYPE_CHECKING:
     from cubec.driver.sources import Text
@@ -21,10 +22,11 @@ def is_python(file: str) -> bool:
 
 
 class SourceFile:
-    """FILE, read once. `shared` has the command's --kernel, --mode, -D and, if it takes one, -O."""
+    """FILE, read once. `shared` has the command's --kernel, --mode, -D, and any -O and --passes."""
 
     def __init__(self, file: str, launches: bool = False, **shared: Any) -> None:
         self.text, self._python, self._shared = read_text(file), None, shared
+        shared["passes"] = chosen_passes(shared.get("passes", ()))
         if is_python(file):
             from cubec.cli.python_files import PythonFile
             from cubec.lang.kernels import LAUNCH_MODE

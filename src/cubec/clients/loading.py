@@ -11,10 +11,10 @@ from cubec.artifact import Artifact
 from cubec.artifact.bundle import Bundle
 from cubec.clients.origins import Origin
 from cubec.diagnostics import CompileError
-from cubec.driver.compile import compile_source
+from cubec.driver.compile import after_own_passes, compile_source
 from cubec.driver.sources import Text, read_input
 from cubec.driver.variants import VariantCompiler
-from cubec.options import CompileOptions
+from cubec.options import CompileOptions, Passes, listed_passes
 from cubec.runtime.errors import BadType
 from cubec.runtime.interop.registry import entry_point
 from cubec.runtime.kernel import Kernel, choose_kernel
@@ -51,6 +51,7 @@ class Loader:
         dump_ir: str | os.PathLike[str] | None = None,
         line_info: bool | None = None,
         specialise: bool = False,
+        passes: Passes | None = None,
     ) -> Kernel:
         """Loads a kernel of a module, a .cube file, a bundle or an artifact. The only kernel needs no name.
 
@@ -60,17 +61,26 @@ class Loader:
         given = {"mode": mode, "opt_level": opt_level, "constants": constants or None, "line_info": line_info}
         options: dict[str, Any] = {option: value for option, value in given.items() if value is not None}
         found = read_input(source) if isinstance(source, str | os.PathLike) else source
+        passes = listed_passes(passes)
         with no_fork:
             if isinstance(found, Bundle | Artifact):
                 kernel = self._load_compiled(found, name)
-                _check_options(
-                    kernel.artifact, {**options, "dump_ir": dump_ir, "specialise": specialise or None}
-                )
+                others = {"dump_ir": dump_ir, "specialise": specialise or None, "passes": passes or None}
+                _check_options(kernel.artifact, options | others)
             else:
                 _check_source(found)
                 chosen = CompileOptions.choose(
-                    properties=self.properties, kernel=name, one_kernel=True, dump_ir=dump_ir, **options
+                    properties=self.properties,
+                    kernel=name,
+                    one_kernel=True,
+                    dump_ir=dump_ir,
+                    passes=passes,
+                    **options,
                 )
+                if passes:
+                    # The kernel pickles as the IR that they leave, which has the constants' values in it.
+                    found, chosen = after_own_passes(found, chosen)
+                    options.pop("constants", None)
                 kernel = Kernel(self._device, self._build(found, chosen, specialise), name)
             kernel._origin = Origin(self, found, name, {**options, "specialise": specialise})
         return kernel

@@ -13,7 +13,7 @@ from cubec.diagnostics import DeviceError, suggestion
 from cubec.runtime.errors import PlatformMissing
 from cubec.runtime.interop.registry import entry_point
 from cubec.target.device import DeviceProperties
-from cubec.target.registry import device_names, runtime_named, target_of
+from cubec.target.registry import CPU, device_names, load_plugins, look_for, runtime_named, target_of
 
 if TYPE_CHECKING:
     from cubec.runtime.description import DeviceDescription, DeviceId
@@ -49,6 +49,7 @@ def client(
     if name is None:
         return _best_client()
     platform = name.partition(":")[0] if isinstance(name, str) else None
+    look_for(platform)
     if platform not in device_names():
         hint = suggestion(str(name).lower(), [*device_names(), INTERP])
         names = ", ".join([*(device.client_name for device in devices()), INTERP])
@@ -62,6 +63,7 @@ def devices() -> list[DeviceDescription]:
 
 
 def present() -> Iterator[tuple[type[Runtime], DeviceId]]:
+    load_plugins()
     for runtime in map(runtime_named, device_names()):
         for device in runtime.enumerate_all_devices():
             yield runtime, device
@@ -69,7 +71,8 @@ def present() -> Iterator[tuple[type[Runtime], DeviceId]]:
 
 @cache
 def _best_client() -> Client:
-    *preferred, last_resort = device_names()
+    names, last_resort = device_names(), CPU.name
+    preferred = names[: names.index(last_resort)]
     for platform in preferred:
         try:
             if runtime_named(platform)._present():

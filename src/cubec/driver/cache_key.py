@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def cache_key(source: Text | Module, options: CompileOptions) -> object:
+    """It leaves out `options.passes`: what they make is the source of the compile that is cached."""
     machine, toolchain = options.target.machine, options.target.toolchain
     return (
         source if isinstance(source, Text) else _module_key(source, options),
@@ -23,6 +24,7 @@ def cache_key(source: Text | Module, options: CompileOptions) -> object:
         _shaping(options.properties).to_json(),
         machine and machine(options.properties.arch),
         toolchain and toolchain(options.format),
+        options.target.plugin,
         options.kernel,
         str(options.mode),
         options.opt_level,
@@ -32,10 +34,12 @@ def cache_key(source: Text | Module, options: CompileOptions) -> object:
 
 
 def _module_key(module: Module, options: CompileOptions) -> object:
+    from cubec.driver.rewritten import Rewritten
     from cubec.ir.printer import print_module
 
     # Other constants mean a new parse of the source. Without them it is the ops that get compiled.
-    return print_module(module, locations=True), module.source if options.constants else None
+    key = print_module(module, locations=True), module.source if options.constants else None
+    return (key, module.origin) if isinstance(module, Rewritten) else key
 
 
 def _shaping(properties: DeviceProperties) -> DeviceProperties:

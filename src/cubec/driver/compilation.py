@@ -8,6 +8,7 @@ from cubec.artifact.conditions import Sample
 from cubec.driver.cache_key import cache_key
 from cubec.driver.dumps import describe_launch, folder_name, write_stage, write_variant
 from cubec.driver.pass_manager import PassManager
+from cubec.driver.rewritten import Rewritten
 from cubec.driver.sources import Text
 from cubec.driver.stages import Observer
 from cubec.ir.literals import literal_text
@@ -15,7 +16,7 @@ from cubec.ir.module import Module
 from cubec.ir.recursion import deep_recursion
 from cubec.options import CompileOptions
 from cubec.passes.lowering.legality import is_basic
-from cubec.passes.pipeline import pipeline_for
+from cubec.passes.pipeline import Pass, pipeline_for
 from cubec.passes.remarks import Remark
 from cubec.support.gc_pause import collector_paused
 from cubec.support.names import Namer
@@ -30,6 +31,10 @@ class Compilation:
         remarks: list[Remark] | None = None,
         sample: Sample | None = None,
     ) -> None:
+        if options.passes:
+            from cubec.driver.own_passes import run_own_passes
+
+            source, options = run_own_passes(source, options, observer)
         self.options = options
         self._variant_dump: tuple[str, list[Remark]] | None = None
         remarks = [] if sample and options.dump_ir else remarks
@@ -46,7 +51,7 @@ class Compilation:
     def run(self) -> Artifact:
         passes, target = self.passes, self.options.target
         emitter = target.emitter(self.options)
-        context = passes.run(pipeline_for(self.options), emitter.is_legal)
+        context = passes.run(self._steps(), emitter.is_legal)
         manifest = self._manifest(target.abi.binds_pointers)
         described = list(zip(passes.kernels, manifest["kernels"], strict=True))
         with passes.crashes.reported(f"the {self.options.format} emitter", passes.kernels[0]):
@@ -63,11 +68,15 @@ class Compilation:
     @deep_recursion()
     def check(self) -> Manifest:
         """In place of `run`: refuses what that would, and describes the kernels' parameters, with no code."""
-        steps = pipeline_for(self.options)
+        steps = self._steps()
         while not steps[-1].validates:
             steps.pop()
         self.passes.run(steps, is_basic)
         return self._manifest(binds_pointers=False)
+
+    def _steps(self) -> list[Pass]:
+        is_inlined = isinstance(self.passes.input, Rewritten)
+        return [step for step in pipeline_for(self.options) if not (step.inlines and is_inlined)]
 
     def _manifest(self, binds_pointers: bool) -> Manifest:
         passes, options, symbols = self.passes, self.options, Namer()

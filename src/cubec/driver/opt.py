@@ -5,20 +5,32 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
-from cubec.diagnostics import CompileError, suggestion
+from cubec.diagnostics import CompileError, Note, suggestion
 from cubec.driver.pass_manager import PassManager
 from cubec.driver.sources import expect_module
 from cubec.driver.stages import OWN_PASS_PREFIX
+from cubec.ir.functions import Kernel
 from cubec.ir.module import Module
 from cubec.ir.printer import print_module
 from cubec.ir.recursion import deep_recursion
-from cubec.ir.rewriting import Rewriter
-from cubec.options import DEFAULT_MODE, DEFAULT_OPT_LEVEL, CompileOptions, expect
+from cubec.ir.rewriting.editor import Editor
+from cubec.ir.rewriting.rewriter import Rewriter
+from cubec.options import (
+    DEFAULT_MODE,
+    DEFAULT_OPT_LEVEL,
+    CompileOptions,
+    OwnPass,
+    Passes,
+    expect,
+    listed_passes,
+)
 from cubec.passes import prerequisites
 from cubec.passes.analysis.annotations import comments_on
+from cubec.passes.analysis.queries import Queries
 from cubec.passes.context import Context
 from cubec.passes.pipeline import Pass, known_passes, pipeline_for
 from cubec.target.device import DeviceProperties
@@ -28,12 +40,10 @@ DEFAULT_ARCH = "sm_90"
 WHOLE_PIPELINE = "default"
 _BOOLS = {"true": True, "false": False}
 
-OwnPass = Callable[[Rewriter], object]
-
 
 def run_passes(
     module: Module,
-    passes: str | Iterable[str | OwnPass],
+    passes: Passes,
     *,
     arch: str | None = None,
     properties: DeviceProperties | None = None,
@@ -49,11 +59,11 @@ def run_passes(
     arch = DEFAULT_ARCH if arch is None and properties is None else arch
     options = CompileOptions.choose(None, arch, properties, kernel=kernel, mode=mode, opt_level=opt_level)
     manager = PassManager(module, options)
-    run_in_order(manager, [passes] if isinstance(passes, str) or not isinstance(passes, Iterable) else passes)
+    run_in_order(manager, listed_passes(passes))
     return manager.module()
 
 
-def run_in_order(manager: PassManager, passes: Iterable[object]) -> Context:
+def run_in_order(manager: PassManager, passes: Iterable[str | OwnPass]) -> Context:
     options = manager.options
     steps = [step for item in passes for step in _steps(item, options)]
     return manager.run(steps, options.target.emitter(options).is_legal, any_order=True)
@@ -71,16 +81,29 @@ def annotated(manager: PassManager, context: Context, analyses: Sequence[str], l
     return print_module(manager.module(), locations=locations, comments=comments, for_reading=not locations)
 
 
-def _steps(item: object, options: CompileOptions) -> Iterator[Pass]:
+def _steps(item: str | OwnPass, options: CompileOptions) -> Iterator[Pass]:
     if callable(item):
         name = getattr(getattr(item, "func", item), "__name__", type(item).__name__)
         stage = OWN_PASS_PREFIX + re.sub(r"\W", "_", name, flags=re.ASCII)[:60]
-        yield Pass(stage, lambda kernel, _: item(Rewriter(kernel)), needs=(), is_users=True, spelling=name)
-    elif isinstance(item, str):
+        yield Pass(stage, partial(_run_own, item, name), needs=(), is_users=True, spelling=name)
+    else:
         for text in split_passes(item):
             yield from pipeline_for(options) if text == WHOLE_PIPELINE else [find_pass(text)]
-    else:
-        raise CompileError.at(None, f"a pass is a name or a function, not {type(item).__name__}")
+
+
+def _run_own(function: OwnPass, name: str, kernel: Kernel, context: Context) -> None:
+    editor, note = Editor(kernel, Queries), Note(f"this came from the pass {name}")
+    try:
+        function(Rewriter(editor))
+    except CompileError as error:
+        raise CompileError(
+            [replace(each, notes=tuple(dict.fromkeys([*each.notes, note]))) for each in error.diagnostics]
+        ) from None
+    except Exception as error:
+        error.add_note(note.message)
+        raise
+    finally:
+        editor.is_open = False
 
 
 def options_of(run: Callable[..., object]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from cubec.artifact.conditions import Sample
 from cubec.codegen.manifest import Interface
 from cubec.diagnostics import CompileError, Diagnostic, Location, Note, suggestion
 from cubec.driver.crashes import CrashReporter
+from cubec.driver.rewritten import Rewritten
 from cubec.driver.sources import Text, parsed
 from cubec.driver.stages import CUBE, Observer, Stage
 from cubec.ir import limits, ops
@@ -67,7 +68,7 @@ class PassManager:
         context = Context(self.options, is_legal, self._remarks, self.launch)
         errors: list[Diagnostic] = []
         going = list(self.kernels)
-        self.show("input", CUBE, partial(_dump, self.input))
+        self._show_input()
         for step, following in zip_longest(steps, steps[1:]):
             if any_order:
                 self._prepare(step, going, context._replace(remarks=None))
@@ -116,6 +117,16 @@ class PassManager:
         """A crash from now on is reproduced from the IR as it is now, with none of the user's passes."""
         text = print_module(self.module(), locations=True)
         self.crashes = CrashReporter(lambda: text, ["opt", *flags], self.options)
+
+    def _show_input(self) -> None:
+        if not isinstance(self.input, Rewritten):
+            self.show("input", CUBE, partial(_dump, self.input))
+            return
+        for stage in self.input.stages:
+            for observer in self.observers:
+                observer(stage)
+        self._stages, self._started = len(self.input.stages), time.perf_counter()
+        self._shown = self.input.stages[-1].text
 
     def _prepare(self, step: Pass, kernels: list[Kernel], context: Context) -> None:
         self.start_reproducer_here("--passes", step.spelling or step.name)

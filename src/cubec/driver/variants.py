@@ -13,7 +13,7 @@ from cubec.artifact.conditions import Assumptions, Condition, Sample
 from cubec.cache import store
 from cubec.diagnostics import CompileError
 from cubec.driver.cache_key import cache_key
-from cubec.driver.compile import compile_source
+from cubec.driver.compile import after_own_passes, compile_source
 from cubec.driver.sources import Text
 from cubec.options import CompileOptions
 from cubec.support.forks import no_fork
@@ -29,7 +29,7 @@ _MOST_STORED = 8
 
 class VariantCompiler:
     def __init__(self, source: Text | Module, options: CompileOptions) -> None:
-        self._source, self._options = source, options
+        self._source, self._options = after_own_passes(source, options)
         self._is_cached = store.is_on() and not options.dump_ir
 
     @cached_property

@@ -195,7 +195,7 @@ class Builder(OpMethods):
     def else_(self) -> AbstractContextManager[None]:
         """Opens the other arm of the `if_` that has just closed."""
         with self._checked() as place:
-            branch = self._writer(place).block.last
+            branch = self._writer(place).previous
             if not isinstance(branch, ops.If) or not branch.otherwise.is_empty:
                 raise TypingError("this else has no if", "open it straight after an if_ closes")
             return self._inside(branch.otherwise)

@@ -50,6 +50,12 @@ class Type(str):
         return t.element_of(lane).kind.value if isinstance(lane, t.Element | t.Packed | t.Atomic) else None
 
     @property
+    def space(self) -> str | None:
+        """Where memory of this type is: "global", "shared", "local" or "constant". None for other types."""
+        ty = type_from_text(self)
+        return ty.space.value if isinstance(ty, t.Container) else None
+
+    @property
     def _item(self) -> t.Type:
         ty = type_from_text(self)
         return ty.item if isinstance(ty, t.Container) else ty

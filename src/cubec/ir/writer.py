@@ -50,6 +50,13 @@ class Writer:
         assert following is None or isinstance(following, Op)
         return cls(op.block, index_bits, op.loc, following)
 
+    @property
+    def previous(self) -> Op | None:
+        """The op just ahead of where it writes."""
+        previous = self.block.last if self.before is None else self.before.prev_op
+        assert previous is None or isinstance(previous, Op)
+        return previous
+
     def emit(
         self, op: type[OpT], operands: Sequence[Operand] = (), ty: t.Type | None = None, detail: Any = None
     ) -> OpT:

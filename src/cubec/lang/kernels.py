@@ -17,12 +17,13 @@ from cubec.diagnostics import CompileError, CubecError, LaunchError, suggestion
 from cubec.ir import ops
 from cubec.ir.core import Value
 from cubec.lang.calls import checked_call, mistyped_keyword
-from cubec.lang.inspection.guards import Guards
+from cubec.lang.passes import added_arguments, rewritten, split_arguments
 from cubec.lang.session import Misuse, without_our_frames
 from cubec.lang.translator.errors import errors_at
 from cubec.lang.translator.funcs import Func, PythonFunc
 from cubec.lang.translator.translation import Specialisation, translate
 from cubec.lang.values.annotations import COMPTIME, TypeForm, ValueType, resolve
+from cubec.options import CompileOptions, Passes, listed_passes
 from cubec.runtime.arrays import Array
 from cubec.runtime.dtypes import DTYPE_NAMES
 from cubec.runtime.interop.registry import adapter_for, entry_point
@@ -30,7 +31,7 @@ from cubec.runtime.kernel import Kernel
 from cubec.runtime.streams import Stream
 from cubec.target.device import DeviceProperties
 from cubec.target.profiles import properties as profile_of
-from cubec.target.registry import CPU, CUDA, TARGETS
+from cubec.target.registry import CPU, CUDA, TARGETS, load_plugins
 
 if TYPE_CHECKING:
     from cubec.ir import Module
@@ -49,6 +50,7 @@ _OWN_KEYWORDS = ("stream", "client")
 _EXAMPLE = "write @cubec.kernel(cube_dim=256)"
 _MAX_VARIANTS = 1024
 _MAX_RECENT = 16
+_DLPACK_CPU = 1
 _Splitter = Callable[[Sequence[Any], dict[str, Any]], Sequence[Any] | None]
 
 
@@ -58,6 +60,8 @@ class _Compiled(NamedTuple):
     comptime: dict[str, Any]
     write_only: frozenset[int]
     """The places of the run-time arguments that it stores to and never reads."""
+    added: tuple[str, ...]
+    """The names of the parameters that its passes have added."""
 
 
 @checked_call(_EXAMPLE)
@@ -71,10 +75,11 @@ def kernel(
     fast_math: bool | Sequence[str] = False,
     mode: str | None = None,
     opt_level: int = 2,
+    passes: Passes | None = None,
 ) -> Callable[[Callable[..., None]], PythonKernel]:
     """Marks a function as a kernel. A size may be the name of one of its `Comptime` parameters.
 
-    With no `mode`, a launch validates.
+    With no `mode`, a launch validates. If `passes` add parameters, their arguments follow the function's.
     """
     if cube_dim is None:
         raise CompileError.at(None, "a kernel needs its cube_dim", _EXAMPLE)
@@ -85,7 +90,8 @@ def kernel(
         "max_registers": max_registers,
     }
     flags = [fast_math] if isinstance(fast_math, str) else fast_math
-    attributes, options = {"index": index, "fast_math": flags}, {"mode": mode, "opt_level": opt_level}
+    attributes = {"index": index, "fast_math": flags}
+    options = {"mode": mode, "opt_level": opt_level, "passes": listed_passes(passes)}
 
     @without_our_frames
     def decorate(function: Callable[..., None]) -> PythonKernel:
@@ -154,7 +160,10 @@ class PythonKernel:
 
     @without_our_frames
     def module(self, properties: DeviceProperties | None = None, /, **choices: Any) -> Module:
-        """Its IR for a device, by default this CPU. `choices` set type variables and `Comptime`s."""
+        """Its IR for a device, by default this CPU, after any of its `passes`.
+
+        `choices` set type variables and `Comptime`s.
+        """
         variables = {variable.__name__: variable for variable in self._type_variables.values()}
         bound: dict[object, Any] = {}
         self._refresh()
@@ -242,13 +251,22 @@ class PythonKernel:
     # Specialising
 
     def _variant(
-        self, args: Sequence[Any], keywords: dict[str, Any], client: Client | None, stream: object = None
+        self,
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+        client: Client | None,
+        stream: object = None,
+        is_tuned: bool = False,
     ) -> tuple[_Compiled, list[Any]]:
         self._refresh()
+        more: Sequence[Any] = ()
+        more_by_name: dict[str, Any] = {}
+        if self._options["passes"]:
+            args, keywords, more, more_by_name = split_arguments(self._func.signature, args, keywords)
         given = bind_arguments(self.__name__, self._func.signature, args, keywords)
         comptime = {name: given[name] for name in self._comptime_names}
         run_time = [value for name, value in given.items() if name not in comptime]
-        client = chosen_client(client, [*run_time, stream])
+        client = chosen_client(client, [*run_time, *more, *more_by_name.values(), stream])
         bound: dict[object, Any] = dict(comptime.items())
         for name, variable in self._type_variables.items():
             if variable not in bound:
@@ -259,18 +277,26 @@ class PythonKernel:
             raise LaunchError(f"kernel '{self.__name__}': a Comptime argument is nested too deeply") from None
         variant = self._variants.get(key)
         if variant is None or not variant.unchanged():
-            module, guards = self._translate(client.properties, bound)
+            module, unchanged = self._translate(client.properties, bound)
             params = module.functions[module.kernels[0]].params
             write_only = frozenset(at for at, param in enumerate(params) if _is_write_only(param))
             if len(self._variants) >= _MAX_VARIANTS:
                 self._variants.clear()
             loaded = self._reloaded(client, module) if variant else self._loaded(client, module)
-            variant = self._variants[key] = _Compiled(loaded, guards.unchanged(), comptime, write_only)
+            added = tuple(str(param.name) for param in params[len(run_time) :])
+            variant = self._variants[key] = _Compiled(loaded, unchanged, comptime, write_only, added)
+        if self._options["passes"] and not is_tuned:
+            run_time += added_arguments(
+                self.__name__, self._func.signature, variant.added, more, more_by_name
+            )
         return variant, run_time
 
+    @property
+    def _mode(self) -> Any:
+        return LAUNCH_MODE if self._options["mode"] is None else self._options["mode"]
+
     def _loaded(self, client: Client, module: Module) -> Kernel:
-        mode = LAUNCH_MODE if self._options["mode"] is None else self._options["mode"]
-        return client.kernel(module, mode=mode, opt_level=self._options["opt_level"], specialise=True)
+        return client.kernel(module, mode=self._mode, opt_level=self._options["opt_level"], specialise=True)
 
     def _reloaded(self, client: Client, module: Module) -> Kernel:
         """After a change. Values come back, as a model's training flag does, and so does their code."""
@@ -294,11 +320,18 @@ class PythonKernel:
             )
         return ELEMENT_OF[dtype.name]
 
-    def _translate(self, properties: DeviceProperties, bound: dict[object, Any]) -> tuple[Module, Guards]:
+    def _translate(
+        self, properties: DeviceProperties, bound: dict[object, Any]
+    ) -> tuple[Module, Callable[[], bool]]:
+        """The IR, and the test that nothing which it was made from has changed."""
         run_time = {name: ty for name, ty in self._annotations.items() if name not in self._comptime_names}
-        return translate(
+        module, guards = translate(
             Specialisation(self._func, run_time, self._sizes, self._attributes, properties, bound)
         )
+        if not self._options["passes"]:
+            return module, guards.unchanged()
+        options = CompileOptions.choose(properties=properties, **self._options | {"mode": self._mode})
+        return rewritten(module, guards.unchanged(), options)
 
 
 def chosen_client(given: object, values: Sequence[Any]) -> Client:
@@ -320,6 +353,8 @@ def client_of(values: Sequence[Any]) -> Client:
             continue  # It has no device to speak of, and the launch will refuse it by name.
         if hasattr(value, "__dlpack_device__"):
             kind, number = value.__dlpack_device__()
+            if kind not in (_DLPACK_CPU, *(target.dlpack_type for target in TARGETS)):
+                load_plugins()
             owners = (f"{target.name}:{number}" for target in TARGETS if target.dlpack_type == kind)
             return client_named(next(owners, CPU.name))
         if hasattr(value, "__cuda_array_interface__"):

@@ -109,10 +109,17 @@ class Target:
     """How well an artifact suits a chip; empty if it cannot run there. The default follows `arches`."""
     requirement: Lazy[Callable[[Artifact], str] | None] = Lazy()
     """What an artifact needs besides its architecture, in a few words for a message."""
+    plugin: str = ""
+    """For a target from an entry point, a digest of its package. It joins the cache's key."""
 
     @property
     def loaded_format(self) -> str:
         return self.formats[-1]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Its own, and those of its formats and architectures."""
+        return self.name, *self.formats, *self.arch_choices, *self.arch_variants
 
     @property
     def arch_choices(self) -> tuple[str, ...]:

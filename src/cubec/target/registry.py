@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING
 
 from cubec.diagnostics import CompileError, Location, suggestion
@@ -81,7 +82,7 @@ CPU = Target(
 )
 
 TARGETS = [CUDA, METAL, CPU]
-"""In the order in which `cubec.client()` prefers their devices."""
+"""In the order in which `cubec.client()` prefers their devices. Plugins come last, once loaded."""
 
 
 @contextmanager
@@ -92,6 +93,20 @@ def registered(target: Target) -> Iterator[None]:
         yield
     finally:
         TARGETS.remove(target)
+
+
+@cache
+def load_plugins() -> None:
+    """Adds the targets of installed packages. Listing them is slow, so only `look_for` and listings ask."""
+    from cubec.target.plugins import installed_targets
+
+    TARGETS.extend(installed_targets(TARGETS))
+
+
+def look_for(*names: object) -> None:
+    """Loads the plugins, unless each name is None or some target's, or one of its formats or arches."""
+    if not all(name is None or any(name in target.names for target in TARGETS) for name in names):
+        load_plugins()
 
 
 def by_format() -> dict[str, Target]:
@@ -125,6 +140,7 @@ def runtime_named(name: str) -> "type[Runtime]":
 
 def target_of(arch: str, location: Location | None = None) -> Target:
     """Raises CompileError unless `arch` has a profile."""
+    look_for(arch)
     for target in TARGETS:
         if arch in target.arches:
             return target

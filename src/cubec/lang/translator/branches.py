@@ -12,7 +12,7 @@ from cubec import types as t
 from cubec.lang.session import Misuse, session
 from cubec.lang.translator.comparisons import negate
 from cubec.lang.translator.expressions import Evaluator, condition
-from cubec.lang.translator.frames import Region
+from cubec.lang.translator.frames import OpenBlock
 from cubec.lang.translator.mutations import guarding_objects
 from cubec.lang.translator.variables import Cell
 from cubec.lang.values.expr import Expr, convert, counted, emit
@@ -92,7 +92,7 @@ class Branches(Evaluator, ABC):
         """Translates into one of the IR's blocks. Gives the path to its end, if there is one."""
         frame = self.frame
         outer = dict(frame.variables), dict(frame.depths), frame.unsure
-        frame.regions.append(Region(is_loop))
+        frame.regions.append(OpenBlock(is_loop))
         try:
             with guarding_objects(session().frames), opened as given, frame.regions[-1].wrappers:
                 run(given)

@@ -21,7 +21,7 @@ from cubec.lang.values.memory import Memory
 
 
 @dataclass
-class Region:
+class OpenBlock:
     """A block of the IR that a frame has opened for run-time control flow."""
 
     is_loop: bool = False
@@ -48,7 +48,7 @@ class Frame:
         """Those of them that a loop has read."""
         self.counters: set[str] = set()
         """The targets of its unrolled loops."""
-        self.regions = [Region()]
+        self.regions = [OpenBlock()]
         self.returns = 0
         """How many returns under run-time control have been met."""
         self.result = Cell("the result", "result")

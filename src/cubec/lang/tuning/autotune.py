@@ -199,7 +199,14 @@ class TunedKernel:
 
         def prepare(values: Values) -> Candidate:
             whole.arguments.update(zip(self._names, args, strict=True), **values)
-            variant, _ = self.kernel._variant(whole.args, whole.kwargs, client)
+            variant, _ = self.kernel._variant(whole.args, whole.kwargs, client, is_tuned=True)
+            if variant.added:
+                message = (
+                    f"{self.__name__} cannot be tuned, since a pass adds the parameter '{variant.added[0]}'"
+                )
+                raise CompileError.at(
+                    None, message, f"call {self.__name__}.kernel.launch with values of your own"
+                )
             return Candidate(values, variant.kernel, variant.unchanged, variant.write_only)
 
         key = [self._own_key(args)] if self._key else []
