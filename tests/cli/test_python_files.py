@@ -107,9 +107,52 @@ def test_faults_in_the_file(cli, text, extra, words):
     assert "src/cubec" not in done.err
 
 
-def test_one_of_several_kernels_must_be_chosen(cli):
+def compiled_kernels(cli, line):
+    done = cli(f"{line} -o /dev/null --manifest -")
+    assert done.status == 0, done.err
+    return {kernel["name"]: kernel for kernel in json.loads(done.out)["kernels"]}
+
+
+SEVERAL = """
+def make(units):
+    @cubec.kernel(cube_dim=units)
+    def made(y: MutBuffer[f32]):
+        y[0] = 1
+    return made
+
+small, large = make(8), make(64)
+again = small
+"""
+
+
+def test_every_kernel_is_compiled_with_the_choices_that_it_has(cli):
     write(FILL + OTHER)
-    cli(COMPILE).assert_failed(2, "choose a kernel with --kernel: fill, other")
+    together = compiled_kernels(cli, COMPILE)
+    assert list(together) == ["fill", "other"]
+    assert together["fill"] == compiled_kernels(cli, f"{COMPILE} --kernel fill")["fill"]
+    cli(f"{COMPILE} -D widht=2").assert_failed(1, "has no choice 'widht'")
+    cli("run k.py --device cpu --cube-count 1").assert_failed(2, "choose a kernel with --kernel: fill, other")
+
+
+def test_the_kernels_of_a_factory_take_their_top_level_names(cli):
+    write(SEVERAL)
+    kernels = compiled_kernels(cli, "compile k.py --target ptx")
+    assert {name: each["cube_dim"][0] for name, each in kernels.items()} == {"small": 8, "large": 64}
+    assert cli("bundle k.py --arch host -o k.bundle").status == 0
+    done = cli("run k.bundle --device cpu --kernel large --cube-count 2 --arg y=zeros:2")
+    assert done.out == "y = [1. 0.]\n"
+
+
+def test_kernels_that_differ_in_mode_need_one_for_all(cli):
+    write(SEVERAL + '@cubec.kernel(cube_dim=1, mode="validate")\ndef wide(y: MutBuffer[f64]): y[0] = 1\n')
+    cli("compile k.py --target ptx").assert_failed(2, "large has checked, wide has validate); give --mode")
+    assert len(compiled_kernels(cli, "compile k.py --target ptx --mode validate")) == 3
+    table = [line.split() for line in cli("check k.py --arch sm_90 --arch apple7").out.splitlines()[:3]]
+    assert table == [
+        ["small", "large", "wide"],
+        ["sm_90", *["ok"] * 3],
+        ["apple7", "ok", "ok", "no", "[1-2]"],
+    ]
 
 
 def test_an_edit_to_an_imported_module_counts(folder):

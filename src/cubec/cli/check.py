@@ -57,7 +57,7 @@ def command(file: str, arches: Sequence[str], properties: Sequence[str], **share
     }
     source = SourceFile(file, **shared)
     if is_python(file):
-        table = _Table(_check_python(source, devices, shared["kernel"]))
+        table = _Table(_check_python(source, devices))
     else:
         module = source.text.parse(shared["constants"])
         options = {label: source.for_device(device)[1] for label, device in devices.items()}
@@ -86,25 +86,26 @@ def _check_module(module: Module, choices: Mapping[str, CompileOptions], kernel:
     return results
 
 
-def _check_python(
-    source: SourceFile, devices: Mapping[str, DeviceProperties], kernel: str | None
-) -> _Results:
-    """The translation itself may refuse a device."""
+def _check_python(source: SourceFile, devices: Mapping[str, DeviceProperties]) -> _Results:
+    """The translation itself may refuse a device. If it gives no kernel for any, the file is in error."""
     from cubec.ir.module import Module
 
-    name, cells = None, {}
-    for label, device in devices.items():
-        try:
-            module, options = source.for_device(device)
-        except CompileError as error:
-            cells[label] = [_for_any_device(each, device) for each in error.diagnostics]
-        else:
-            assert isinstance(module, Module)
-            name = module.kernels[0]
-            cells |= _check_module(module, {label: options}, name)[name]
-    if name is None:
-        raise CompileError([error for errors in cells.values() for error in errors])
-    return {kernel or name: cells}
+    results: _Results = {}
+    is_translated = False
+    for name, part in source.each_kernel().items():
+        cells = results[name] = {}
+        for label, device in devices.items():
+            try:
+                module, options = part.for_device(device)
+            except CompileError as error:
+                cells[label] = [_for_any_device(each, device) for each in error.diagnostics]
+            else:
+                assert isinstance(module, Module)
+                is_translated = True
+                cells |= _check_module(module, {label: options}, None)[module.kernels[0]]
+    if not is_translated:
+        raise CompileError([error for row in results.values() for cell in row.values() for error in cell])
+    return results
 
 
 def _for_any_device(error: Diagnostic, device: DeviceProperties) -> Diagnostic:

@@ -1,4 +1,4 @@
-"""Gets a kernel out of a Python file, by running the file as an import would."""
+"""Gets the kernels out of a Python file, by running the file as an import would."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager, redirect_stdout, suppress
+from copy import copy
 from importlib.util import decode_source
 from io import StringIO
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, get_args
 
 import click
 
@@ -95,26 +96,51 @@ class PythonFile(PythonModule):
 
     def __init__(self, path: str, content: str | bytes, name: str | None, given: Mapping[str, str]) -> None:
         super().__init__(path, content)
-        self._kernel = self._find(name)
-        self._choices = {name: self._value(name, text) for name, text in given.items()}
+        self.kernels = self._find(name)
+        """By their top-level names."""
+        self._choices = {each: self._choices_of(kernel, given) for each, kernel in self.kernels.items()}
 
-    @property
-    def options(self) -> Mapping[str, Any]:
-        """The mode and the level that its decorator gives."""
-        return self._kernel._options
+    def only(self, name: str) -> PythonFile:
+        part = copy(self)
+        part.kernels = {name: self.kernels[name]}
+        return part
+
+    def option(self, option: str, flag: str, default: object) -> object:
+        """The mode or the level that the decorators give. One compile has one of each."""
+        given = {name: kernel._options[option] for name, kernel in self.kernels.items()}
+        values = {name: default if value is None else value for name, value in given.items()}
+        first, *others = values.values()
+        if any(other != first for other in others):
+            listed = ", ".join(f"{name} has {value}" for name, value in values.items())
+            raise click.UsageError(
+                f"the kernels differ in {option} ({listed}); give {flag} for all, or choose one with --kernel"
+            )
+        return first
 
     def module(self, properties: DeviceProperties) -> Module:
-        with self.running():
-            return self._kernel.module(properties, **self._choices)
+        from cubec.ir.module import Module
 
-    def _find(self, name: str | None) -> PythonKernel:
+        with self.running():
+            modules = [
+                kernel.module(properties, **self._choices[name]) for name, kernel in self.kernels.items()
+            ]
+        if len(modules) == 1:
+            return modules[0]
+        kernels = [module.functions[module.kernels[0]] for module in modules]
+        # The kernels that one factory makes all have its function's name.
+        if len({kernel.symbol for kernel in kernels}) < len(kernels):
+            for name, kernel in zip(self.kernels, kernels, strict=True):
+                kernel.detail = name
+        return Module({kernel.symbol: kernel for kernel in kernels})
+
+    def _find(self, name: str | None) -> dict[str, PythonKernel]:
         kernels = {
             name: value.kernel if isinstance(value, TunedKernel) else value
             for name, value in vars(self._module).items()
             if isinstance(value, PythonKernel | TunedKernel)
         }
         if name in kernels:
-            return kernels[name]
+            return {name: kernels[name]}
         place, listed = Location(self._path), f"the kernels are: {', '.join(kernels)}"
         if not kernels:
             raise CompileError.at(place, "it has no kernel", "mark a top-level function @cubec.kernel")
@@ -122,15 +148,27 @@ class PythonFile(PythonModule):
             raise CompileError.at(
                 place, f"it has no kernel named '{name}'", suggestion(name, kernels), listed
             )
-        distinct = set(kernels.values())
-        own = {kernel for kernel in distinct if kernel.__module__ == _MODULE_NAME} or distinct
-        if len(own) > 1:
-            raise click.UsageError(f"choose a kernel with --kernel: {', '.join(kernels)}")
-        return own.pop()
+        distinct: dict[PythonKernel, str] = {}
+        for each, kernel in kernels.items():
+            distinct.setdefault(kernel, each)
+        own = {each: kernel for kernel, each in distinct.items() if self._is_own(kernel)}
+        return own or {each: kernel for kernel, each in distinct.items()}
 
-    def _value(self, name: str, text: str) -> object:
+    def _is_own(self, kernel: PythonKernel) -> bool:
+        """False if it is imported. What another module's factory makes for this file is in no other."""
+        home = sys.modules.get(kernel.__module__)
+        found = vars(home).values() if home and home is not self._module else ()
+        return not any(kernel is (each.kernel if isinstance(each, TunedKernel) else each) for each in found)
+
+    def _choices_of(self, kernel: PythonKernel, given: Mapping[str, str]) -> dict[str, object]:
+        """A name that no kernel has goes to all, so that the first refuses it."""
+        others = {name for each in self.kernels.values() for name in _choice_names(each)}
+        others -= _choice_names(kernel)
+        return {name: self._value(kernel, name, text) for name, text in given.items() if name not in others}
+
+    def _value(self, kernel: PythonKernel, name: str, text: str) -> object:
         """What `-D name=text` means: a literal, a type, a name in the file, or else the text."""
-        wanted = next(iter(get_args(self._kernel._annotations.get(name))), None)
+        wanted = next(iter(get_args(kernel._annotations.get(name))), None)
         if wanted is str:
             return text
         types = {name: value for name, value in vars(lang).items() if isinstance(value, ValueType)}
@@ -141,3 +179,7 @@ class PythonFile(PythonModule):
             message = f"-D {name}={text} is no {wanted.__name__}"
             raise CompileError.at(Location(self._path), message, f"{name} is a Comptime[{wanted.__name__}]")
         return value
+
+
+def _choice_names(kernel: PythonKernel) -> set[str]:
+    return {*kernel._comptime_names, *(variable.__name__ for variable in kernel._type_variables.values())}

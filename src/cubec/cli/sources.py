@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -32,10 +33,18 @@ class SourceFile:
             from cubec.lang.kernels import LAUNCH_MODE
 
             self._python = PythonFile(file, self.text.content, shared.pop("kernel"), shared.pop("constants"))
-            if not params.was_given("mode"):
-                shared["mode"] = self._python.options["mode"] or (LAUNCH_MODE if launches else shared["mode"])
-            if not params.was_given("opt_level"):
-                shared["opt_level"] = self._python.options["opt_level"]
+            if launches and len(self._python.kernels) > 1:
+                raise click.UsageError(f"choose a kernel with --kernel: {', '.join(self._python.kernels)}")
+            if launches and not params.was_given("mode"):
+                shared["mode"] = LAUNCH_MODE
+
+    def each_kernel(self) -> dict[str, SourceFile]:
+        """A Python file's kernels, each as if --kernel had named it."""
+        assert self._python
+        parts = {name: copy(self) for name in self._python.kernels}
+        for name, part in parts.items():
+            part._python = self._python.only(name)
+        return parts
 
     def for_device(
         self, device: DeviceProperties, format: str | None = None, **more: Any
@@ -43,8 +52,12 @@ class SourceFile:
         """A kernel in Python can ask about its device, so it is translated for each."""
         from cubec.options import CompileOptions
 
+        shared = dict(self._shared)
+        for option, flag in ("mode", "--mode"), ("opt_level", "-O"):
+            if self._python and not params.was_given(option):
+                shared[option] = self._python.option(option, flag, shared.get(option))
         source = self._python.module(device) if self._python else self.text
-        return source, CompileOptions.choose(format, properties=device, **self._shared, **more)
+        return source, CompileOptions.choose(format, properties=device, **shared, **more)
 
 
 def check_one_device(arch: str | None, properties: str | None) -> None:
