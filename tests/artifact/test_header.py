@@ -232,13 +232,14 @@ def test_bound_params_run_range_by_range_and_the_constants_are_given(folder, tmp
     assert run_c(folder, tmp_path, body, *WARNINGS) == (["0 2 4 6 0"], "")
 
 
-def test_only_code_for_the_cpu_has_a_header(capsys, tmp_path):
+def test_code_that_no_header_launches(capsys, tmp_path):
     module = cubec.parse("kernel @k() cube_dim(1) { }")
     assert cubec.compile(module, target="asm").header.count("void cube_k(") == 1
-    with pytest.raises(cubec.CompileError, match="code for the target 'ptx' has no C header"):
-        _ = cubec.compile(module, target="ptx").header
+    with pytest.raises(cubec.CompileError, match="llvm for sm_90 has no C header"):
+        _ = cubec.compile(module, target="llvm", arch="sm_90").header
     for options, words in [
-        ("ptx", "--header goes with code for the CPU"),
+        ("msl", "--header goes with --target obj for the CPU, or ptx or cubin for CUDA, not msl"),
+        ("llvm --arch sm_90", "not llvm for sm_90"),
         ("obj", "taken by another output"),
     ]:
         assert (

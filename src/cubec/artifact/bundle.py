@@ -31,10 +31,10 @@ class Artifact:
 
     @property
     def header(self) -> str:
-        """The C header that declares and launches these kernels. Only code for the CPU has one."""
+        """The C header that launches these kernels, for code for the CPU, PTX or a cubin."""
         from cubec.artifact.header.writer import c_header
 
-        return c_header(self.manifest)
+        return c_header(self.manifest, self.code)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a bundle of this one artifact, for `client.kernel`, whole or not at all."""

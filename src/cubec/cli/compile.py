@@ -26,9 +26,11 @@ _ARCH_HELP = " ".join(
 @params.opt_level
 @params.constants
 @params.passes
-@click.option("-o", "--output", metavar="FILE", default=STDOUT, help="Write the code here.")
+@click.option("-o", "--output", metavar="FILE", help="Write the code here.")
 @click.option("--manifest", metavar="FILE", help="Write how to launch the code, as JSON.")
-@click.option("--header", metavar="FILE", help="Write a C header that launches the code, for the CPU.")
+@click.option(
+    "--header", metavar="FILE", help="Write a C header that launches the code, for the CPU or CUDA."
+)
 @click.option("--line-info", is_flag=True, help="Say in the code which source line each part is from.")
 @watching.dump_ir
 @watching.time_passes
@@ -38,7 +40,7 @@ def command(
     target: str,
     arch: str | None,
     properties: str | None,
-    output: str,
+    output: str | None,
     manifest: str | None,
     header: str | None,
     dump_ir: str | None,
@@ -47,18 +49,25 @@ def command(
     remarks: bool,
     **shared: Any,
 ) -> None:
-    """Compile a .cube file, or a kernel of a .py file. No device is needed.
+    """Compile the kernels of a .cube file or a .py file. No device is needed.
 
-    FILE may be - for standard input. The code goes to standard output unless -o is given.
+    FILE may be - for standard input. The code goes to standard output unless -o is given, or a
+    header for CUDA holds it.
     """
     check_arch(target, arch, properties)
-    if header is not None and not by_format()[target].abi.has_c_header:
-        raise click.UsageError(f"--header goes with code for the CPU, such as --target obj, not {target}")
+    abi = (by_arch()[arch] if arch else by_format()[target]).abi
+    if header is not None and target not in abi.header_formats:
+        raise click.UsageError(
+            f"--header goes with --target obj for the CPU, or ptx or cubin for CUDA, not {target}"
+            + f" for {arch}" * bool(arch)
+        )
+    if output is None and not (header is not None and abi.header_holds_code):
+        output = STDOUT
     check_outputs(
         [path for path in (output, manifest, header) if path is not None],
         [file, properties, *files_of(shared["passes"])],
     )
-    if target in by_format()[target].binary_formats:
+    if output is not None and target in by_format()[target].binary_formats:
         refuse_terminal(output, f"give -o FILE, or read the code with --target {_as_text(target)}")
     watcher = watching.Watcher(file, dump_ir, time_passes, remarks)
 
@@ -72,7 +81,7 @@ def command(
         artifact = Compilation(source, options, watcher.observer, watcher.remarks).run()
     else:
         artifact = compile_source(source, options)
-    outputs = {output: artifact.code}
+    outputs = {} if output is None else {output: artifact.code}
     if manifest is not None:
         outputs[manifest] = json.dumps(artifact.manifest, indent=2) + "\n"
     if header is not None:

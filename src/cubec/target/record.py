@@ -65,7 +65,9 @@ class Abi(NamedTuple):
     manifest_keys: tuple[str, ...] = ()
     kernel_keys: tuple[str, ...] = ()
     """The optional fields of a manifest, and of each of its kernels, that a loader needs."""
-    has_c_header: bool = False
+    header_formats: tuple[str, ...] = ()
+    """The formats that have a C header."""
+    header_holds_code: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

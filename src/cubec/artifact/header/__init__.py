@@ -1,1 +1,1 @@
-"""The C header of code for the CPU. It is written from the manifest alone."""
+"""The C header that launches code for the CPU or for CUDA."""

@@ -1,12 +1,16 @@
 """The user's text and numbers, as literals of C."""
 
 import re
+import struct
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from cubec import types as t
 from cubec.artifact.manifest import Site
 
 # A question mark may start a trigraph.
 _UNSAFE = re.compile(rb'[^ -~]|["\\?]')
+_ESCAPES = {b"\n": rb"\n", b"\t": rb"\t"}
 _MARKS = re.compile(r"\{\{|\}\}|\{\}")
 _LETTERS = {"bool": "t", "i8": "b", "i16": "h", "i32": "i", "i64": "I", "u64": "U", "f64": "F"}
 _LETTERS |= dict.fromkeys(("u8", "u16", "u32"), "u") | dict.fromkeys(("f32", "flex32", "tf32"), "f")
@@ -16,7 +20,26 @@ _LETTERS |= dict.fromkeys(("u8", "u16", "u32"), "u") | dict.fromkeys(("f32", "fl
 def string(text: str) -> str:
     """One line of ASCII, which is safe after `//` too."""
     encoded = text.replace("\0", "\\0").encode(errors="backslashreplace")
-    return '"' + _UNSAFE.sub(lambda unsafe: b"\\%03o" % unsafe[0][0], encoded).decode() + '"'
+    escaped = _UNSAFE.sub(lambda unsafe: _ESCAPES.get(unsafe[0]) or b"\\%03o" % unsafe[0][0], encoded)
+    return f'"{escaped.decode()}"'
+
+
+class Array(NamedTuple):
+    element: str
+    initialiser: str
+
+
+def array(code: str | bytes) -> Array:
+    """Text is a string. Bytes are little-endian words, which aligns them as the driver needs."""
+    if isinstance(code, str):
+        return Array("char", "\n".join(f"    {string(line)}" for line in code.splitlines(keepends=True)))
+    words = [f"{word:#x}u," for (word,) in struct.iter_unpack("<Q", code + bytes(-len(code) % 8))]
+    lines = ("    " + " ".join(words[start : start + 5]) for start in range(0, len(words), 5))
+    return Array("uint64_t", "\n".join(["{", *lines, "}"]))
+
+
+def braced(numbers: Iterable[int]) -> str:
+    return f"{{{', '.join(map(str, numbers))}}}"
 
 
 def integer(number: int) -> str:

@@ -6,14 +6,20 @@ typedef enum {
   CUBEC_BAD_ARGUMENT,   // Nothing ran: an array does not fit its parameter.
   CUBEC_TOO_MANY_CUBES, // Nothing ran.
   CUBEC_OUT_OF_MEMORY,  // Nothing ran.
-  CUBEC_FAULT           // Every cube ran, and a unit failed an assert or a check of validate mode.
+  CUBEC_FAULT,          // Every cube ran, and a unit failed an assert or a check of validate mode.
+  CUBEC_DRIVER_ERROR    // CUDA's driver is missing, or it refused a call.
 } cubec_status;
+#define CUBEC_DRIVER_ERROR CUBEC_DRIVER_ERROR
 
 // Says why a call gave its status. Pass NULL to do without.
 typedef struct {
   char message[1024];
 } cubec_error;
 
+#endif
+
+#ifndef CUBEC_DRIVER_ERROR // An older header came first.
+#define CUBEC_DRIVER_ERROR ((cubec_status)5)
 #endif
 
 // The cubec2 names are private. Their number lets headers of different releases be included together.
@@ -37,14 +43,6 @@ typedef struct {
   const char *text;
   size_t words;
 } cubec2_site;
-
-typedef struct {
-  const char *name;
-  void (*entry)(const void *, const uint32_t *, uint64_t, uint64_t, void *);
-  uint64_t max_cubes;
-  size_t scratch_bytes, fault_words;
-  const cubec2_site *sites;
-} cubec2_kernel;
 
 // Adds to a message, or with none, to standard output.
 static inline void cubec2_put(cubec_error *to, const char *text) {
@@ -164,47 +162,25 @@ static inline cubec_status cubec2_check(cubec2_array *arrays, size_t count, uint
   return cubec2_end(CUBEC_OK, error, "", "");
 }
 
-static inline cubec_status cubec2_report(const cubec2_kernel *kernel, const uint32_t *words,
-                                         cubec_error *error) {
+// Prints the output that a fault buffer holds, and adds its fault to an empty message.
+static inline cubec_status cubec2_report(const char *kernel, const cubec2_site *sites, const uint32_t *words,
+                                         size_t fault_words, cubec_error *error) {
   const size_t claimed = CUBEC2_RECORDS + (size_t)words[CUBEC2_PRINTED];
-  const size_t end = claimed < kernel->fault_words ? claimed : kernel->fault_words;
+  const size_t end = claimed < fault_words ? claimed : fault_words;
   for (size_t at = CUBEC2_RECORDS; at < end;) {
-    const cubec2_site *site = &kernel->sites[words[at++]];
+    const cubec2_site *site = &sites[words[at++]];
     if (at + site->words <= end) cubec2_write(NULL, site->text, words + at);
     at += site->words;
   }
   if (words[CUBEC2_DROPPED] || end < claimed) fputs("cubec: some output was dropped\n", stderr);
   if (!words[CUBEC2_FAULTED]) return CUBEC_OK;
   if (error) {
-    cubec2_write(error, kernel->sites[words[CUBEC2_SITE]].text, words + CUBEC2_VALUES);
+    cubec2_write(error, sites[words[CUBEC2_SITE]].text, words + CUBEC2_VALUES);
     cubec2_put(error, " (");
-    cubec2_put(error, kernel->name);
+    cubec2_put(error, kernel);
     cubec2_write(error, ", cube (%u, %u, %u), unit %u)", words + CUBEC2_CUBE_X);
   }
   return CUBEC_FAULT;
-}
-
-// `faults` is the member of `params` that takes the fault buffer, if there is one.
-static inline cubec_status cubec2_run(const cubec2_kernel *kernel, const void *params, uint32_t **faults,
-                                      uint64_t x, uint64_t y, uint64_t z, cubec_error *error) {
-  const uint32_t cube_count[3] = {(uint32_t)x, (uint32_t)y, (uint32_t)z};
-  const size_t scratch_bytes = (kernel->scratch_bytes + 63) / 64 * 64;
-  const size_t bytes = scratch_bytes + kernel->fault_words * sizeof(uint32_t);
-  cubec_status status = CUBEC_OK;
-  void *memory = NULL;
-  if (!x || !y || !z) return CUBEC_OK;
-  if ((x | y | z) > UINT32_MAX || x * y > kernel->max_cubes / z)
-    return cubec2_end(CUBEC_TOO_MANY_CUBES, error, kernel->name, ": the cube count is too large");
-  if (bytes && !(memory = aligned_alloc(64, bytes)))
-    return cubec2_end(CUBEC_OUT_OF_MEMORY, error, kernel->name, ": there is no memory for its scratch");
-  if (faults) {
-    *faults = (uint32_t *)memory + scratch_bytes / sizeof(uint32_t);
-    memset(*faults, 0, CUBEC2_RECORDS * sizeof(uint32_t));
-  }
-  kernel->entry(params, cube_count, 0, x * y * z, scratch_bytes ? memory : NULL);
-  if (faults) status = cubec2_report(kernel, *faults, error);
-  free(memory);
-  return status;
 }
 
 #endif
