@@ -24,18 +24,18 @@ def string(text: str) -> str:
     return f'"{escaped.decode()}"'
 
 
-class Array(NamedTuple):
+class CodeArray(NamedTuple):
     element: str
     initialiser: str
 
 
-def array(code: str | bytes) -> Array:
+def array(code: str | bytes) -> CodeArray:
     """Text is a string. Bytes are little-endian words, which aligns them as the driver needs."""
     if isinstance(code, str):
-        return Array("char", "\n".join(f"    {string(line)}" for line in code.splitlines(keepends=True)))
+        return CodeArray("char", "\n".join(f"    {string(line)}" for line in code.splitlines(keepends=True)))
     words = [f"{word:#x}u," for (word,) in struct.iter_unpack("<Q", code + bytes(-len(code) % 8))]
     lines = ("    " + " ".join(words[start : start + 5]) for start in range(0, len(words), 5))
-    return Array("uint64_t", "\n".join(["{", *lines, "}"]))
+    return CodeArray("uint64_t", "\n".join(["{", *lines, "}"]))
 
 
 def braced(numbers: Iterable[int]) -> str:
