@@ -29,7 +29,11 @@ def require(name):
     """The path of "clang", "mlir-opt", "mlir-translate" or "ptxas". Without it the test is skipped."""
     if path := _find(name):
         return path
-    wanted = "ptxas (the nvidia-cuda-nvcc wheel)" if name == "ptxas" else _LLVM_TOOLS[name][1]
+    return lacks("ptxas (the nvidia-cuda-nvcc wheel)" if name == "ptxas" else _LLVM_TOOLS[name][1])
+
+
+def lacks(wanted):
+    """Skips a test for want of a tool, or fails it where every tool must be there."""
     if os.environ.get("CUBEC_TEST_REQUIRE_TOOLS") == "1":
         pytest.fail(f"needs {wanted}, and CUBEC_TEST_REQUIRE_TOOLS=1 allows no skip", pytrace=False)
     pytest.skip(f"needs {wanted}")

@@ -1,6 +1,7 @@
 """`cubec explore`"""
 
 import linecache
+from contextvars import copy_context
 from typing import Any
 
 import click
@@ -29,11 +30,14 @@ def command(
     check_outputs([output], [file, properties, *files_of(shared["passes"])])
 
     from cubec.ir.functions import Source
+    from cubec.lang.session import KEEPS_CALLS
     from cubec.tools.explore.page import render
     from cubec.tools.explore.recording import record
 
     device = chosen_device(target, arch, properties)
-    recording = record(*SourceFile(file, **shared).for_device(device, target, dump_ir=""))
+    context = copy_context()
+    context.run(KEEPS_CALLS.set, True)
+    recording = record(*context.run(SourceFile(file, **shared).for_device, device, target, dump_ir=""))
     source = recording.passes.input.source or Source("".join(linecache.getlines(file)), file)
     page = render(recording, source, shared["constants"])
     write_outputs({output: page})

@@ -27,6 +27,10 @@ class Emitter(ABC):
     def emit(self, kernels: Described, manifest: Manifest, context: Context, dump: Dump) -> str | bytes:
         """The code. It fills in the fields of the manifests that are the target's own."""
 
+    def reassemble(self, optimised: str) -> str | None:
+        """The last stage again, from an edited text of the stage of optimised LLVM IR, if it has one."""
+        return None
+
     def resources(self, artifact: Artifact) -> dict[str, list[tuple[str, str]]]:
         """What the vendor's tools say that each kernel takes, as labels and values by its symbol."""
         return {}

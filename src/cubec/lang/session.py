@@ -104,6 +104,10 @@ class Session:
 CURRENT: ContextVar[Session | None] = ContextVar("cubec.lang", default=None)
 
 
+KEEPS_CALLS = ContextVar("cubec.lang.calls", default=False)
+"""Whether an op's place has the calls of funcs that led to it. That takes time, and the explorer wants it."""
+
+
 def session() -> Session:
     current = CURRENT.get()
     if current is None:

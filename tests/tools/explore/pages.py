@@ -7,6 +7,7 @@ from cubec.cli.main import main
 from tests.helpers import ROOT
 
 SOFTMAX = ROOT / "examples" / "softmax.cube"
+KERNELS = ROOT / "examples" / "kernels.py"
 SAXPY = ROOT / "examples" / "saxpy.cube"
 
 MARKUP = "</script><!--<img src=x onerror=alert(1)>{{ 7 * 7 }}"
@@ -45,6 +46,10 @@ class Page:
     def text_from(self, stage, line):
         """What a line of the first file became."""
         return "\n".join(text for text, place in self.lines(stage) if place and place[:2] == [0, line])
+
+    def line_of(self, words):
+        """The number of the first line of the source that has them."""
+        return next(place[1] for text, place in self.lines(self.stages[0]) if words in text)
 
     def resources(self):
         return dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", self.html.partition("</aside>")[0]))

@@ -16,16 +16,25 @@ def test_renumbering_is_no_change():
     assert compare(before, after) == ([(1, 0), (2, 1)], {})
 
 
-def test_another_operand_is_an_edit():
-    before = lines("1 %0: i32 = unit_pos", "2 %1: i32 = unit_pos", "3 %2: i32 = len %x", "4 store %x[%1], %2")
-    after = lines("1 %0: i32 = unit_pos", "3 %1: i32 = len %x", "4 store %x[%0], %1")
-    assert compare(before, after) == ([(0, 0), (2, 1), (3, 2)], {2: [("%2", "%1")]})
+def test_the_users_of_a_merged_value_are_only_renumbered():
+    before = lines(
+        "1 %i: i32 = unit_pos", "2 %i.1: i32 = unit_pos", "3 %2: i32 = len %x", "4 store %x[%i.1], %2"
+    )
+    after = lines("1 %i: i32 = unit_pos", "3 %1: i32 = len %x", "4 store %x[%i], %1")
+    assert compare(before, after) == ([(0, 0), (2, 1), (3, 2)], {})
 
 
-def test_a_name_that_now_means_another_value_is_an_edit():
-    before = lines("1 %0: i32 = unit_pos", "2 %1: i32 = cube_pos", "3 store %x[0], %1")
-    after = lines("2 %0: i32 = cube_pos", "1 %1: i32 = unit_pos", "3 store %x[0], %1")
-    assert 2 in compare(before, after).edited
+def test_an_operand_of_another_name_is_an_edit():
+    before = lines("1 %i: i32 = unit_pos", "2 %1: i32 = unit_pos", "3 %2: i32 = len %x", "4 store %x[%1], %2")
+    after = lines("1 %i: i32 = unit_pos", "3 %1: i32 = len %x", "4 store %x[%i], %1")
+    assert compare(before, after) == ([(0, 0), (2, 1), (3, 2)], {2: [("%2", "%1"), ("%x", "%x")]})
+
+
+def test_a_use_that_moves_to_another_old_value_is_an_edit():
+    start = "1 %0: i32 = unit_pos", "2 %1: i32 = cube_pos"
+    assert list(compare(lines(*start, "3 store %x[%0], %1"), lines(*start, "3 store %x[%1], %0")).edited) == [
+        2
+    ]
 
 
 def test_a_flag_a_literal_or_a_string_is_an_edit():

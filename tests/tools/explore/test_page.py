@@ -13,7 +13,7 @@ import cubec
 from cubec.cli.main import main
 from cubec.passes import pipeline
 from tests.helpers import ROOT, require
-from tests.tools.explore.pages import MARKUP, ODD_KERNEL, ODD_NAME, REFUSED, SAXPY, SOFTMAX, Page
+from tests.tools.explore.pages import KERNELS, MARKUP, ODD_KERNEL, ODD_NAME, REFUSED, SAXPY, SOFTMAX, Page
 
 
 @pytest.fixture
@@ -50,6 +50,35 @@ def test_each_copy_of_a_func_knows_its_call(explore):
     lines = page.lines(page.stage("prove-bounds"))
     proved = [lines[start][0] for _, _, start, _, _ in page.stage("prove-bounds")["hunks"]]
     assert proved == [text for text, _ in lines if text.endswith("inbounds")] != []
+
+
+def test_each_copy_of_a_python_func_knows_its_call(explore):
+    page = explore(KERNELS, "ptx", "--kernel", "softmax")
+    calls = {page.line_of("top = cube_reduce"), page.line_of("scale = recip")}
+    for stage in (stage for stage in page.stages[1:] if "lines" in stage):
+        barriers = [
+            place
+            for text, place in page.lines(stage)
+            if re.search(r"sync_cube|bar\.sync|barrier", text) and place
+        ]
+        assert {place[3][0][1] for place in barriers} == calls, stage["name"]
+    assert page.stage("inline")["hunks"] == []
+
+
+def test_an_error_in_a_python_func_names_its_call_once(tmp_path, capsys):
+    (tmp_path / "k.py").write_text(
+        "import cubec\n@cubec.func\ndef f():\n    gone\n@cubec.kernel(cube_dim=1)\ndef k():\n    f()\n"
+    )
+    assert main(["explore", str(tmp_path / "k.py"), "--target", "msl", "-o", str(tmp_path / "page")]) == 1
+    assert re.findall(r"k.py:(\d+):5: (\w+)", capsys.readouterr().err) == [("4", "error"), ("7", "note")]
+
+
+@pytest.mark.parametrize(("target", "arch", "opcode"), [("ptx", "sm_80", "rcp"), ("asm", "x86-64-v3", "div")])
+def test_an_instruction_that_llvm_moves_keeps_its_line(explore, target, arch, opcode):
+    page = explore(SOFTMAX, target, "--arch", arch)
+    line = page.line_of("= recip")
+    assert "fdiv" in page.text_from(page.stages[-2], line)
+    assert opcode in page.text_from(page.stages[-1], line)
 
 
 def test_a_python_kernel_takes_the_options_of_compile(explore):

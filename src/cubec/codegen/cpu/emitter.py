@@ -10,7 +10,7 @@ from cubec.codegen.emitter import Described, Dump, Emitter
 from cubec.codegen.mlir.effort import is_too_large_to_optimise
 from cubec.codegen.mlir.model import MlirModule
 from cubec.codegen.mlir.text import to_llvm, to_mlir
-from cubec.codegen.mlir.workers import optimise
+from cubec.codegen.mlir.workers import assemble, optimise
 from cubec.ir import ops
 from cubec.ir.core import Op
 from cubec.ir.functions import Kernel
@@ -77,6 +77,10 @@ class CpuEmitter(Emitter):
             code = optimised.assembly() if self.options.format == "asm" else optimised.object_code()
             dump("final", lambda: code if isinstance(code, str) else optimised.assembly())
         return code
+
+    def reassemble(self, optimised: str) -> str:
+        cpu = self.cpu
+        return assemble(optimised, cpu.triple, cpu.cpu, cpu.feature_string, self.options.opt_level)
 
     def _lower(
         self, module: MlirModule, kernel: Kernel, symbol: str, layout: GangLayout, context: Context

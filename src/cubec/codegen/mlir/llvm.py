@@ -22,9 +22,9 @@ def _initialize() -> None:
 
 
 class LlvmModule:
-    """`optimise` comes first. `workers.py` calls the methods, where the stack has room for them."""
+    """`load` comes first. `workers.py` calls the methods, where the stack has room for them."""
 
-    def optimise(self, text: str, triple: str, cpu: str, features: str, opt_level: int, quick: bool) -> None:
+    def load(self, text: str, triple: str, cpu: str, features: str, opt_level: int, quick: bool) -> None:
         _initialize()
         # LLVM's level 0 picks instructions by a simpler selector that few vector programs test.
         self._machine = llvm.Target.from_triple(triple).create_target_machine(
@@ -36,8 +36,12 @@ class LlvmModule:
         self._module.data_layout = str(self._machine.target_data)
         self._module.verify()
         self._module.name = "cubec"
-        is_gpu = triple.startswith("nvptx")
-        self._machine.set_asm_verbosity(is_gpu)  # The comments show which blocks start loops.
+        self._machine.set_asm_verbosity(
+            triple.startswith("nvptx")
+        )  # The comments show which blocks start loops.
+
+    def optimise(self, opt_level: int, quick: bool) -> None:
+        is_gpu = self._module.triple.startswith("nvptx")
         # Even turning slots into values takes quadratic time, but a GPU has too little memory for them.
         if is_gpu or not quick:
             self._run_passes(0 if quick else opt_level, is_gpu)

@@ -47,12 +47,25 @@ def optimise(
     text: str, triple: str, cpu: str, features: str, opt_level: int, quick: bool = False
 ) -> Iterator[Optimised]:
     """With `quick`, the passes do the least, and the code is slow."""
+    with _loaded(text, triple, cpu, features, opt_level, quick) as ask:
+        ask("optimise", opt_level, quick)
+        yield Optimised(ask)
+
+
+def assemble(text: str, triple: str, cpu: str, features: str, opt_level: int) -> str:
+    """The assembly of LLVM IR that is optimised already."""
+    with _loaded(text, triple, cpu, features, opt_level, quick=False) as ask:
+        return str(ask("assembly"))
+
+
+@contextmanager
+def _loaded(text: str, triple: str, cpu: str, features: str, opt_level: int, quick: bool) -> Iterator[_Ask]:
     # In a frozen or embedded Python, `sys.executable` is some other program.
     has_python = os.path.basename(sys.executable or "").lower().startswith("python")
     worker = _in_a_process() if len(text) > _SLOW_TEXT and has_python else _here(len(text) > _SMALL_TEXT)
     with worker as ask:
-        ask("optimise", text, triple, cpu, features, opt_level, quick)
-        yield Optimised(ask)
+        ask("load", text, triple, cpu, features, opt_level, quick)
+        yield ask
 
 
 @contextmanager

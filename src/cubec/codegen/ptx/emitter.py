@@ -6,7 +6,7 @@ from cubec.codegen.emitter import Described, Dump, Emitter
 from cubec.codegen.mlir.effort import is_too_large_to_optimise
 from cubec.codegen.mlir.model import MlirModule
 from cubec.codegen.mlir.text import to_llvm, to_mlir
-from cubec.codegen.mlir.workers import optimise
+from cubec.codegen.mlir.workers import assemble, optimise
 from cubec.codegen.ptx import ptxas
 from cubec.codegen.ptx.instructions import Isa
 from cubec.codegen.ptx.lowering import PtxLowering
@@ -69,6 +69,11 @@ class PtxEmitter(Emitter):
             ptx = avoid_assembler_bugs(isa.declared_in(optimised.assembly()))
         dump("final", lambda: ptx)
         return ptxas.cubin(ptx, self.options.line_info) if self.options.format == "cubin" else ptx
+
+    def reassemble(self, optimised: str) -> str:
+        isa = Isa(self.options.properties.arch)
+        ptx = assemble(optimised, _TRIPLE, *isa.for_llvm(), self.options.opt_level)
+        return avoid_assembler_bugs(isa.declared_in(ptx))
 
     def resources(self, artifact: Artifact) -> dict[str, list[tuple[str, str]]]:
         return ptxas.resources(artifact)

@@ -76,7 +76,7 @@ def called_from(found: Diagnostic, caller: Location | None, by_us: bool) -> Diag
     calls = [note for note in found.notes if note.location]
     if by_us and found.location and not found.location.file.startswith(_OUR_FOLDER):
         return found
-    if len(calls) >= _MAX_CALLS_SHOWN or any(note.location == caller for note in calls):
+    if len(calls) >= _MAX_CALLS_SHOWN or any(note.location == caller for note in found.all_notes()):
         return found
     remedies = [note for note in found.notes if not note.location]
     return replace(found, notes=(*calls, Note("in this call", caller), *remedies))

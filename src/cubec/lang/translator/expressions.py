@@ -66,7 +66,8 @@ class Evaluator:
 
     def at(self, node: ast.AST) -> At:
         """Gives the node's place to the ops that are written meanwhile, and to whatever goes wrong."""
-        return At(self.frame.func.source.place(node))
+        place, caller = self.frame.func.source.place(node), self.frame.caller
+        return At(place._replace(caller=caller) if caller else place)
 
     def evaluate(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Constant):

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from cubec.diagnostics import Location
 from cubec.lang.session import Misuse, session
 from cubec.lang.translator.errors import name_hint
 from cubec.lang.translator.funcs import Func
@@ -35,6 +36,8 @@ class Frame:
         self.around = around
         """For a comprehension, the frame that it is in."""
         self.is_kernel = is_kernel
+        self.caller: Location | None = around.caller if around else None
+        """The place of the call, under `KEEPS_CALLS`."""
         self.arguments: tuple[object, ...] = ()
         self.variables: dict[str, Any] = {}
         """A value, or the Cell that holds it."""

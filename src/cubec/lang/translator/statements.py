@@ -13,7 +13,7 @@ from cubec.diagnostics import CompileError
 from cubec.lang.calls import check_keywords
 from cubec.lang.inspection.libraries import is_ours
 from cubec.lang.limits import check_call
-from cubec.lang.session import Misuse, session
+from cubec.lang.session import KEEPS_CALLS, Misuse, session
 from cubec.lang.translator.branches import StaticJump, Unreachable
 from cubec.lang.translator.errors import called_from
 from cubec.lang.translator.expressions import BINARY, condition
@@ -57,6 +57,7 @@ class Translator(Loops):
             translator.frame.set(name, _as_annotated(value, func, name))
         translator.frame.arguments = tuple(arguments.arguments.values())
         caller, by_us = session().place, is_ours(session().frames[-1].func.function.__module__)
+        translator.frame.caller = caller if KEEPS_CALLS.get() else None
         try:
             return _as_annotated(translator.run(), func, "return")
         except CompileError as error:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cubec.tools.explore.positions import Line
 
 _STRING_OR_VALUE = re.compile(r'"(?:[^"\\]|\\.)*"|(%(?:[A-Za-z0-9_.]|[^\x00-\x7f\s])+)(:?)')
+_NUMBERING = re.compile(r"(?<=%)\d+$|(?:\.\d+)+$")
 
 
 class Changes(NamedTuple):
@@ -34,15 +35,26 @@ def compare(before: Sequence[Line], after: Sequence[Line]) -> Changes:
     old, new = _statements(before), _statements(after)
     pairs = _align(old, new)
     successor: dict[int | None, int] = dict(pairs)
-    # An operand whose definition did not survive can only be known by its name.
+    # The definitions that surely are the same on both sides.
+    sure: dict[int | None, int] = {was: now for was, now in pairs if old[was].keys[0] == new[now].keys[0]}
+    survivors = set(sure.values())
+
+    def is_same(name: str, origin: int | None, new_name: str, new_origin: int | None) -> bool:
+        if origin in successor and successor[origin] == new_origin:
+            return True
+        if origin in sure and new_origin in survivors:
+            return False
+        # One of the two definitions shows as a change, and so its users need not.
+        return _NUMBERING.sub("", name) == _NUMBERING.sub("", new_name)
+
     edited = {}
     for was, now in pairs:
-        if old[was].shape != new[now].shape or any(
-            successor[origin] != new_origin if origin in successor else name != new_name
-            for (name, origin), (new_name, new_origin) in zip(old[was].uses, new[now].uses, strict=True)
-        ):
+        uses = list(zip(old[was].uses, new[now].uses, strict=False))
+        if old[was].shape != new[now].shape or not all(is_same(*a, *b) for a, b in uses):
             names = {successor[origin]: name for name, origin in old[was].uses if origin in successor}
             edited[now] = [(names[origin], name) for name, origin in new[now].uses if origin in names]
+            if len(old[was].uses) == len(new[now].uses):
+                edited[now] += [(a[0], b[0]) for a, b in uses if is_same(*a, *b) and b[1] not in names]
     return Changes(pairs, edited)
 
 

@@ -23,14 +23,48 @@ class Page {
     this.panes = [];
     this.buttons = [];
     this.listStages();
-    const made = DATA.stages.filter((stage) => !stage.isSource);
-    this.source = this.open(DATA.stages[0].isSource ? DATA.stages[0] : made[0]);
-    // The pane that the list and the keys [ and ] fill.
-    this.browser = this.open(made.find((stage) => stage.hunks?.length) ?? made[0]);
-    this.open(made.at(-1));
-    this.update();
-    this.browser.scroller.focus();
     this.listen();
+    new Address(this);
+  }
+
+  firstPanes() {
+    const made = DATA.stages.filter((stage) => !stage.isSource);
+    return [
+      { stage: DATA.stages[0], flags: ["source"] },
+      { stage: made.find((stage) => stage.hunks?.length) ?? made[0], flags: ["browsing"] },
+      { stage: made.at(-1), flags: [] },
+    ];
+  }
+
+  // Replaces the panes. None is filled until all are there, since their sizes decide what is in view.
+  arrange(wanted) {
+    this.panes = wanted.map(({ stage, flags }) => {
+      const pane = new Pane(stage, this);
+      pane.node.classList.toggle("wide", flags.includes("wide"));
+      return Object.assign(pane, { wantsDiff: !flags.includes("plain"), wantsRemarks: !flags.includes("quiet"), rows: [] });
+    });
+    const panes = [...this.panes];
+    const flagged = (flag) => panes[wanted.findIndex(({ flags }) => flags.includes(flag))];
+    this.source = flagged("source");
+    // The pane that the list and the keys [ and ] fill.
+    this.browser = flagged("browsing");
+    byId("panes").replaceChildren(...panes.map((pane) => pane.node));
+    this.update();
+    wanted.forEach(({ stage, position }, at) => {
+      const pane = panes[at];
+      pane.show(stage);
+      if (!position) return;
+      const [top, left, cursor] = position;
+      pane.scroller.scrollTo(left, top);
+      pane.cursor = cursor in pane.rows ? cursor : -1;
+      pane.refresh();
+    });
+    const active = flagged("active") ?? this.browser;
+    active.scroller.focus();
+    this.activate(active);
+    const button = this.buttons[this.browser.stage.index];
+    button.closest("details")?.setAttribute("open", "");
+    button.scrollIntoView({ block: "nearest" });
   }
 
   listStages() {
@@ -71,7 +105,7 @@ class Page {
   }
 
   browse(stage) {
-    const pane = stage.isSource && this.panes.includes(this.source) ? this.source : this.browser;
+    const pane = stage.isSource && this.source ? this.source : this.browser;
     pane.show(stage);
     this.update();
     this.activate(pane);
@@ -97,6 +131,7 @@ class Page {
     if (pane === this.browser) return;
     this.panes.splice(this.panes.indexOf(pane), 1);
     pane.node.remove();
+    if (pane === this.source) this.source = undefined;
     this.update();
     this.browser.scroller.focus();
   }
@@ -104,13 +139,18 @@ class Page {
   activate(pane) {
     this.active = pane;
     for (const other of this.panes) other.node.classList.toggle("active", other === pane);
+    this.markFind();
+  }
+
+  light(place) {
+    this.selection = place;
+    this.glows = place ? DATA.places.map((own) => relation(own, place)) : [];
   }
 
   select(place, origin) {
-    this.selection = place;
-    this.glows = place ? DATA.places.map((own) => relation(own, place)) : [];
+    this.light(place);
     const file = DATA.stages.find((stage) => stage.isSource && stage.file === place?.[0]);
-    if (file && origin !== this.source && file !== this.source.stage) this.source.show(file);
+    if (file && this.source && origin !== this.source && file !== this.source.stage) this.source.show(file);
     for (const pane of this.panes) {
       if (pane !== origin) pane.reveal();
       pane.refresh();
@@ -123,6 +163,7 @@ class Page {
     const hint = this.active?.cursor >= 0 ? "No code is tied to this line" : "Click a line to follow it through every stage";
     byId("selection").textContent = place ? `${DATA.files[place[0]]}:${place.slice(1, 3).filter(Boolean).join(":")}` : hint;
     this.panes.sort((a, b) => a.stage.index - b.stage.index);
+    byId("panes").style.setProperty("--others", Math.max(this.panes.length - 1, 1));
     for (const pane of this.panes) {
       pane.node.style.order = this.panes.indexOf(pane);
       pane.node.classList.toggle("browsing", pane === this.browser);
@@ -136,6 +177,12 @@ class Page {
       const lit = holderOf(stage).places.filter((own) => this.glows[own]).length;
       button.querySelector(".count").textContent = lit || "";
     }
+    this.markFind();
+  }
+
+  markFind() {
+    const isMissing = byId("find").value !== "" && !this.active?.rows.some((row) => this.finds(row));
+    byId("find").classList.toggle("missing", isMissing);
   }
 
   finds(row) {
@@ -147,14 +194,13 @@ class Page {
     const pane = this.active;
     const stays = mayStay && pane.cursor >= 0 && this.finds(pane.rows[pane.cursor]);
     const at = stays ? pane.cursor : pane.search(by, (row) => this.finds(row));
-    byId("find").classList.toggle("missing", at < 0 && byId("find").value !== "");
     if (at >= 0) pane.choose(at);
-    else pane.refresh();
+    else for (const each of this.panes) each.refresh();
+    this.markFind();
   }
 
   clear() {
     byId("find").value = "";
-    byId("find").classList.remove("missing");
     for (const pane of this.panes) Object.assign(pane, { cursor: -1, value: null });
     this.select(null, null);
   }
@@ -179,6 +225,7 @@ class Page {
       c: () => this.active.nextChange(1),
       C: () => this.active.nextChange(-1),
       d: () => this.active.toggleDiff(),
+      r: () => this.source?.toggleRemarks(),
       p: () => this.pin(this.browser.stage),
       x: () => this.close(this.active),
       w: () => this.active.toggleWidth(),
@@ -188,12 +235,14 @@ class Page {
       "?": () => byId("keys").showModal(),
       Escape: () => this.clear(),
     };
-    Object.assign(keys, { ArrowDown: keys.j, ArrowUp: keys.k, ArrowLeft: keys.h, ArrowRight: keys.l });
+    // A key that is held down stops at the pane's edge.
+    const sideways = (by) => (event) => this.active.scrollSideways(by) || event.repeat || moveBy(by);
+    Object.assign(keys, { ArrowDown: keys.j, ArrowUp: keys.k, ArrowLeft: sideways(-1), ArrowRight: sideways(1) });
     document.addEventListener("keydown", (event) => {
       const isShortcut = event.metaKey || event.ctrlKey !== event.altKey || (event.altKey && event.key.length > 1);
       if (isShortcut || byId("keys").open || event.target === byId("find") || !keys[event.key]) return;
       event.preventDefault();
-      keys[event.key]();
+      keys[event.key](event);
     });
     byId("find").addEventListener("input", () => this.find(1, true));
     byId("find").addEventListener("keydown", (event) => {

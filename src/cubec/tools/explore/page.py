@@ -20,7 +20,7 @@ from cubec.options import CompileOptions
 from cubec.tools.explore.changes import compare
 from cubec.tools.explore.colours import Palette
 from cubec.tools.explore.positions import Line, Place, file_name
-from cubec.tools.explore.recording import Recorded, Recording
+from cubec.tools.explore.recording import Recorded, Recording, Remarks
 
 _MESSAGE_WIDTH = 42
 """What a pane has room for, beside two others."""
@@ -32,13 +32,13 @@ def render(recording: Recording, source: Source, constants: Mapping[str, str]) -
     options, outcome = recording.passes.options, recording.outcome
     sources = dict(_sources(recording, name, source.text))
     tables = _Tables()
-    stages = [tables.source(file, text) for file, text in sources.items()]
+    stages = [tables.source(file, text, recording.remarks) for file, text in sources.items()]
     stages += map(tables.stage, recording.stages, [None, *recording.stages])
     times = [0] * len(sources) + [round(each.stage.seconds, 6) for each in recording.stages]
     if not isinstance(outcome, Artifact):
         stages.append(tables.failure(outcome))
         times.append(0)
-    style, script = _asset("page.css"), _asset("pane.js") + _asset("page.js")
+    style, script = _asset("page.css"), "".join(map(_asset, ("pane.js", "address.js", "page.js")))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.from_string(_asset("page.html.jinja") + "\n").render(
@@ -81,7 +81,8 @@ def _declared(kernel: KernelManifest) -> list[tuple[str, str]]:
 
 def _sources(recording: Recording, name: str, source: str) -> Iterator[tuple[str, str]]:
     """The input, and the other files that its places name. A page is passed on, so it takes only code."""
-    named = {line.place.file for line in recording.stages[0].lines if line.place}
+    places = {line.place for line in recording.stages[0].lines if line.place}
+    named = {place.file for place in places} | {file for place in places for file, _ in place.calls}
     if name in named:
         yield name, source
     for file in sorted(named - {name}):
@@ -98,7 +99,7 @@ class _Tables:
         self._files: dict[str, int] = {}
         self._places: dict[Place | None, int] = {None: 0}
 
-    def source(self, file: str, text: str) -> dict[str, Any]:
+    def source(self, file: str, text: str, remarks: Remarks) -> dict[str, Any]:
         language = "python" if file.lower().endswith(".py") else "cube"
         lines = re.split(
             r"\r\n?|\n" if language == "python" else r"\r?\n", text.removeprefix("\ufeff").rstrip()
@@ -111,6 +112,11 @@ class _Tables:
             "file": self._file(file),
             "lines": self._palette.paint_source(lines, language),
             "places": [self._place(Place(file, number + 1, 0)) for number in range(len(lines))],
+            "remarks": {
+                line: [(self._place(place), remark.message, remark.advice) for place, remark in found]
+                for (named, line), found in remarks.items()
+                if named == file
+            },
         }
 
     def stage(self, recorded: Recorded, before: Recorded | None) -> dict[str, Any]:

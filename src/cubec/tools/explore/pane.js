@@ -5,12 +5,13 @@ const DATA = JSON.parse(document.getElementById("data").textContent);
 const TIMES = JSON.parse(document.getElementById("times").textContent);
 const ROW_HEIGHT = 18;
 const SPARE_ROWS = 20;
+const REMARK_WIDTH = 42;
 
 function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
-const tokensOf = (row) => DATA.lines[row.line].map((token) => DATA.tokens[token]);
+const tokensOf = (row) => row.tokens ?? DATA.lines[row.line].map((token) => DATA.tokens[token]);
 const textOf = (row) => tokensOf(row).map((token) => token.slice(1)).join("");
 
 // A stage whose text is that of the one before holds none itself.
@@ -19,6 +20,16 @@ const holderOf = (stage) => (stage.lines ? stage : holderOf(DATA.stages[stage.in
 function plainRows(stage) {
   const { lines, places } = holderOf(stage);
   return lines.map((line, at) => ({ line, place: places[at], number: at + 1 }));
+}
+
+// Each remark follows its line, broken into rows that a narrow pane has room for.
+function withRemarks(rows, remarks) {
+  const wrapped = (text) => text.match(new RegExp(`\\S.{0,${REMARK_WIDTH - 1}}(?=\\s|$)|\\S+`, "g")) ?? [];
+  const rowsOf = ([place, message, advice]) => [
+    ...wrapped(message).map((text, at) => ({ place, tokens: ["_" + text], remark: at ? "remark" : "remark first" })),
+    ...wrapped(advice).map((text) => ({ place, tokens: ["c" + text], remark: "remark" })),
+  ];
+  return rows.flatMap((row) => [row, ...(remarks[row.number] ?? []).flatMap(rowsOf)]);
 }
 
 function diffRows(stage) {
@@ -61,12 +72,13 @@ class Pane {
     this.page = page;
     this.node = document.getElementById("pane").content.firstElementChild.cloneNode(true);
     this.scroller = this.part("scroller");
-    this.wantsDiff = true;
+    this.wantsDiff = this.wantsRemarks = true;
     this.scroller.addEventListener("scroll", () => this.draw());
     this.part("rows").addEventListener("click", (event) => this.clicked(event));
     this.part("map").addEventListener("click", (event) => this.centre((event.offsetY / event.target.clientHeight) * this.span()));
     this.part("hits").addEventListener("click", () => this.nextLit(1));
     this.part("diff").addEventListener("click", () => this.toggleDiff());
+    this.part("remarks").addEventListener("click", () => this.toggleRemarks());
     this.node.querySelector("h2").addEventListener("click", () => this.toggleWidth());
     this.part("pin").addEventListener("click", () => page.pin(this.stage));
     this.part("close").addEventListener("click", () => page.close(this));
@@ -83,6 +95,11 @@ class Pane {
     this.stage = stage;
     const isDiff = Boolean(stage.hunks?.length) && this.wantsDiff;
     this.rows = isDiff ? diffRows(stage) : plainRows(stage);
+    const remarks = Object.values(stage.remarks ?? {}).flat().length;
+    if (remarks && this.wantsRemarks) this.rows = withRemarks(this.rows, stage.remarks);
+    this.part("remarks").hidden = !remarks;
+    this.part("remarks").textContent = `${remarks} remark${remarks === 1 ? "" : "s"}`;
+    this.part("remarks").setAttribute("aria-pressed", this.wantsRemarks);
     this.cursor = -1;
     this.value = null;
     this.node.querySelector("h2").textContent = stage.name;
@@ -92,7 +109,8 @@ class Pane {
     this.part("diff").setAttribute("aria-pressed", isDiff);
     this.part("facts").replaceChildren(...this.facts());
     const gutter = String(this.rows.length).length + 3;
-    const widths = [...new Set(this.rows.map((row) => row.line))].map((line) => textOf({ line }).replaceAll("\t", "    ").length);
+    const distinct = new Map(this.rows.map((row) => [row.line ?? row, row]));
+    const widths = [...distinct.values()].map((row) => textOf(row).replaceAll("\t", "    ").length);
     const sheet = this.part("sheet").style;
     sheet.setProperty("--gutter", `${gutter}ch`);
     sheet.width = `${widths.reduce((a, b) => Math.max(a, b), 0) + gutter + 2}ch`;
@@ -100,11 +118,12 @@ class Pane {
     this.scroller.scrollTo(0, 0);
     if (!this.reveal()) this.centre(this.rows.findIndex((row) => row.change || (stage.isSource && DATA.places[row.place])), 0.15);
     this.refresh();
+    this.revealWords(this.rows.findIndex((row, at) => row.kept && this.isInView(at)));
   }
 
   facts() {
     const { hunks, ops } = this.stage;
-    if (ops === undefined) return [`${this.rows.length.toLocaleString("en")} lines`];
+    if (ops === undefined) return [`${this.stage.lines.length.toLocaleString("en")} lines`];
     const count = `${ops.toLocaleString("en")} ops`;
     if (!hunks) return [count];
     if (!hunks.length) return [`${count}, no change`];
@@ -113,10 +132,20 @@ class Pane {
   }
 
   toggleDiff() {
-    const top = this.rows.slice(Math.floor(this.scroller.scrollTop / ROW_HEIGHT)).find((row) => row.change !== "removed");
     this.wantsDiff = !this.wantsDiff;
+    this.showInPlace();
+  }
+
+  toggleRemarks() {
+    this.wantsRemarks = !this.wantsRemarks;
+    this.showInPlace();
+  }
+
+  showInPlace() {
+    const isOwn = (row) => row.number && row.change !== "removed";
+    const top = this.rows.slice(Math.floor(this.scroller.scrollTop / ROW_HEIGHT)).find(isOwn);
     this.show(this.stage);
-    this.centre(this.rows.findIndex((row) => row.number === top?.number && row.change !== "removed"), 0);
+    this.centre(this.rows.findIndex((row) => row.number === top?.number && isOwn(row)), 0);
   }
 
   toggleWidth() {
@@ -147,11 +176,11 @@ class Pane {
   }
 
   drawRow(row, at) {
-    const isFound = this === this.page.active && this.page.finds(row);
-    const classes = [row.change, this.glowOf(row), DATA.places[row.place] && "placed", at === this.cursor && "cursor", isFound && "found"];
+    const isFound = this.page.finds(row);
+    const classes = [row.change, row.remark, this.glowOf(row), DATA.places[row.place] && "placed", at === this.cursor && "cursor", isFound && "found"];
     const node = element("div", ["row", ...classes.filter(Boolean)].join(" "));
     node.dataset.at = at;
-    node.dataset.number = { removed: "−", added: `${row.number}+` }[row.change] ?? `${row.number} `;
+    node.dataset.number = { removed: "−", added: `${row.number}+` }[row.change] ?? (row.remark ? "" : `${row.number} `);
     const differs = differing(row);
     tokensOf(row).forEach((token, index) => {
       const span = node.appendChild(element("span", token[0], token.slice(1)));
@@ -177,6 +206,7 @@ class Pane {
     };
     mark("#e5534b", 0, (row) => row.change === "removed");
     mark("#3fb950", 0, (row) => row.change === "added");
+    mark("#6cabff", 0, (row) => row.remark);
     mark("#e8a910", 4, (row) => this.glowOf(row));
   }
 
@@ -188,6 +218,27 @@ class Pane {
   isInView(at) {
     const top = at * ROW_HEIGHT - this.scroller.scrollTop;
     return top >= 0 && top + ROW_HEIGHT <= this.scroller.clientHeight;
+  }
+
+  // Scrolls sideways to the changed words of an edited line and of its other version.
+  revealWords(at) {
+    if (!this.rows[at]?.kept) return;
+    const twin = at + (this.rows[at].change === "removed" ? 1 : -1);
+    const words = this.node.querySelectorAll(`[data-at="${at}"] .word, [data-at="${twin}"] .word`);
+    const boxes = [...words].map((word) => word.getBoundingClientRect());
+    if (!boxes.length) return;
+    const edge = this.scroller.getBoundingClientRect().left;
+    const gutter = parseFloat(getComputedStyle(words[0].parentNode, "::before").width);
+    const pastRight = Math.max(...boxes.map((box) => box.right)) + 8 - edge - this.scroller.clientWidth;
+    const roomOnLeft = Math.min(...boxes.map((box) => box.left)) - edge - gutter;
+    this.scroller.scrollLeft += Math.min(Math.max(pastRight, 0), roomOnLeft);
+  }
+
+  // Says whether there was any way to go.
+  scrollSideways(by) {
+    const from = this.scroller.scrollLeft;
+    this.scroller.scrollLeft += (by * this.scroller.clientWidth) / 3;
+    return this.scroller.scrollLeft !== from;
   }
 
   // Scrolls to the selection, unless it is in view, and says whether this stage has any of it.
@@ -214,11 +265,13 @@ class Pane {
     this.cursor = at;
     if (!this.isInView(at)) this.centre(at);
     this.page.select(DATA.places[this.rows[at].place], this);
+    this.revealWords(at);
   }
 
   step(by) {
     const from = this.cursor < 0 ? Math.ceil(this.scroller.scrollTop / ROW_HEIGHT) - by : this.cursor;
-    const at = Math.min(Math.max(from + by, 0), this.rows.length - 1);
+    let at = Math.min(Math.max(from + by, 0), this.rows.length - 1);
+    while (this.rows[at].remark && this.rows[at + by]) at += by;
     if (!this.isInView(at)) this.centre(at, by > 0 ? 0.9 : 0.1);
     this.choose(at);
   }
@@ -243,7 +296,7 @@ class Pane {
   }
 
   nextChange(by) {
-    const at = this.search(by, (row, above) => row.change && !above?.change);
+    const at = this.search(by, (row, above) => (row.change && !above?.change) || row.remark === "remark first");
     if (at >= 0) this.choose(at);
   }
 

@@ -1,5 +1,6 @@
 """Runs a compile, and keeps each stage's lines with the places that they come from."""
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +13,15 @@ from cubec.driver.stages import Stage
 from cubec.ir.module import Module
 from cubec.ir.printer import print_module
 from cubec.options import CompileOptions
+from cubec.passes.remarks import Remark
+from cubec.tools.explore.moved import with_lost_places
 from cubec.tools.explore.positions import Line, Place, file_name, read_lines
+
+Remarks = dict[tuple[str, int], list[tuple[Place, Remark]]]
+"""By file and line."""
+
+_MOST_REASSEMBLED = 512 << 10
+"""Bytes of LLVM IR. More would keep the page waiting for seconds."""
 
 
 class Recorded(NamedTuple):
@@ -25,15 +34,20 @@ class Recording(NamedTuple):
     passes: PassManager
     outcome: Artifact | CompileError | InternalError
     """After a failure, `stages` has those before it."""
+    remarks: Remarks
 
 
 def record(source: Text | Module, options: CompileOptions) -> Recording:
     """An error that comes before the first pass is passed on."""
     stages: list[Stage] = []
+    remarks: list[Remark] = []
     aliases = _Aliases()
 
     def observe(stage: Stage) -> None:
-        if stage.step and stage.step.inlines:
+        # The frontend has inlined a Python kernel's funcs.
+        if not aliases.are_in_use and (
+            stage.step.inlines if stage.step else _has_callers(compilation.passes.input)
+        ):
             for kernel in compilation.passes.kernels:
                 for op in (kernel, *kernel.body.all_ops()):
                     op.loc = aliases.hide(op.loc)
@@ -41,7 +55,7 @@ def record(source: Text | Module, options: CompileOptions) -> Recording:
             stage = stage._replace(text=print_module(inlined, locations=True))
         stages.append(stage)
 
-    compilation = Compilation(source, replace(options, line_info=True), observe)
+    compilation = Compilation(source, replace(options, line_info=True), observe, remarks)
     compilation.passes.input.by_line = False  # The page follows each op, so it needs the columns.
     outcome: Artifact | CompileError | InternalError
     try:
@@ -50,6 +64,7 @@ def record(source: Text | Module, options: CompileOptions) -> Recording:
         outcome = crash
     except CompileError as refusal:
         outcome = _without_aliases(refusal, Compilation(source, options))
+    _find_moved(stages, compilation.options)
     recorded: list[Recorded] = []
     for stage in stages:
         if recorded and stage.text == recorded[-1].stage.text:
@@ -59,7 +74,40 @@ def record(source: Text | Module, options: CompileOptions) -> Recording:
                 Line(text, aliases.reveal(place)) for text, place in read_lines(stage.text, stage.language)
             ]
         recorded.append(Recorded(stage, lines))
-    return Recording(recorded, compilation.passes, outcome)
+    return Recording(recorded, compilation.passes, outcome, _by_line(remarks, aliases))
+
+
+def _has_callers(module: Module) -> bool:
+    return any(op.loc and op.loc.caller for each in module.functions.values() for op in each.body.all_ops())
+
+
+def _find_moved(stages: list[Stage], options: CompileOptions) -> None:
+    """Gives back the places that LLVM dropped. The final code takes them only if it comes out the same."""
+    llvm = [number for number, stage in enumerate(stages) if stage.language.positions == "llvm"]
+    if len(llvm) != 2:
+        return
+    translated, optimised, last = stages[llvm[0]], stages[llvm[1]], stages[-1]
+    text = with_lost_places(optimised.text, read_lines(translated.text, translated.language))
+    stages[llvm[1]] = optimised._replace(text=text)
+    if last is optimised or text == optimised.text or len(translated.text) > _MOST_REASSEMBLED:
+        return
+    if again := options.target.emitter(options).reassemble(text):
+        old, new = ([line.text for line in read_lines(code, last.language)] for code in (last.text, again))
+        if old == new:
+            stages[-1] = last._replace(text=again)
+
+
+def _by_line(remarks: list[Remark], aliases: "_Aliases") -> Remarks:
+    """Unrolling and inlining repeat a remark, often with other numbers, and the first stands for all."""
+    distinct: dict[tuple[Place, str], Remark] = {}
+    for remark in remarks:
+        at = remark.location
+        if place := at and aliases.reveal(Place(file_name(at.file), at.line, at.column)):
+            distinct.setdefault((place._replace(calls=()), re.sub(r"\d+", "", remark.message)), remark)
+    lines: Remarks = {}
+    for (place, _), remark in sorted(distinct.items(), key=lambda item: item[0][0]):
+        lines.setdefault((place.file, place.line), []).append((place, remark))
+    return lines
 
 
 def _without_aliases(refusal: CompileError, unobserved: Compilation) -> CompileError:
@@ -80,6 +128,10 @@ class _Aliases:
     def __init__(self) -> None:
         self._names: dict[Place, str] = {}
         self._meanings: dict[str, Place] = {}
+
+    @property
+    def are_in_use(self) -> bool:
+        return bool(self._names)
 
     def hide(self, place: Location | None) -> Location | None:
         if place is None:
