@@ -13,8 +13,11 @@ from tests.helpers import ROOT
 from tests.target.test_toy_target import TEXT
 
 PLUGIN = """
+import cubec
 from dataclasses import replace
 from tests.target.test_toy_target import TOY, ToyEmitter
+
+cubec.devices()  # It asks for the targets while it is being loaded.
 
 class Emitter(ToyEmitter):
     def emit(self, *args):

@@ -3,11 +3,13 @@
 import hashlib
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
+from cubec.support.forks import no_fork
 from cubec.target.record import Lazy, Target
 
 GROUP = "cubec.targets"
@@ -15,12 +17,22 @@ _RESERVED = ("interp",)
 _REQUIRED = ("profile", "pipeline", "matrices", "emitter")
 
 
-def installed_targets(known: Sequence[Target]) -> list[Target]:
+def add_installed(targets: list[Target]) -> None:
+    """Each is tried once, even if its import asks for the targets again."""
+    with no_fork:
+        _add(targets, list(_untried()))
+
+
+@cache
+def _untried() -> Iterator[EntryPoint]:
+    return iter(sorted(entry_points(group=GROUP), key=lambda entry: (entry.name, entry.value)))
+
+
+def _add(targets: list[Target], entries: Sequence[EntryPoint]) -> None:
     """One that cannot be used is left out with a warning, so that it cannot stop the others."""
-    found: list[Target] = []
-    for entry in sorted(entry_points(group=GROUP), key=lambda entry: (entry.name, entry.value)):
+    for entry in entries:
         try:
-            found.append(_loaded(entry, [*known, *found]))
+            targets.append(_loaded(entry, targets))
         except Exception as error:
             package = entry.dist.name if entry.dist else entry.module
             message = (
@@ -28,7 +40,6 @@ def installed_targets(known: Sequence[Target]) -> list[Target]:
                 f"{type(error).__name__}: {error}. Update or uninstall that package"
             )
             warnings.warn(message, RuntimeWarning, stacklevel=1)
-    return found
 
 
 def _loaded(entry: EntryPoint, others: Sequence[Target]) -> Target:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import TYPE_CHECKING
 
 from cubec.diagnostics import CompileError, Location, suggestion
@@ -95,12 +94,11 @@ def registered(target: Target) -> Iterator[None]:
         TARGETS.remove(target)
 
 
-@cache
 def load_plugins() -> None:
     """Adds the targets of installed packages. Listing them is slow, so only `look_for` and listings ask."""
-    from cubec.target.plugins import installed_targets
+    from cubec.target.plugins import add_installed
 
-    TARGETS.extend(installed_targets(TARGETS))
+    add_installed(TARGETS)
 
 
 def look_for(*names: object) -> None:
