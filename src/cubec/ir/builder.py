@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, overload
 
 from cubec import types as t
 from cubec.diagnostics import CompileError, Location, suggestion
@@ -29,6 +29,7 @@ from cubec.ir.handles import IdentityResult, handed_out
 from cubec.ir.module import Module
 from cubec.ir.op_methods import OpMethods
 from cubec.ir.recursion import deep_recursion
+from cubec.ir.results import Outlet, typed_values
 from cubec.ir.type_names import Type, type_from_text
 from cubec.ir.verifier import structural_errors
 from cubec.ir.writer import Writer, distinct_labels
@@ -58,6 +59,9 @@ class Builder(OpMethods):
         self._open: dict[Block, None] = {}
         self._switches: dict[Block, _Arms] = {}
         self._place: Location | None = None
+        self._carried: dict[Op, Outlet] = {}
+        self._results: dict[Op, Outlet] = {}
+        self._yielded: set[Block] = set()
 
     def module(self) -> Module:
         """The module of all that has been built."""
@@ -135,8 +139,13 @@ class Builder(OpMethods):
                 raise TypingError(f"{opcode} cannot be both {flags[0]} and {flags[1]}", "keep one")
             operands, detail = op.from_arguments([*map(_as_argument, arguments)], flags[0] if flags else None)
             writer = self._writer(place, operands)
-            if issubclass(op, ops.Jump):
-                detail = self._jump_detail(op)
+            if op is ops.Return:
+                assert self._function is not None
+                detail = self._function.gives
+            elif issubclass(op, ops.Jump):
+                loop = self._innermost_loop(op)
+                self._outlet(loop, carried=op is ops.Continue).give(writer, loop, operands)
+                operands = []
             ty = None if type is None else _as_type(type)
             if op is ops.View and ty is not None and operands:
                 ty = _viewed_as(operands[0], ty)
@@ -200,22 +209,94 @@ class Builder(OpMethods):
                 raise TypingError("this else has no if", "open it straight after an if_ closes")
             return self._inside(branch.otherwise)
 
-    def loop(self) -> AbstractContextManager[None]:
-        """Opens a block that repeats until a `break_` or a `return_`."""
-        with self._checked() as place:
-            return self._inside(self._writer(place, opens=True).open_loop().body)
+    def loop(self, *, carry: Sequence[Operand] = ()) -> AbstractContextManager[tuple[Value, ...]]:
+        """Opens a block that repeats until a `break_` or a `return_`, and gives the carried values.
 
+        `carry` has their first values. The loop's results are what its `break_` gives.
+        """
+        with self._checked() as place:
+            writer, first = self._start_loop(place, (), carry)
+            loop = writer.open_loop()
+            return self._iterating(loop, self._carry(writer, loop, first))
+
+    @overload
     def for_(
         self, *bounds: Operand, type: TypeLike | None = None, name: str | None = None, unroll: bool = False
-    ) -> AbstractContextManager[Value]:
-        """Opens a loop over `range(*bounds)`, and gives its counter."""
+    ) -> AbstractContextManager[Value]: ...
+
+    @overload
+    def for_(
+        self,
+        *bounds: Operand,
+        type: TypeLike | None = None,
+        name: str | None = None,
+        unroll: bool = False,
+        carry: Sequence[Operand],
+    ) -> AbstractContextManager[tuple[Value, ...]]: ...
+
+    def for_(
+        self,
+        *bounds: Operand,
+        type: TypeLike | None = None,
+        name: str | None = None,
+        unroll: bool = False,
+        carry: Sequence[Operand] | None = None,
+    ) -> AbstractContextManager[Any]:
+        """Opens a loop over `range(*bounds)`, and gives its counter.
+
+        With `carry`, the first values of what the loop carries, it gives the counter and the carried values.
+        """
         with self._checked() as place:
             if name is not None:
                 declarations.check_name(name)
             ty = None if type is None else _as_type(type)
-            loop = self._writer(place, bounds, opens=True).open_for(bounds, ty, bool(unroll))
+            writer, first = self._start_loop(place, bounds, () if carry is None else carry)
+            loop = writer.open_for(bounds, ty, bool(unroll))
             loop.counter.name = name
-            return self._inside(loop.body, loop.counter)
+            carried = self._carry(writer, loop, first)
+            self._results[loop] = self._carried[loop]
+            return self._iterating(loop, loop.counter if carry is None else (loop.counter, *carried))
+
+    def break_(self, *results: Operand) -> None:
+        """Leaves the innermost loop, and gives it these results."""
+        self.op("break", *results)
+
+    def continue_(self, *carried: Operand) -> None:
+        """Starts the next iteration of the innermost loop, with these carried values."""
+        self.op("continue", *carried)
+
+    def yield_(self, *values: Operand) -> None:
+        """Ends an arm of an `if_` or a `switch` with its results, or a loop's body with what it carries."""
+        with self._checked() as place:
+            writer = self._writer(place, values)
+            *outer, block = self._open
+            if not outer:
+                raise TypingError("yield_ is not inside an if, a switch or a loop", "a func ends in return_")
+            holder = block.holder or outer[-1].holder  # An arm joins its switch only when that closes.
+            assert holder is not None
+            self._outlet(holder, carried=isinstance(holder, ops.Repetition)).give(writer, holder, values)
+            self._yielded.add(block)
+
+    def results(self) -> tuple[Value, ...]:
+        """The results of the `if_`, `switch` or loop that has just closed."""
+        with self._checked() as place:
+            writer = self._writer(place)
+            if (holder := writer.block.last) is None or not holder.blocks:
+                raise TypingError(
+                    "no if, switch or loop has just closed", "call results() straight after one"
+                )
+            outlet = self._outlet(holder, carried=False)
+            if (
+                outlet.vars
+                and not isinstance(holder, ops.Repetition)
+                and any(map(self._runs_out, holder.blocks))
+            ):
+                arm = "else_" if isinstance(holder, ops.If) else "default"
+                raise TypingError(
+                    f"an arm of this {holder.opcode} gives no results",
+                    f"end each arm in yield_, even the {arm}",
+                )
+            return handed_out(outlet.read(writer))
 
     def switch(self, selector: Operand) -> AbstractContextManager[None]:
         """Opens a switch, which holds only `case` and `default` blocks."""
@@ -266,7 +347,39 @@ class Builder(OpMethods):
             built = [*(block for _, block in arms.cases), arms.default or Block()]
             for block, arm in zip(switch.blocks, built, strict=True):
                 block.adopt(arm.statements())
+                if arm in self._yielded:
+                    self._yielded.add(block)
+            if outline in self._results:
+                self._results[switch] = self._results.pop(outline)
             outline.remove()
+
+    def _start_loop(
+        self, place: Location, bounds: Sequence[Operand], carry: Sequence[Operand]
+    ) -> tuple[Writer, list[Value]]:
+        if not isinstance(carry, Sequence):
+            raise TypingError("carry is a sequence of first values", "write carry=[x]")
+        return self._writer(place, [*bounds, *carry], opens=True), typed_values(carry)
+
+    def _carry(self, writer: Writer, loop: ops.Repetition, first: Sequence[Value]) -> tuple[Value, ...]:
+        outlet = self._outlet(loop, carried=True)
+        outlet.start(writer, loop, first)
+        with writer.inside(loop.body):
+            return outlet.read(writer)
+
+    @contextmanager
+    def _iterating(self, loop: ops.Repetition, gives: Any) -> Iterator[Any]:
+        with self._inside(loop.body, gives) as handles:
+            yield handles
+        if self._carried[loop].vars and self._runs_out(loop.body):
+            raise CompileError.at(loop.loc, "this loop gives no values to carry on", "end its body in yield_")
+
+    def _outlet(self, holder: Op, carried: bool) -> Outlet:
+        if carried:
+            return self._carried.setdefault(holder, Outlet("the loop carries"))
+        return self._results.setdefault(holder, Outlet(f"the {holder.opcode} has the results"))
+
+    def _runs_out(self, block: Block) -> bool:
+        return block not in self._yielded and ops.falls_through(block)
 
     def _declare(
         self, function: Function, params: Mapping[str, TypeLike]
@@ -317,6 +430,8 @@ class Builder(OpMethods):
         block = next(reversed(self._open))
         if block in self._switches:
             raise TypingError("a switch holds only case and default blocks", "open one first")
+        if block in self._yielded:
+            raise TypingError("this block has ended in yield_", "build this before the yield_")
         for operand in operands:
             if isinstance(operand, Result):
                 home = operand.op.block
@@ -330,17 +445,15 @@ class Builder(OpMethods):
             if home not in self._open:
                 raise TypingError(
                     f"{operand} is not visible here",
-                    "a value ends with its block: store it in a var that is allocated outside",
+                    "a value ends with its block: yield_ it, or store it in a var that is allocated outside",
                 )
         return Writer(block, self._index_bits, place)
 
-    def _jump_detail(self, op: type[Op]) -> tuple[t.Type, ...] | None:
-        assert self._function is not None
-        if op is ops.Return:
-            return self._function.gives
-        if not any(isinstance(block.holder, ops.Repetition) for block in self._open):
-            raise TypingError(f"{op.opcode} is not inside a loop", "use return")
-        return None
+    def _innermost_loop(self, jump: type[Op]) -> Op:
+        for block in reversed(self._open):
+            if isinstance(block.holder, ops.Repetition):
+                return block.holder
+        raise TypingError(f"{jump.opcode} is not inside a loop", "use return")
 
     def _checked(self) -> _Checked:
         return _Checked(self._place or calling_place())
