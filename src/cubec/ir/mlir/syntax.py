@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import AnyFloat, LocationAttr, ModuleOp, UnknownLoc, UnregisteredOp
+from xdsl.dialects.builtin import AnyFloat, LocationAttr, ModuleOp, OpaqueAttr, UnknownLoc, UnregisteredOp
 from xdsl.ir import Operation
 from xdsl.parser import AttrParser, Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
@@ -108,6 +108,15 @@ class _PlacingParser(Parser):
                 f"{name} is in MLIR's custom form, and cubec reads the generic form",
                 f"convert the file with `{mlir_opt(self._lines.file)}`",
             )
+
+    def _parse_builtin_affine_map(self) -> Any:
+        """xDSL has no maps that multiply by a symbol. The host's code has them, and is not translated."""
+        start = self.pos
+        try:
+            return super()._parse_builtin_affine_map()
+        except NotImplementedError:
+            self._resume_from(start)
+            return OpaqueAttr.from_strings("affine", self._parse_dialect_symbol_body())
 
     def parse_optional_location(self) -> LocationAttr | None:
         """Skips one that xDSL cannot read: `mlir-opt` prints ranges, and aliases that it defines later."""
