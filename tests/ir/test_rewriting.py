@@ -277,6 +277,26 @@ def test_builders_write_where_they_say():
     assert " ".join(order) == "a1 a2 a3 b1 b2 b3 c d1 d2 d3 e1 e2 e3 f"
 
 
+def test_a_pass_can_clone_into_blocks_that_have_results():
+    def guard(kernel):
+        first, second, _ = kernel.body
+        b, mapping = first.before(), {}
+        with b.switch(kernel.parameters["n"]):
+            with b.case(1):
+                first.clone(mapping, into=b)
+                b.yield_(*second.clone(mapping, into=b).results)
+            with b.default():
+                b.yield_(5.0)
+        second.replace(*b.results())
+
+    body = "%a = neg %f; %b = mul %a, 3; store %y[0], %b"
+    module = cubec.parse(kernel(body, "cube_dim(1)", "%y: mut buffer<f32>, %f: f32, %n: i32"))
+    loaded, y = cubec.client("interp").kernel(module, passes=guard), np.float32([-77])
+    for n, expected in (1, -6), (2, 5):
+        loaded.launch(1, y, 2.0, n)
+        assert y[0] == expected
+
+
 def test_moving_and_redirecting():
     def change(kernel):
         a, b, store = kernel.body

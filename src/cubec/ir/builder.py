@@ -281,7 +281,7 @@ class Builder(OpMethods):
         """The results of the `if_`, `switch` or loop that has just closed."""
         with self._checked() as place:
             writer = self._writer(place)
-            if (holder := writer.block.last) is None or not holder.blocks:
+            if (holder := writer.previous) is None or not holder.blocks:
                 raise TypingError(
                     "no if, switch or loop has just closed", "call results() straight after one"
                 )

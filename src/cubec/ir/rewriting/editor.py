@@ -70,8 +70,11 @@ class Editor:
             raise TypingError(f"this {op.opcode} has been removed", "replace it last")
 
     def expect_own(self, value: Value) -> None:
+        """The arm of a switch that is still being built is in no kernel yet, and its values pass."""
         home = home_of(value)
-        if isinstance(value, Result | Parameter) and not (home and home.holder and self.holds(home.holder)):
+        outermost = [home.holder, *home.holder.ancestors()][-1] if home and home.holder else None
+        is_foreign = isinstance(outermost, Kernel) and outermost is not self.kernel
+        if is_foreign or (isinstance(value, Result) and home is None):
             raise TypingError(f"{value} is not in {self.kernel}", "it was removed, or is another kernel's")
 
     def substitute(self, old: Value, given: Given, what: str) -> Value:
