@@ -52,6 +52,13 @@ def test_each_copy_of_a_func_knows_its_call(explore):
     assert proved == [text for text, _ in lines if text.endswith("inbounds")] != []
 
 
+def test_cse_only_removes_lines(explore):
+    hunks = [
+        hunk for stage in explore(SOFTMAX, "ptx").stages if stage["name"] == "cse" for hunk in stage["hunks"]
+    ]
+    assert hunks and all(start == end for _, _, start, end, _ in hunks)
+
+
 def test_each_copy_of_a_python_func_knows_its_call(explore):
     page = explore(KERNELS, "ptx", "--kernel", "softmax")
     calls = {page.line_of("top = cube_reduce"), page.line_of("scale = recip")}

@@ -34,6 +34,8 @@ class _DumpedOp(NamedTuple):
 def compare(before: Sequence[Line], after: Sequence[Line]) -> Changes:
     old, new = _statements(before), _statements(after)
     pairs = _align(old, new)
+    if len(pairs) < len(new) < len(old):
+        pairs = _as_removals(old, new) or pairs
     successor: dict[int | None, int] = dict(pairs)
     # The definitions that surely are the same on both sides.
     sure: dict[int | None, int] = {was: now for was, now in pairs if old[was].keys[0] == new[now].keys[0]}
@@ -100,6 +102,17 @@ def _align(old: list[_DumpedOp], new: list[_DumpedOp]) -> list[tuple[int, int]]:
                 gaps += filter(all, between)
                 break
     return sorted(pairs)
+
+
+def _as_removals(old: list[_DumpedOp], new: list[_DumpedOp]) -> list[tuple[int, int]] | None:
+    """The pairs, if removing lines explains it all. Merged values change ancestries, and mislead `_align`."""
+    rest, pairs = iter(enumerate(old)), []
+    for now, op in enumerate(new):
+        was = next((was for was, other in rest if other.keys[1] == op.keys[1]), None)
+        if was is None:
+            return None
+        pairs.append((was, now))
+    return pairs
 
 
 def _longest_rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
