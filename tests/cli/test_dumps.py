@@ -187,3 +187,11 @@ def test_the_last_dump_still_shows_that_a_branch_on_plane_pos_keeps_planes_whole
     for wrong in (last.replace(", 32 ", ", 16 "), last.replace("= unit_pos_x", "= absolute_pos_x")):
         with pytest.raises(cubec.CompileError, match="needs every unit of the plane"):
             cubec.compile(cubec.parse(wrong), target="ptx")
+
+
+@pytest.mark.parametrize("choice", ["", "--kernel saxpy"])
+def test_the_dump_of_a_python_file_quotes_its_lines(cli, choice):
+    assert (
+        cli(f"compile {ROOT / 'examples' / 'kernels.py'} {choice} --target msl -O0 --dump-ir d").status == 0
+    )
+    assert " // y[i] = fma(a, x[i], y[i])\n" in Path("d/00-input.cube").read_text()

@@ -131,7 +131,7 @@ class PythonFile(PythonModule):
         if len({kernel.symbol for kernel in kernels}) < len(kernels):
             for name, kernel in zip(self.kernels, kernels, strict=True):
                 kernel.detail = name
-        return Module({kernel.symbol: kernel for kernel in kernels})
+        return Module({kernel.symbol: kernel for kernel in kernels}, by_line=True)
 
     def _find(self, name: str | None) -> dict[str, PythonKernel]:
         kernels = {
