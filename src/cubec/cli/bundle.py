@@ -33,7 +33,7 @@ from cubec.target.registry import by_arch
 def command(file: str, arches: Sequence[str], output: str, **shared: Any) -> None:
     """Compile for several architectures into one file.
 
-    FILE is a .cube file or a .py file, or - for standard input. `cubec run` and `client.kernel` take the
+    FILE is a .cube, .mlir or .py file, or - for standard input. `cubec run` and `client.kernel` take the
     bundle in its place, and compile nothing.
     """
     check_outputs([output], [file, *files_of(shared["passes"])])

@@ -46,7 +46,7 @@ def _all_profiles() -> list[str]:
 def command(file: str, arches: Sequence[str], properties: Sequence[str], **shared: Any) -> int:
     """Show which kernels run on which devices, and why not.
 
-    FILE is a .cube file or a .py file, or - for standard input.
+    FILE is a .cube, .mlir or .py file, or - for standard input.
 
     The status is 1 if a profile that you name refuses a kernel or, when you name none, if all refuse one.
     """

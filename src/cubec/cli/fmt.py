@@ -46,12 +46,18 @@ def command(files: Sequence[str], check: bool, diff: bool) -> None:
 
 def _before_and_after(file: str) -> tuple[str, bytes, bytes]:
     """A byte order mark and CRLF stay, since an editor or git would only put them back."""
+    from cubec.ir.functions import Source
+    from cubec.ir.module import is_mlir
     from cubec.ir.parsing.decoding import decode_source
     from cubec.ir.parsing.formatter import format_text
 
     old, name = read_text(file)
     assert isinstance(old, bytes)
-    new = format_text(decode_source(old, name), name).encode()
+    text = decode_source(old, name)
+    if is_mlir(Source(text, name)):
+        remedy = "mlir-opt lays out MLIR, and cubec opt prints it in the text form"
+        raise CompileError.at(Location(name), "fmt lays out the text form, not MLIR", remedy)
+    new = format_text(text, name).encode()
     if re.match(rb"[^\r\n]*\r\n", old):
         new = new.replace(b"\n", b"\r\n")
     return name, old, codecs.BOM_UTF8 * old.startswith(codecs.BOM_UTF8) + new

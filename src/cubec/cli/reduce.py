@@ -35,7 +35,7 @@ from cubec.support.files import is_replaceable
 def command(
     file: str, words: Sequence[str], output: str | None, match: str | None, timeout: float | None, jobs: int
 ) -> None:
-    """Shrink a .cube file while a command still fails on it.
+    """Shrink a .cube or .mlir file while a command still fails on it.
 
     Each candidate's path replaces {} in COMMAND, or is added at its end. The command must exit with the
     status that it gave at first. The smallest so far is saved at each step, so Ctrl-C loses nothing.
@@ -52,7 +52,7 @@ def command(
         raise click.BadParameter("the text is empty", param_hint="'--match'")
     if timeout is not None and not math.isfinite(timeout):
         raise click.BadParameter(f"{timeout} is not a number of seconds", param_hint="'--timeout'")
-    stem = "stdin" if file == "-" else re.sub(r"(?i)\.cube\Z", "", file)
+    stem = "stdin" if file == "-" else re.sub(r"(?i)\.(cube|mlir)\Z", "", file)
     output = f"{stem}.reduced.cube" if output is None else output
     check_outputs([output], [file])
 

@@ -85,7 +85,7 @@ def command(
 ) -> None:
     """Compile a kernel and launch it once.
 
-    FILE is a .cube file, a .py file or a bundle, or - for standard input. Without --save, the mut
+    FILE is a .cube, .mlir or .py file or a bundle, or - for standard input. Without --save, the mut
     arguments are printed afterwards.
     """
     if (no_sanitize or step_limit) and not (device or "").startswith(params.INTERP):

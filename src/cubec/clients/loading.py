@@ -53,7 +53,7 @@ class Loader:
         specialise: bool = False,
         passes: Passes | None = None,
     ) -> Kernel:
-        """Loads a kernel of a module, a .cube file, a bundle or an artifact. The only kernel needs no name.
+        """Loads a kernel of a module, a source file, a bundle or an artifact. The only kernel needs no name.
 
         The options are those of `cubec.compile`, with its defaults. With `specialise`, a launch compiles the
         source for the layout and the sizes of its arguments, unless an earlier launch's code suits them.

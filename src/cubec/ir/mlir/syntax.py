@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import AnyFloat, LocationAttr, ModuleOp, OpaqueAttr, UnknownLoc, UnregisteredOp
-from xdsl.ir import Operation
-from xdsl.parser import AttrParser, Parser
+from xdsl.ir import AttributeInvT, Operation, SSAValue
+from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
@@ -35,18 +35,19 @@ def parse_text(source: Source, context: Context) -> ParsedText:
     """Raises CompileError."""
     check_bytes(len(source.text), source.file)
     text = _Lines(source)
+    remedy = f"`{mlir_opt(source.file)}` checks and prints it"
     try:
         parser = _PlacingParser(context, text)
         try:
             module = parser.parse_module()
         except (VerifyException, ValueError, OverflowError, LookupError, NotImplementedError) as error:
             # xDSL makes an attribute before it checks it, and its constructors know no place.
-            raise CompileError.at(parser.current_op(), f"this is not valid MLIR: {error}") from None
-        except RecursionError:
-            raise CompileError.at(parser.current_op(), "the brackets here are nested too deep") from None
+            raise CompileError.at(parser.current_op(), f"this is not valid MLIR: {error}", remedy) from None
+        except (RecursionError, MemoryError):
+            message = "an attribute or a type here is too large, or nested too deep"
+            raise CompileError.at(parser.current_op(), message, "pass data in a memref") from None
     except ParseError as error:
-        place = text.place(error.span.start, error.span.end)
-        raise CompileError.at(place, error.msg, f"`{mlir_opt(source.file)}` checks and prints it") from None
+        raise CompileError.at(text.place(error.span.start, error.span.end), error.msg, remedy) from None
     return ParsedText(module, parser.places, source.file)
 
 
@@ -82,9 +83,25 @@ class _PlacingParser(Parser):
         self.places: dict[Operation, Location] = {}
         self._lines = lines
         self._open: list[Location] = []
+        self._early_uses: dict[str, UnresolvedOperand] = {}
 
     def current_op(self) -> Location:
         return self._open[-1] if self._open else self._lines.place(self.pos, self.pos)
+
+    def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
+        """xDSL reports a name that is never defined at the end of the text, and not at its use."""
+        try:
+            return super().parse_module(allow_implicit_module)
+        except ParseError as error:
+            if not error.msg.startswith("values used but not defined"):
+                raise
+        use = self._early_uses[next(iter(self.forward_ssa_references))]
+        raise ParseError(use.span, f"{use.span.text} is not defined")
+
+    def resolve_operand(self, operand: UnresolvedOperand, type: AttributeInvT) -> SSAValue[AttributeInvT]:
+        if operand.operand_name not in self.ssa_values:
+            self._early_uses.setdefault(operand.operand_name, operand)
+        return super().resolve_operand(operand, type)
 
     def parse_operation(self) -> Operation:
         heading = _HEADING.match(self._lines.text, self.pos)

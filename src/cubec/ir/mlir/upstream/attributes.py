@@ -76,6 +76,8 @@ def space_of(memref: builtin.MemRefType) -> t.Space:
             return _SPACES[str(number.value.data)]
         case builtin.UnregisteredAttr() as named if named.value.data.strip() in _SPACES:
             return _SPACES[named.value.data.strip()]
+        case builtin.OpaqueAttr() as opaque if opaque.ident.data == "affine":
+            raise _affine_layout("this memref")
     remedy = "use #gpu.address_space<global>, <workgroup> or <private>"
     raise TypingError(f"cubec has no memory space for {memref.memory_space}", remedy)
 
@@ -86,8 +88,12 @@ def strides_of(memref: builtin.MemRefType) -> tuple[int | None, ...] | None:
     if isinstance(layout, builtin.StridedLayoutAttr):
         return tuple(layout.get_strides())
     if isinstance(layout, builtin.AffineMapAttr) and layout.data != layout.data.identity(rank):
-        raise TypingError(f"the layout of {memref} is an affine map", "write it as strided<[…]>")
+        raise _affine_layout(memref)
     return None
+
+
+def _affine_layout(memref: object) -> TypingError:
+    return TypingError(f"the layout of {memref} is an affine map", "write it as strided<[…]>")
 
 
 def expect(attribute: object, kind: type[_Kind], what: str) -> _Kind:

@@ -10,9 +10,7 @@ from cubec import types as t
 from cubec.ir.core import TypingError, Value
 from cubec.ir.mlir.upstream.attributes import (
     DYNAMIC,
-    Malformed,
     axes_of,
-    expect,
     integers,
     item_of,
     space_of,
@@ -126,26 +124,12 @@ def _subview(site: OpSite) -> MemRefView:
 
 
 def _kept_axes(site: OpSite) -> list[int]:
-    """A subview may drop axes of size 1. Where several could go, the strides of its type say which did."""
-    sizes, steps = site.attributes.integers("static_sizes"), site.attributes.integers("static_strides")
-    outer = expect(site.op.operand_types[0], MemRefType, "the source").get_strides()
-    strides = [
-        None if stride is None or step == DYNAMIC else stride * step
-        for stride, step in zip(outer or [None] * len(sizes), steps, strict=True)
-    ]
-    result = site.memref_type
-    wanted = list(
-        zip(result.get_shape(), result.get_strides() or [None] * result.get_num_dims(), strict=True)
-    )
-    for by_stride in (True, False):
-        kept: list[int] = []
-        for axis, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
-            next_size, next_stride = wanted[len(kept)] if len(kept) < len(wanted) else (None, None)
-            if size != 1 or (next_size == 1 and (next_stride == stride or not by_stride)):
-                kept.append(axis)
-        if len(kept) == len(wanted):
-            return kept
-    raise Malformed("its sizes are not those of its type")
+    """A subview may drop axes of size 1. Where several could go, each choice names the same items."""
+    wanted, kept = site.memref_type.get_shape(), list[int]()
+    for axis, size in enumerate(site.attributes.integers("static_sizes")):
+        if size != 1 or wanted[len(kept) :][:1] == (1,):
+            kept.append(axis)
+    return kept
 
 
 def _groups(site: OpSite) -> list[list[int]]:

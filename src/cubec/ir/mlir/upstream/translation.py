@@ -55,7 +55,7 @@ def reported_at(place: Location, op: Operation) -> Iterator[None]:
         yield
     except TypingError as error:
         raise CompileError.at(place, error.message, error.remedy) from None
-    except (ValueError, IndexError) as error:
+    except (ValueError, IndexError, OverflowError) as error:
         cause = error if isinstance(error, Malformed) else "its operands, attributes and types do not agree"
         remedy = f"`{mlir_opt(place.file)}` says what is wrong"
         raise CompileError.at(place, f"this {name_of(op)} is malformed: {cause}", remedy) from None
