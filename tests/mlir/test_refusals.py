@@ -41,6 +41,13 @@ BOUNDS = "".join(f"%c{k} = arith.constant {k} : index\n" for k in (0, 1, 8))
         (kernel_text(f"%x: {X}", f"{ONE} linalg.fill ins(%one : f32) outs(%x : {X})"), "linalg.fill", 1),
         (kernel_text(f"%x: {X}", f"{ONE} scf.forall (%k) in (8) {{ {STORE} }}"), "scf.forall", 1),
         (on_host(f"linalg.fill ins(%one : f32) outs(%x : {X})"), "linalg.fill", 8),
+        (
+            f"""func.func @fill(%x: tensor<8xf32>) -> tensor<8xf32> {{ {ONE}
+            %y = linalg.fill ins(%one : f32) outs(%x : tensor<8xf32>) -> tensor<8xf32>
+            return %y : tensor<8xf32> }}""",
+            "linalg.fill",
+            8,
+        ),
         (on_host(f"{BOUNDS} scf.parallel (%k) = (%c0) to (%c8) step (%c1) {{ {STORE} }}"), "scf.parallel", 8),
         (
             on_host(f"""{BOUNDS}
@@ -60,7 +67,7 @@ def test_following_the_hints_leads_from_the_custom_form_to_a_kernel(text, cause,
         places.append(underlined)
         tool, *arguments = shlex.split(re.search("`(.*)`", remedy)[1])
         text = subprocess.check_output([require(tool), *arguments], text=True)
-    assert places[0] in ("gpu.module", "func.func") and places[1].startswith(f'"{cause}"')
+    assert places[0] in ("gpu.module", "func.func") and f'"{cause}"(' in places[1]
     (x,) = launch("interp", cubec.parse(text.replace("i32: 4, 1, 1", "i32: 1, 1, 1")), cube_count, blank(8))
     assert x.tolist() == [1] * 8
 

@@ -48,6 +48,11 @@ def expected(i):
         ],
         f"""#r = vector.mask %some {{ vector.reduction <maximumf>, %u : {V4} into f32 }} : {MASK} -> f32
             # = vector.broadcast #r : f32 to @""": [u[some].max(initial=-np.inf)],
+        f"""#z = vector.transfer_read %x[%i, %c8], %pad : {X}, vector<f32>
+            #e = vector.extract #z[] : f32 from vector<f32>
+            #r = vector.multi_reduction <add>, %b, #e [0, 1] : {V34} to f32
+            #v = vector.insert #r, #z[] : f32 into vector<f32>
+            # = vector.broadcast #v : vector<f32> to @""": [b.sum() + s],
         f"vector.multi_reduction <mul>, %b, %u [0] : {V34} to @": u * b.prod(0),
         f"#, #l = vector.scan <add>, %b, %u {{inclusive = true, reduction_dim = 0}} : @, {V4}": b.cumsum(0),
         f"#, #l = vector.scan <add>, %b, %u {{inclusive = false, reduction_dim = 0}} : @, {V4}": u

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation
 
 from cubec.diagnostics import CompileError, Diagnostic, Location
@@ -13,6 +14,7 @@ from cubec.ir.mlir.upstream.scalars import ScalarBuilder
 from cubec.ir.mlir.upstream.translation import cube_name, reported_at
 from cubec.ir.module import Module
 
+_BUFFERIZE = "--one-shot-bufferize=bufferize-function-boundaries"
 _OUTLINE = (
     "--canonicalize",
     "--gpu-launch-sink-index-computations",
@@ -68,7 +70,9 @@ def _no_kernel(parsed: ParsedText) -> CompileError:
     for prefix, passes in _WAYS_TO_A_KERNEL.items():
         for op in parsed.module.walk():
             if name_of(op).startswith(prefix):
-                remedy = f"make one of this {name_of(op)} with `{mlir_opt(parsed.file, *passes)}`"
+                on_tensors = any(isinstance(ty, TensorType) for ty in op.operand_types)
+                command = mlir_opt(parsed.file, *[_BUFFERIZE] * on_tensors, *passes)
+                remedy = f"make one of this {name_of(op)} with `{command}`"
                 return CompileError.at(parsed.places[op], message, remedy)
     remedy = "put the code in a gpu.func that has the attribute gpu.kernel, inside a gpu.module"
     return CompileError.at(Location(parsed.file), message, remedy)

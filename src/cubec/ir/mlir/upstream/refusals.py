@@ -7,8 +7,6 @@ _PASSES = {
     "affine": ["--lower-affine"],
     "linalg": ["--convert-linalg-to-loops", "--lower-affine"],
     "scf.forall": ["--scf-forall-to-for"],
-    "arith.scaling_extf": ["--arith-expand"],
-    "arith.scaling_truncf": ["--arith-expand"],
 }
 _WORKGROUP = "declare each array in the gpu.func's workgroup(…) list, with a static size"
 _ADVICE = {
