@@ -38,6 +38,7 @@ class Reader:
         _add_program("python", sys.executable)
         _add_program("python3", sys.executable)
         _add_program("cubec", sys.executable, "-m", "cubec")
+        _add_program("xdsl-opt", sys.executable, "-m", "xdsl.tools.xdsl_opt")
         _add_program("pygmentize", sys.executable, "-m", "pygments")
 
     def follow(self, block):

@@ -29,7 +29,7 @@ def test_a_compile_to_ptx_loads_only_what_it_uses(tmp_path):
     arguments = ["compile", "--target", "ptx", "softmax.cube", "-o", str(tmp_path / "out.ptx")]
     loaded = loaded_by(f"from cubec.cli.main import main; assert main({arguments}) == 0", tmp_path)
     assert "llvmlite" in loaded
-    assert not loaded & {"numpy", "ml_dtypes", "jinja2", "rich", "psutil", "xdsl.dialects", "xdsl.parser"}
+    assert not loaded & {"numpy", "ml_dtypes", "jinja2", "rich", "psutil", "xdsl"}
 
 
 def test_a_kernel_in_python_needs_no_parser(tmp_path):

@@ -15,7 +15,7 @@ LAUNCH = """
 
 
 def test_a_new_process_compiles_nothing_under_any_hash_seed(cache, file, python):
-    assert "xdsl" in python(LAUNCH, PYTHONHASHSEED="1")
+    assert "lark" in python(LAUNCH, PYTHONHASHSEED="1")
     assert len(cache.entries()) == 2  # The kernel, and the thread pool.
     no_llvm = "\n    import llvmlite.binding as llvm; llvm.parse_assembly = None"
     assert python(no_llvm + LAUNCH, PYTHONHASHSEED="2") == "5.0 []\n"
@@ -117,7 +117,7 @@ def test_a_child_forked_during_another_threads_first_compile_compiles_and_launch
 
         thread = threading.Thread(target=launch, args=(1,))
         thread.start()
-        while "xdsl" not in sys.modules:
+        while "cubec.ir.core" not in sys.modules:
             time.sleep(0.001)
         for n in (2, 3):
             if not (child := os.fork()):

@@ -1,10 +1,8 @@
 """Every declared op can be written, printed and read back, and refuses what it cannot take."""
 
-import io
 import re
 
 import pytest
-from xdsl.printer import Printer
 
 import cubec
 from cubec.ir import ops
@@ -12,7 +10,6 @@ from cubec.ir.core import OPS, Literal
 from cubec.ir.ops.generic import Generic
 from cubec.ir.verifier import verify
 from cubec.types import F16, F32, parse_type
-from tests.helpers import EXAMPLES
 from tests.ir.formed import map_of, use_of
 from tests.ir.texts import PARAMS, errors_of, kernel, round_trip
 
@@ -107,16 +104,6 @@ def test_a_formed_op_refuses_a_strange_operand_anywhere(opcode):
                 given = ", ".join([*operands[:place], strange, *operands[place + 1 :]])
                 fault, *_ = errors_of(cubec.parse, in_func(f"{before}{opcode} {given}"))
                 assert fault.location.line == 3 and fault.notes, given
-
-
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_xdsl_verifies_and_prints_a_kernel(path):
-    for function in cubec.load(path).functions.values():
-        function.verify()
-        stream = io.StringIO()
-        Printer(stream, print_generic_format=True).print_op(function)
-        assert stream.getvalue().count('"cube.') == 1 + len(function.body.all_ops())
-        assert list(function.walk())[1:] == function.body.all_ops()
 
 
 def test_the_verifier_finds_what_a_pass_could_break():

@@ -19,7 +19,7 @@ from cubec.lang.values.annotations import ValueType
 from cubec.lang.values.memory import Memory
 from cubec.target.registry import by_format
 
-PACKAGES = ("cubec", "cubec.ir", "cubec.lang", "cubec.kernels", "cubec.runtime")
+PACKAGES = ("cubec", "cubec.ir", "cubec.ir.dialect", "cubec.lang", "cubec.kernels", "cubec.runtime")
 CONSTRUCTED = ("Artifact", "Builder", "DeviceId", "MetalDevice")
 """The classes that a user calls. The others' constructors are private."""
 UNANNOTATED = (Diagnostic, Memory, ValueType)
@@ -28,7 +28,7 @@ INTERNAL = {
     "Expr": ("has_joined", "is_sentinel", "joins", "ratio", "ty", "type_beside", "value"),
     "Memory": ("is_padded", "ty", "value"),
     "Module": ("by_line", "constants", "functions", "source"),
-    "Value": ("name", "replace_with", "ty", "type", "users"),
+    "Value": ("name", "replace_with", "ty", "users", "uses"),
 }
 """What the compiler's own parts use of public classes. It leads to the IR's insides, and is not promised."""
 OPAQUE = ("cubec.types", "MemoryPlace", "Subscripted", "_Places")

@@ -22,7 +22,9 @@ def test_completion_offers_the_exports_before_they_are_loaded():
     assert {"compile", "kernels", "__version__"} <= set(names) and "lazy_exports" not in names
 
 
-@pytest.mark.parametrize("package", ["cubec", "cubec.clients", "cubec.ir", "cubec.kernels", "cubec.runtime"])
+@pytest.mark.parametrize(
+    "package", ["cubec", "cubec.clients", "cubec.ir", "cubec.ir.dialect", "cubec.kernels", "cubec.runtime"]
+)
 def test_a_package_exports_what_its_stub_tells_type_checkers(package):
     module = import_module(package)
     stub = ast.parse(Path(module.__file__).with_suffix(".pyi").read_text())

@@ -49,7 +49,7 @@ def command(
     remarks: bool,
     **shared: Any,
 ) -> None:
-    """Compile the kernels of a .cube file or a .py file. No device is needed.
+    """Compile the kernels of a .cube, .mlir or .py file. No device is needed.
 
     FILE may be - for standard input. The code goes to standard output unless -o is given, or a
     header for CUDA holds it.

@@ -73,6 +73,12 @@ def _summary(function: Callable[..., object]) -> str:
 @params.opt_level
 @params.constants
 @click.option("-o", "--output", metavar="FILE", default=STDOUT, help="Write the IR here.")
+@click.option(
+    "--emit",
+    type=click.Choice(["cube", "mlir"]),
+    default="cube",
+    help="Print the text form, or the cube dialect in MLIR's generic form.",
+)
 @click.option("--line-info", is_flag=True, help="End each statement with its place in the source.")
 @watching.dump_ir
 @watching.time_passes
@@ -84,6 +90,7 @@ def command(
     arch: str | None,
     properties: str | None,
     output: str,
+    emit: str,
     line_info: bool,
     dump_ir: str | None,
     time_passes: bool,
@@ -92,7 +99,7 @@ def command(
 ) -> None:
     """Run passes in any order, and print the IR.
 
-    FILE is a .cube file or a .py file, or - for standard input. The IR is verified after each pass.
+    FILE is a .cube, .mlir or .py file, or - for standard input. The IR is verified after each pass.
     """
     check_one_device(arch, properties)
     watcher = watching.Watcher(file, dump_ir, time_passes, remarks)
@@ -105,10 +112,18 @@ def command(
     for name in split_passes(analyses):
         if name not in ANALYSES:
             raise click.BadParameter(params.not_one_of(name, ANALYSES), param_hint="'--analyses'")
+    if emit == "mlir" and analyses:
+        raise click.UsageError("--analyses writes comments in the text form; leave out --emit mlir")
     steps = chosen_passes(passes)
     device = chosen_device(None, arch or (DEFAULT_ARCH if properties is None else None), properties)
     source, options = SourceFile(file, **shared).for_device(device)
     manager = PassManager(source, options, watcher.observer, watcher.remarks)
-    text = annotated(manager, run_in_order(manager, steps), split_passes(analyses), line_info)
-    write_outputs({output: coloured(text, output)})
+    context = run_in_order(manager, steps)
+    if emit == "mlir":
+        from cubec.ir.dialect.exporting import print_mlir
+
+        text = print_mlir(manager.module(), line_info)
+    else:
+        text = coloured(annotated(manager, context, split_passes(analyses), line_info), output)
+    write_outputs({output: text})
     watcher.report()

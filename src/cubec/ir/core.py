@@ -1,21 +1,16 @@
-"""Values, blocks and the base of every op: the `cube` dialect's base classes, on xDSL.
+"""Values, blocks and the base of every op.
 
-xDSL supplies the use lists, the linked ops and the regions. Its stock dialects are never imported and
-its general constructors are bypassed, because they cost more than the rest of a small compile.
+These are plain classes, since importing xDSL and making its ops costs more than the rest of a small compile.
+`ir/dialect` converts to xDSL and back.
 """
 
 from __future__ import annotations
 
 import re
-from abc import ABCMeta
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from string import ascii_lowercase
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, cast
-
-from xdsl import ir as xdsl
-from xdsl.traits import NoTerminator
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 from cubec.diagnostics import Location
 from cubec.target.device import TypeUsage
@@ -23,51 +18,16 @@ from cubec.types import Type
 from cubec.types.numbers import PlainNumber
 from cubec.types.numbers import TypingError as TypingError
 
-if TYPE_CHECKING:
-    from xdsl.parser import AttrParser
-    from xdsl.printer import Printer
 
-
-@dataclass(frozen=True)
-class Detail(xdsl.Data[Hashable]):
-    """Plain Python data as an xDSL attribute."""
-
-    name = "cube.detail"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> NoReturn:
-        parser.raise_error("cube IR is read from its own text form, with cubec.parse")
-
-    def print_parameter(self, printer: Printer) -> None:
-        with printer.in_angle_brackets():
-            printer.print_string_literal(str(self.data))
-
-
-@dataclass(frozen=True)
-class TypeAttr(Detail, xdsl.TypeAttribute):
-    name = "cube.type"
-
-
-class _Concrete(ABCMeta):
-    """Passes test classes all the time, and ABCMeta's own checks are several times slower."""
-
-    __instancecheck__ = type.__instancecheck__
-    __subclasscheck__ = type.__subclasscheck__
-
-
-class Value(xdsl.SSAValue[TypeAttr], metaclass=_Concrete):
+class Value:
     """The result of an op, a parameter, a loop counter or a typed literal."""
 
     ty: Type
     name: str | None = None
+    uses: dict[tuple[Op, int], None]
+    """Each user and the place among its operands, as an ordered set."""
 
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__
     __iter__ = None
-
-    @property
-    def type(self) -> TypeAttr:
-        return TypeAttr(self.ty)
 
     def __getitem__(self, subscripts: Operand | tuple[Operand, ...]) -> Subscripted:
         several = type(subscripts) is tuple  # Some literals are named tuples.
@@ -77,36 +37,37 @@ class Value(xdsl.SSAValue[TypeAttr], metaclass=_Concrete):
         return f"<%{self.name or ''}: {self.ty}>"
 
     def users(self) -> list[Op]:
-        return [cast(Op, use.operation) for use in self.uses]
+        return [user for user, _ in reversed(self.uses)]
 
     def replace_with(self, other: Value) -> None:
         """Points every use at `other`, which inherits the name if it has none."""
         if other.name is None and isinstance(other, Result):
             other.name = self.name
-        for use in list(self.uses):
-            user, index = use.operation, use.index
-            args = cast(Op, user).args
-            user._operands = (*args[:index], other, *args[index + 1 :])  # type: ignore[assignment]
-            self.remove_use(use)
-            other.add_use(use)
+        for user, index in list(reversed(self.uses)):
+            user._args = (*user.args[:index], other, *user.args[index + 1 :])
+            del self.uses[user, index]
+            if not isinstance(other, Literal):
+                other.uses[user, index] = None
 
 
-class Result(Value, xdsl.OpResult[TypeAttr]):
+class Result(Value):
     op: Op
 
     def __init__(self, ty: Type, op: Op, index: int) -> None:
         self.ty = ty
+        self.uses = {}
         self.op = op
         self.index = index
 
 
-class Parameter(Value, xdsl.BlockArgument[TypeAttr]):
+class Parameter(Value):
     """A parameter of a kernel or func, or the counter of a `for`."""
 
     block: Block
 
     def __init__(self, ty: Type, block: Block, index: int, name: str | None, place: Location | None) -> None:
         self.ty = ty
+        self.uses = {}
         self.block = block
         self.index = index
         self.name = name
@@ -116,23 +77,16 @@ class Parameter(Value, xdsl.BlockArgument[TypeAttr]):
 class Literal(Value):
     """A constant operand. `value` is the integer itself, or a float's bits; it fills every lane.
 
-    `symbol` names the `comptime` constant that it came from.
+    `symbol` names the `comptime` constant that it came from. It keeps no uses, so that modules and threads
+    can share it.
     """
+
+    uses = {}  # noqa: RUF012
 
     def __init__(self, ty: Type, value: int, symbol: str | None = None) -> None:
         self.ty = ty
         self.value = value
         self.symbol = symbol
-
-    @property
-    def owner(self) -> NoReturn:
-        raise ValueError("a literal belongs to no op")
-
-    def add_use(self, use: xdsl.Use) -> None:
-        """A literal keeps no list of uses, so modules and threads can share it."""
-
-    def remove_use(self, use: xdsl.Use) -> None:
-        pass
 
     def __repr__(self) -> str:
         return f"<literal {self.value}: {self.ty}>"
@@ -191,7 +145,7 @@ class Effect(Enum):
 OPS: dict[str, type[Op]] = {}
 
 
-class Op(xdsl.Operation, metaclass=_Concrete):
+class Op:
     """The base of every op. A subclass declares one, named after the class; its docstring is the reference.
 
     A class that only gathers what a family shares is marked `family=True`.
@@ -199,28 +153,29 @@ class Op(xdsl.Operation, metaclass=_Concrete):
 
     opcode: ClassVar[str]
     effect: ClassVar[Effect] = Effect.NONE
+    is_allocation: ClassVar[bool] = False
+    """Whether it gives something new each time."""
     usage: ClassVar[TypeUsage | None] = None
     """What the device must allow for the type that the op works on."""
     feature: ClassVar[str | None] = None
     whole_plane: ClassVar[bool] = False
     """Whether every unit of a plane must run it together."""
-    traits = xdsl.OpTraits(lambda: (NoTerminator(),))
 
     loc: Location | None
     detail: Any
     """Whatever is fixed at compile time: an axis, a message, the callee. It is hashable."""
     outputs: tuple[Result, ...]
     blocks: tuple[Block, ...] = ()
+    parent: Block | None = None
+    prev_op: Op | None = None
+    next_op: Op | None = None
+    _args: tuple[Value, ...] = ()
 
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__
-    __str__ = object.__str__
-    __format__ = object.__format__
+    __hash__: ClassVar[Any]  # Or mypy doubts that an op's class is hashable.
 
     def __init_subclass__(cls, family: bool = False) -> None:
         if not family:
             cls.opcode = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
-            cls.name = f"cube.{cls.opcode}"
             OPS[cls.opcode] = cls
 
     @classmethod
@@ -257,43 +212,31 @@ class Op(xdsl.Operation, metaclass=_Concrete):
         op = cls.__new__(cls)
         op.loc = loc
         op.detail = detail
-        op.attributes = {}
-        op._use(tuple(args))
+        op.args = tuple(args)
         op.outputs = tuple([Result(ty, op, index) for index, ty in enumerate(result_types)])
-        op.results = cast(Any, op.outputs)
         for block in blocks:
             op.add_block(block)
         return op
 
     def add_block(self, block: Block) -> None:
         self.blocks += (block,)
-        self.add_region(xdsl.Region(block))
         block.holder = self
 
     def set_detail(self, detail: Hashable) -> None:
         self.detail = detail
 
     @property
-    def properties(self) -> dict[str, xdsl.Attribute]:  # type: ignore[override]
-        """The detail as xDSL sees it, made only if xDSL asks."""
-        return {} if self.detail is None else {"detail": Detail(self.detail)}
-
-    @property
     def args(self) -> tuple[Value, ...]:
-        return self._operands  # type: ignore[return-value]
+        return self._args
 
     @args.setter
     def args(self, args: tuple[Value, ...]) -> None:
-        for old, use in zip(self._operands, self._operand_uses, strict=True):
-            old.remove_use(use)
-        self._use(args)
-
-    def _use(self, args: tuple[Value, ...]) -> None:
-        uses = []
+        for index, old in enumerate(self._args):
+            old.uses.pop((self, index), None)
+        self._args = args
         for index, arg in enumerate(args):
-            uses.append(use := xdsl.Use(self, index))
-            arg.add_use(use)
-        self._operands, self._operand_uses = args, tuple(uses)  # type: ignore[assignment]
+            if not isinstance(arg, Literal):
+                arg.uses[self, index] = None
 
     @property
     def result(self) -> Result:
@@ -305,7 +248,7 @@ class Op(xdsl.Operation, metaclass=_Concrete):
 
     @property
     def is_used(self) -> bool:
-        return any(output.first_use is not None for output in self.outputs)
+        return any(output.uses for output in self.outputs)
 
     def ancestors(self) -> Iterator[Op]:
         """The ops around this one, from the inside out."""
@@ -320,7 +263,7 @@ class Op(xdsl.Operation, metaclass=_Concrete):
 
     def following(self) -> list[Op]:
         """The ops after this one in its block."""
-        return _chain(self._next_op)
+        return _chain(self.next_op)
 
     def remove(self) -> None:
         """Deletes the op and all that it holds. Nothing that stays may use its results."""
@@ -339,66 +282,74 @@ class Op(xdsl.Operation, metaclass=_Concrete):
         return f"<{self.opcode} at {self.loc}>"
 
 
-class Block(xdsl.Block):
-    """Statements between braces. It yields nothing: values leave it through vars."""
+class Block:
+    """Statements between braces, as a linked list. It yields nothing: values leave it through vars."""
 
     holder: Op | None = None
-    params: Sequence[Parameter] = ()
+    first: Op | None = None
+    last: Op | None = None
 
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__
+    def __init__(self) -> None:
+        self.params: list[Parameter] = []
 
     def add_param(self, ty: Type, name: str | None = None, place: Location | None = None) -> Parameter:
-        param = Parameter(ty, self, len(self.params), name, place)
-        # A list, though xDSL has a tuple, which would take quadratic time to grow.
-        self._args = self.params = cast(Any, self.params or [])
-        cast(list[Parameter], self.params).append(param)
-        return param
+        self.params.append(Parameter(ty, self, len(self.params), name, place))
+        return self.params[-1]
 
-    def _attach_op(self, operation: xdsl.Operation) -> None:
-        # xDSL also walks every ancestor here, which makes deep nests quadratic.
-        assert operation.parent is None
-        operation.parent = self
+    @property
+    def is_empty(self) -> bool:
+        return self.first is None
 
     def statements(self) -> list[Op]:
         """A snapshot of the block's own ops, so the block may change while it is read."""
-        return _chain(self._first_op)
+        return _chain(self.first)
 
     def all_ops(self) -> list[Op]:
         """A snapshot of every op in the block and below it, in the order of the text."""
         ops: list[Op] = []
-        pending: list[Any] = [self._first_op]
+        pending: list[Any] = [self.first]
         """Where to go on in each block that is begun, or that waits for its turn."""
         while pending:
             op = pending.pop()
             while op is not None:
                 ops.append(op)
                 if op.blocks:
-                    pending += [op._next_op, *[block._first_op for block in reversed(op.blocks)]]
+                    pending += [op.next_op, *[block.first for block in reversed(op.blocks)]]
                     break
-                op = op._next_op
+                op = op.next_op
         return ops
-
-    @property
-    def last(self) -> Op | None:
-        return self._last_op  # type: ignore[return-value]
 
     def adopt(self, ops: Iterable[Op], before: Op | None = None) -> None:
         """Moves ops from wherever they are to this block's end, or to just before one of its ops."""
+        assert before is None or before.parent is self
         for op in ops:
             if op.parent is not None:
                 op.block.detach_op(op)
-            if before is None:
-                self.add_op(op)
-            else:
-                self.insert_op_before(op, before)
+            op.parent = self
+            self._link(self.last if before is None else before.prev_op, op)
+            self._link(op, before)
+
+    def detach_op(self, op: Op) -> None:
+        assert op.parent is self
+        self._link(op.prev_op, op.next_op)
+        op.parent = op.prev_op = op.next_op = None
+
+    def _link(self, earlier: Op | None, later: Op | None) -> None:
+        if earlier is None:
+            self.first = later
+        else:
+            earlier.next_op = later
+        if later is None:
+            self.last = earlier
+        else:
+            later.prev_op = earlier
 
 
-def _chain(op: Any) -> list[Op]:
+def _chain(op: Op | None) -> list[Op]:
     ops = []
     while op is not None:
         ops.append(op)
-        op = op._next_op
+        op = op.next_op
     return ops
 
 

@@ -10,7 +10,7 @@ from cubec.ir.limits import MAX_RANK
 
 TypeArgument = t.Type | t.Space | t.Word | int
 
-_FORMS = {
+TYPE_FORMS = {
     "vec": "vec<f32, 4>",
     "packed": "packed<e2m1, 2>",
     "atomic": "atomic<u32>",
@@ -31,6 +31,7 @@ _QUALIFIERS = {
     "slice": ("mut",),
     "tensor_map": ("mut",),
 }
+QUALIFIERS = _QUALIFIERS["tensor"]
 _MAX_MAP_RANK = 5
 _MAX_TILE_SIDE = 256
 _ATTRIBUTES = ("cube_dim", "index", "plane_dim", "cluster_dim", "max_registers", "fast_math")
@@ -56,8 +57,8 @@ def check_name(name: object) -> None:
 
 def make_type(name: str, arguments: Sequence[TypeArgument], qualifiers: Sequence[str] = ()) -> t.Type:
     """The type that the text form writes as `qualifiers name<arguments>`."""
-    if name not in _FORMS and name not in t.NAMED_TYPES:
-        hint = suggestion(_FOREIGN_NAMES.get(name, name), [*t.NAMED_TYPES, *_FORMS])
+    if name not in TYPE_FORMS and name not in t.NAMED_TYPES:
+        hint = suggestion(_FOREIGN_NAMES.get(name, name), [*t.NAMED_TYPES, *TYPE_FORMS])
         raise TypingError(f"unknown type '{name}'", hint or "types look like f32, u8, index or vec<f32, 4>")
     for qualifier in qualifiers:
         if (name, qualifier) == ("buffer", "contiguous"):
@@ -103,7 +104,7 @@ def make_type(name: str, arguments: Sequence[TypeArgument], qualifiers: Sequence
                 return _tensor_map(t.TensorMap(_sized_number(item, name), tile, swizzled, mutable))
         case "tile", t.Element() as item, int(row), *rest if rest in ([], [t.Word.TRANSPOSED]):
             return _tile(t.Tile(_sized_number(item, name), row, bool(rest)))
-    raise TypingError(f"this is not a valid {name} type", f"write it like {_FORMS.get(name, name)}")
+    raise TypingError(f"this is not a valid {name} type", f"write it like {TYPE_FORMS.get(name, name)}")
 
 
 def _sized_number(element: t.Element, holder: str) -> t.Element:

@@ -40,7 +40,6 @@ class KernelAttributes:
 class Function(Op, family=True):
     """A kernel or a func. The parameters are those of its one block."""
 
-    name = "cube.function"
     opcode = "function"
 
     detail: str
@@ -73,7 +72,6 @@ class Function(Op, family=True):
 
 
 class Kernel(Function, family=True):
-    name = "cube.kernel"
     opcode = "kernel"
 
     settings: KernelAttributes

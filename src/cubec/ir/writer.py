@@ -46,16 +46,12 @@ class Writer:
 
     @classmethod
     def behind(cls, op: Op, index_bits: int) -> Writer:
-        following = op.next_op
-        assert following is None or isinstance(following, Op)
-        return cls(op.block, index_bits, op.loc, following)
+        return cls(op.block, index_bits, op.loc, op.next_op)
 
     @property
     def previous(self) -> Op | None:
         """The op just ahead of where it writes."""
-        previous = self.block.last if self.before is None else self.before.prev_op
-        assert previous is None or isinstance(previous, Op)
-        return previous
+        return self.block.last if self.before is None else self.before.prev_op
 
     def emit(
         self, op: type[OpT], operands: Sequence[Operand] = (), ty: t.Type | None = None, detail: Any = None

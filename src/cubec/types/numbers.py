@@ -1,4 +1,4 @@
-"""Reads numbers and gives them a type. It is free of xDSL, since running a bundle needs it too."""
+"""Reads numbers and gives them a type. It needs no IR, since running a bundle needs it too."""
 
 import math
 import re

@@ -9,7 +9,7 @@ from cubec.codegen.cpu.one_by_one import GangOneByOne
 from cubec.codegen.mlir.builder import TRUE, StackSlot
 from cubec.codegen.mlir.model import BasicBlock, V
 from cubec.ir import ops
-from cubec.ir.core import Block, Effect, Op, Value
+from cubec.ir.core import Block, Effect, Op, Result, Value
 from cubec.passes.lowering.flatten_jumps import jumps_out_of
 from cubec.passes.remarks import Remark
 from cubec.passes.transforms.interchange import is_remainder
@@ -289,7 +289,7 @@ def _vars_ending_with(loop: Op) -> list[Value]:
     return [
         var
         for var in stored
-        if isinstance(var.owner, Op)
-        and var.owner.block is loop.block
+        if isinstance(var, Result)
+        and var.op.block is loop.block
         and all(user in within for user in var.users() if isinstance(user, ops.Load))
     ]

@@ -16,6 +16,7 @@ class PipelineNew(IntrinsicOp):
     """Creates a `pipeline`. A pipeline is one unit's queue of groups of `copy_async`s."""
 
     effect = Effect.OBSERVES
+    is_allocation = True
     feature = "copy_async"
     gives_value = True
 

@@ -138,6 +138,7 @@ class FaultSite(Op):
     """
 
     effect = Effect.OBSERVES
+    is_allocation = True
     detail: tuple[str, ...]
 
     @classmethod

@@ -43,6 +43,7 @@ class Alloc(Op):
     """
 
     effect = Effect.OBSERVES
+    is_allocation = True
 
     @classmethod
     def from_arguments(cls, arguments: Sequence[Argument], flag: str | None) -> tuple[list[Operand], Any]:

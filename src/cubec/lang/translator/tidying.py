@@ -29,7 +29,7 @@ def _is_dead(op: Op) -> bool:
         return all(block.is_empty for block in op.blocks)
     result = op.result
     if isinstance(result.ty, t.Var):
-        return all(isinstance(use.operation, ops.Store) for use in result.uses)
-    if result.first_use is not None or not t.is_value(result.ty):
+        return all(isinstance(user, ops.Store) for user, _ in result.uses)
+    if result.uses or not t.is_value(result.ty):
         return False
     return op.effect is Effect.NONE or (isinstance(op, ops.Load) and isinstance(op.container, t.Var))

@@ -43,7 +43,7 @@ def _fused(op: Op, writer: Writer) -> Term | None:
     if isinstance(op, ops.Add | ops.Sub):
         for position, arg in enumerate(op.args):
             product = defining_op(arg)
-            if isinstance(product, ops.Mul) and arg.has_one_use():
+            if isinstance(product, ops.Mul) and len(arg.uses) == 1:
                 a, b, c = (Term(writer, value) for value in (*product.args, op.args[1 - position]))
                 if isinstance(op, ops.Sub):
                     a, c = (-a, c) if position else (a, -c)

@@ -28,7 +28,7 @@ def clone_into(
             copy.add_block(Block())
             _clone_params(copy.blocks[-1], block, copies)
             clone_into(copy.blocks[-1], block, copies, relocate)
-        target.add_op(copy)
+        target.adopt((copy,))
         if isinstance(op, ops.Jump):
             break
 

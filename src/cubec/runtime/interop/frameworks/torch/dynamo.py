@@ -19,7 +19,7 @@ _waiting: dict[int, CodeType] = {}
 
 
 def skip_in_dynamo(function: _Function) -> _Function:
-    """Dynamo compiles neither this function nor any that it calls, such as xDSL's or the user's."""
+    """Dynamo compiles neither this function nor any that it calls, such as the compiler's or the user's."""
     vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=_REASON)
     _waiting[id(function.__code__)] = function.__code__
     _tell_dynamo()
