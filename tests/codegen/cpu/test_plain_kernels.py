@@ -156,3 +156,19 @@ def test_a_gangs_additions_to_one_item_are_those_of_its_units_in_turn():
     compact.launch(100, x, kept, count, total)
     assert count[0] == len(wanted) + 1 and np.array_equal(np.sort(kept[1 : count[0]]), wanted)
     assert total[0] == np.cumsum(np.array([5, *[0.1] * len(wanted)], np.float32))[-1]
+
+
+@pytest.mark.parametrize("count", [np.int32(27), np.int64(27)], ids=["i32", "i64"])
+def test_a_loop_along_rows_is_unrolled_whatever_its_counters_width(count, tmp_path, monkeypatch):
+    @cubec.kernel(cube_dim=32)
+    def rows(a: Tensor[i32, 2], y: MutBuffer[i32], n: T):
+        i = absolute_pos()
+        for j in range(n):
+            y[i] = 3 * y[i] % 1000 + a[i, j]
+
+    monkeypatch.setenv("CUBEC_DUMP_IR", str(tmp_path))
+    a, y, expected = numbers(64, 27), np.full(64, 7, np.int32), 7
+    rows.launch(2, a, y, count)
+    for column in a.T:
+        expected = 3 * expected % 1000 + column
+    assert np.array_equal(y, expected) and list(tmp_path.glob("*/[0-9][0-9]-unroll-rows.cube"))

@@ -84,11 +84,19 @@ def split_subscript(value: Value, index_bits: int, depth: int = _MOST_DEPTH) -> 
     )
     if not (op and depth and is_sum):
         return (value,), 0
-    if not all(t.is_integer(arg.ty) and t.bits_of(arg.ty, index_bits) == index_bits for arg in op.args):
+    args = [_before_widening(arg, index_bits) for arg in op.args]
+    if not all(t.is_integer(arg.ty) and t.bits_of(arg.ty, index_bits) == index_bits for arg in args):
         return (value,), 0
-    parts = [split_subscript(arg, index_bits, depth - 1) for arg in op.args]
+    parts = [split_subscript(arg, index_bits, depth - 1) for arg in args]
     offset = parts[0][1] - parts[1][1] if isinstance(op, ops.Sub) else sum(part[1] for part in parts)
     return tuple(term for part in parts for term in part[0]), offset
+
+
+def _before_widening(value: Value, index_bits: int) -> Value:
+    """A cast to more bits than an index has keeps the bits that a subscript takes."""
+    op = defining_op(value)
+    is_wide = t.is_integer(value.ty) and t.bits_of(value.ty, index_bits) > index_bits
+    return op.args[0] if is_wide and isinstance(op, ops.Cast) else value
 
 
 def is_seldom_consecutive(
