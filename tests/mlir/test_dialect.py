@@ -142,7 +142,7 @@ def test_a_pattern_rewrites_a_kernel():
                 if isinstance(factor.owner, dialect.OPS["literal"]) and factor.owner.value_attr == FloatAttr(
                     2, f32
                 ):
-                    rewriter.replace_op(op, dialect.OPS["add"].create(operands=[x, x], result_types=[x.type]))
+                    rewriter.replace(op, dialect.OPS["add"].create(operands=[x, x], result_types=[x.type]))
 
     exported = dialect.to_xdsl(
         in_kernel("%i = absolute_pos; %a = mul %f, 2; %b = mul %a, 3; store %y[%i], %b")

@@ -78,4 +78,4 @@ def test_only_a_miss_of_the_cache_on_mlir_imports_its_parser(monkeypatch):
     loaded = [
         subprocess.check_output([sys.executable, "-c", script, file], text=True).split() for file in files
     ]
-    assert loaded == [["xdsl"], ["xdsl", "xdsl.parser", "xdsl.dialects.builtin"], []]
+    assert loaded == [[], ["xdsl", "xdsl.parser", "xdsl.dialects.builtin"], []]

@@ -35,7 +35,7 @@ from cubec.support.files import is_replaceable
 def command(
     file: str, words: Sequence[str], output: str | None, match: str | None, timeout: float | None, jobs: int
 ) -> None:
-    """Shrink a .cube or .mlir file while a command still fails on it.
+    """Shrink a .cube or .mlir file while a command fails on it.
 
     Each candidate's path replaces {} in COMMAND, or is added at its end. The command must exit with the
     status that it gave at first. The smallest so far is saved at each step, so Ctrl-C loses nothing.

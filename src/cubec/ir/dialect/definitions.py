@@ -13,7 +13,7 @@ from cubec.diagnostics import CompileError
 from cubec.ir import core, ops
 from cubec.ir.core import Effect, TypingError
 from cubec.ir.dialect import properties
-from cubec.ir.dialect.importing import FUNC, KERNEL, LITERAL, Reader
+from cubec.ir.dialect.importing import FUNC, KERNEL, LITERAL, DialectReader
 from cubec.ir.dialect.types import TYPES
 from cubec.ir.functions import Definitions, Function
 from cubec.ir.recursion import deep_recursion
@@ -41,12 +41,12 @@ _EFFECTS: dict[Effect, list[traits.OpTrait]] = {
 
 
 @contextmanager
-def _verifying(op: Operation) -> Iterator[Reader]:
+def _verifying(op: Operation) -> Iterator[DialectReader]:
     def callee(symbol: str) -> Function | None:
         found = op.parent and traits.SymbolTable.lookup_symbol(op, symbol)
         return reader.declare(found) if found else None
 
-    reader = Reader(callee, {})
+    reader = DialectReader(callee, {})
     try:
         yield reader
     except TypingError as error:
@@ -55,7 +55,7 @@ def _verifying(op: Operation) -> Iterator[Reader]:
         raise VerifyException(error.diagnostics[0].message) from None
 
 
-class _Statement(irdl.IRDLOperation):
+class _StatementOp(irdl.IRDLOperation):
     def verify_(self) -> None:
         holder = self.parent_op()
         while holder is not None and holder.name not in (KERNEL, FUNC):
@@ -64,7 +64,7 @@ class _Statement(irdl.IRDLOperation):
             reader.check_alone(self, reader.declare(holder) if holder else None)
 
 
-class _Function(irdl.IRDLOperation):
+class _FunctionOp(irdl.IRDLOperation):
     @deep_recursion()
     def verify_(self) -> None:
         """What no op shows alone: scopes, stray jumps and missing returns."""
@@ -84,7 +84,7 @@ def _define(
     has_regions: bool,
 ) -> type[irdl.IRDLOperation]:
     fields: dict[str, Any] = {"name": name, "__doc__": doc}
-    if base is _Statement:
+    if base is _StatementOp:
         fields |= {"inputs": irdl.var_operand_def(), "outputs": irdl.var_result_def()}
     if has_regions:
         fields["bodies"] = irdl.var_region_def()
@@ -97,12 +97,12 @@ def _define(
 
 _SYMBOL = [traits.SymbolOpInterface(), traits.IsolatedFromAbove()]
 _DEFINED = [
-    _define(_Function, KERNEL, "A kernel.", properties.KERNEL, _SYMBOL, True),
-    _define(_Function, FUNC, "A func.", properties.FUNC, _SYMBOL, True),
-    _define(_Statement, LITERAL, "A literal.", {"value": Attribute}, [traits.Pure()], False),
+    _define(_FunctionOp, KERNEL, "A kernel.", properties.KERNEL, _SYMBOL, True),
+    _define(_FunctionOp, FUNC, "A func.", properties.FUNC, _SYMBOL, True),
+    _define(_StatementOp, LITERAL, "A literal.", {"value": Attribute}, [traits.Pure()], False),
     *(
         _define(
-            _Statement,
+            _StatementOp,
             f"cube.{opcode}",
             kind.__doc__,
             properties.kinds_of(kind),

@@ -38,7 +38,7 @@ def from_xdsl(module: ModuleOp) -> Module:
 def read_module(module: ModuleOp, places: Mapping[xdsl.Operation, Location]) -> Module:
     """`places` serves for the ops that carry no location."""
     result = Module()
-    reader = Reader(lambda symbol: result.functions.get(unquote(symbol)), places)
+    reader = DialectReader(lambda symbol: result.functions.get(unquote(symbol)), places)
     for op in module.ops:
         with reader.errors_at(op):
             function = reader.declare(op)
@@ -51,7 +51,7 @@ def read_module(module: ModuleOp, places: Mapping[xdsl.Operation, Location]) -> 
     return result
 
 
-class Reader:
+class DialectReader:
     def __init__(
         self, callee: Callable[[str], Function | None], places: Mapping[xdsl.Operation, Location]
     ) -> None:
