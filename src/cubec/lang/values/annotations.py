@@ -8,6 +8,7 @@ from typing import Annotated, Any, SupportsIndex, TypeVar
 from cubec import types as t
 from cubec.diagnostics import suggestion
 from cubec.lang.session import CURRENT, Misuse, session, without_our_frames
+from cubec.lang.values.compounds import CompoundType
 from cubec.lang.values.expr import Expr, convert, emit
 from cubec.lang.values.quotients import converted
 from cubec.types.numbers import TypingError
@@ -176,6 +177,13 @@ def resolve(given: object, bound: dict[object, Any]) -> t.Type:
             raise Misuse(f"a vector cannot have {lanes} lanes", "it has 1, 2, 4, 8, 16, 32 or 64")
         return t.with_lanes(inner, lanes)
     raise Misuse(f"a {given._name} cannot hold {inner}", f"write it like {_FORMS[given._name]}")
+
+
+def compound_type(given: object, bound: dict[object, Any]) -> CompoundType | None:
+    """The type that an annotation names, if the IR has none for it."""
+    if isinstance(given, TypeVar | str) and given in bound:
+        return compound_type(bound[given], bound)
+    return given if isinstance(given, CompoundType) else None
 
 
 def made_type(name: str, *arguments: t.Type | t.Word | int) -> t.Type:

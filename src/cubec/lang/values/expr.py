@@ -234,6 +234,8 @@ class Expr:
     """A scalar or a vector in a kernel."""
 
     __array_ufunc__ = None  # So that a NumPy scalar on the left leaves the operator to us.
+    place: Any = None
+    """If it was read from atomic memory, the item, which the atomic functions take."""
 
     if TYPE_CHECKING:  # `operators.py` defines these, in terms of the conversions here.
         __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _binary

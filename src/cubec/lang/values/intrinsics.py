@@ -14,6 +14,7 @@ from cubec.ir.ops.generic import FLOATS
 from cubec.lang.limits import bounded
 from cubec.lang.session import Misuse, session, without_our_frames
 from cubec.lang.values.annotations import value_type
+from cubec.lang.values.compounds import overridable
 from cubec.lang.values.expr import (
     Expr,
     apply,
@@ -57,7 +58,7 @@ def _family(names: str, write: Function) -> dict[str, Function]:
 
         function.__name__ = function.__qualname__ = opcode
         function.__doc__ = f"The op `{opcode}`."
-        return without_our_frames(function)
+        return without_our_frames(overridable(opcode, function))
 
     return {opcode: named(opcode) for opcode in names.split()}
 
