@@ -18,27 +18,22 @@ from cubec.lang.inspection.libraries import is_ours
 from cubec.lang.limits import bounded
 from cubec.lang.session import Misuse, session
 from cubec.lang.translator.effects import refusing_effects
+from cubec.lang.translator.math_functions import MATH
+from cubec.lang.translator.numpy_functions import numpy_form
 from cubec.lang.translator.type_queries import ANSWERS, refusing_inspections
 from cubec.lang.translator.variables import carried
 from cubec.lang.values.annotations import ValueType
 from cubec.lang.values.expr import (
     Expr,
     apply,
-    at_least_f32,
     choose,
-    common_type,
-    compute,
-    convert,
     emit,
-    floating,
     is_float_constant,
     truth,
 )
-from cubec.lang.values.intrinsics import OPS
 from cubec.lang.values.memory import Memory
-from cubec.lang.values.operators import power
 from cubec.lang.values.promotion import promote_elements
-from cubec.lang.values.quotients import clamped, rounded
+from cubec.lang.values.quotients import clamped
 from cubec.lang.values.reflection import no_text
 
 
@@ -121,38 +116,6 @@ def _vote(opcode: str) -> Callable[[Iterable[Any]], Any]:
     return lambda items: reduce(lambda a, b: apply(opcode, a, b, adjust=lambda ty: ty), map(truth, items))
 
 
-def _integer(rounding: str) -> Callable[[Expr], Any]:
-    """Python's roundings give an int, which is signed and wide, so int(a) - int(b) does not wrap."""
-
-    def function(x: Expr) -> Any:
-        element = t.element_of(x.ty)
-        least = t.I64 if element is t.F64 else t.I32
-        if x.ratio:
-            x = rounded(x, rounding)
-        elif element.is_float:
-            return ValueType(least)(x if rounding == "trunc" else compute(rounding, x))
-        element = t.element_of(x.ty)
-        if element is t.U64 or (element is t.INDEX and least is t.I32):
-            return x
-        result = ValueType(promote_elements(element, least))(x)
-        result.joins = (t.U64,) * (not element.is_signed or bool(x.joins))
-        return result
-
-    return function
-
-
-def _float(x: Any) -> Any:
-    """`math` computes with Python's floats, which have more digits than a narrow one."""
-    return convert(x, at_least_f32(floating(x.ty))) if isinstance(x, Expr) else x
-
-
-def _on_floats(function: Callable[..., Any]) -> Callable[..., Any]:
-    def widen(x: Any) -> Any:
-        return convert(x, at_least_f32(x.ty)) if isinstance(x, Expr) else x
-
-    return lambda *operands: function(*map(widen, operands))
-
-
 def _wide_float(x: Expr) -> Any:
     element = t.element_of(x.ty)
     result = ValueType(promote_elements(element, session().default_float))(x)
@@ -160,21 +123,9 @@ def _wide_float(x: Expr) -> Any:
     return result
 
 
-def _log(x: Any, base: Any = None) -> Any:
-    if base is None:
-        return OPS["log"](x)
-    ty = ValueType(floating(common_type(x, base)))
-    return OPS["log2"](ty(x)) / OPS["log2"](ty(base))  # So that a power of two is exact.
-
-
 def _length(x: Any) -> Any:
     return x.shape[0] if isinstance(x, Memory) else len(x)
 
-
-_SAME_NAME = (
-    "sqrt exp exp2 expm1 log2 log1p erf copysign "
-    "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"
-)
 
 _AT_RUN_TIME: dict[object, Callable[..., Any]] = {
     print: _print,
@@ -186,27 +137,11 @@ _AT_RUN_TIME: dict[object, Callable[..., Any]] = {
     any: _vote("or"),
     str: lambda x: FormatString((x,)),
     repr: lambda x: FormatString((x,)),
-    pow: power,
     bool: truth,
     sum: _total(operator.add, 0),
     math.prod: _total(operator.mul, 1),
-    int: _integer("trunc"),
     float: _wide_float,
-    round: _integer("round"),
-    math.floor: _integer("floor"),
-    math.ceil: _integer("ceil"),
-    math.trunc: _integer("trunc"),
-    math.log: _on_floats(_log),
-    math.radians: lambda x: _float(x) * (math.pi / 180),
-    math.degrees: lambda x: _float(x) * (180 / math.pi),
-    math.hypot: _on_floats(lambda *sides: reduce(OPS["hypot"], sides) if sides[1:] else abs(_float(*sides))),
-    math.isnan: OPS["is_nan"],
-    math.isinf: OPS["is_inf"],
-    math.isfinite: lambda x: abs(_float(x)) < math.inf,
-    math.fabs: lambda x: abs(_float(x)),
-    math.fmod: lambda a, b: apply("rem", a, b, adjust=floating),
-    math.pow: _on_floats(lambda a, b: apply("pow", a, b, adjust=floating)),
-    **{getattr(math, name): _on_floats(OPS[name]) for name in _SAME_NAME.split()},
+    **MATH,
 }
 
 
@@ -235,6 +170,8 @@ def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
                 inspect.signature(function).bind(*args, **keywords)
             except TypeError as error:
                 raise Misuse(f"in a kernel, {name}: {error}", "leave out its optional arguments") from None
+    elif (form := numpy_form(function)) and is_run_time([*args, *keywords.values()]):
+        return form(*args, **keywords)
     guards = session().guards
     is_harmless = not (guards.may_be_impure or guards.inspects) or is_translated(function)
     try:
