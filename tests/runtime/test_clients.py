@@ -102,7 +102,7 @@ def test_zeros_clears_memory_that_was_used(client):
         ((2, -1), np.int8, ValueError, "negative"),
         (2.0, np.int8, TypeError, "integer"),
         (2, object, TypeError, "no element type"),
-        (2, np.complex64, TypeError, "no element type"),
+        (2, "datetime64[s]", TypeError, "no element type"),
         (2**50, np.int8, DeviceError, f"out of memory: cannot allocate {2**50} bytes"),
         ((2**40, 2**40), np.int8, DeviceError, "out of memory"),
     ],

@@ -111,7 +111,7 @@ def test_strided_views_are_tensors_but_not_buffers(client):
         (lambda a: a[True], TypeError),
         (lambda a: a.T.reshape(60), ValueError),
         (lambda a: a.reshape(7, -1), ValueError),
-        (lambda a: a.view(np.complex64), TypeError),
+        (lambda a: a.view("U1"), TypeError),
     ],
 )
 def test_what_cannot_be_a_view_is_refused(client, take, error):

@@ -89,7 +89,7 @@ def test_no_copy_drops_a_mask(client):
     ("call", "kind", "words"),
     [
         (lambda c: c.array([[1], [2, 3]]), ValueError, "cannot make an array of this list"),
-        (lambda c: c.array(np.zeros(2, np.complex64)), TypeError, "has the dtype complex64"),
+        (lambda c: c.array(np.zeros(2, object)), TypeError, "has the dtype object"),
         (lambda c: c.array(np.array(["a"], "T")), TypeError, "StringDType"),
         (lambda c: c.zeros(2, "float33"), TypeError, "cannot take 'float33' for a dtype"),
         (lambda c: c.zeros(2.5, "f4"), TypeError, "cannot take 2.5 for a shape"),

@@ -41,7 +41,7 @@ def numpy_at(
     data = (address or 256, not writable)
     interface = {
         "version": 3,
-        "typestr": f"=u{dtype.itemsize}",
+        "typestr": f"|V{dtype.itemsize}",
         "shape": shape,
         "strides": strides,
         "data": data,

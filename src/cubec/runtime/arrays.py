@@ -82,7 +82,13 @@ class Array(ArrayBase):
         layout = ArrayLayout(address, view.dtype, view.shape, view.strides, self.writable)
         return Array(self._device, self._memory, layout)
 
-    def __getitem__(self, subscripts: Subscript | tuple[Subscript, ...]) -> Array:
+    def __getitem__(self, subscripts: str | Subscript | tuple[Subscript, ...]) -> Array:
+        if isinstance(subscripts, str) and self.dtype.names:
+            if subscripts not in self.dtype.names:
+                raise BadValue(
+                    f"there is no field '{subscripts}'; the fields are: {', '.join(self.dtype.names)}"
+                )
+            return self._derive(operator.itemgetter(subscripts))
         parts = subscripts if isinstance(subscripts, tuple) else (subscripts,)
         for part in parts:
             if isinstance(part, bool) or not isinstance(part, Subscript | np.integer):
@@ -122,6 +128,17 @@ class Array(ArrayBase):
         """The same bytes as another dtype."""
         element = element_dtype(dtype)
         return self._derive(lambda outline: outline.view(element))
+
+    @property
+    def real(self) -> Array:
+        """The real parts of complex numbers. Any other array is its own real part, as in NumPy."""
+        return self._derive(lambda outline: outline.real) if self.dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> Array:
+        if self.dtype.kind != "c":
+            raise AttributeError(f"an Array of {self.dtype} has no imaginary parts")
+        return self._derive(lambda outline: outline.imag)
 
     # Exchange with other frameworks
 
@@ -186,6 +203,7 @@ class Array(ArrayBase):
             "version": 3,
             "shape": self.shape,
             "typestr": self.dtype.str,
+            **({"descr": self.dtype.descr} if self.dtype.names else {}),
             "data": (self.address if self.size else 0, not self.writable),
             "strides": None if self.contiguous else self.strides,
             "stream": dlpack.LEGACY_STREAM,

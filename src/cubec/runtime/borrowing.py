@@ -77,7 +77,8 @@ def _check_place(device: Device, place: tuple[int, int]) -> None:
 def _check_plain(masked: bool, dtype: np.dtype[Any]) -> None:
     if masked:
         raise BufferError("it has a mask, which a kernel would ignore; pass its data")
-    if not dtype.isnative:
+    # `isnative` overlooks a field that is an array.
+    if not dtype.isnative or (dtype.names and dtype != dtype.newbyteorder("=")):
         raise BufferError(f"its {FOREIGN_ORDER}")
 
 
@@ -100,6 +101,8 @@ def _capsule(device: Device, foreign: Any, ordered_by_caller: bool, may_be_copy:
 def _from_cuda_interface(device: Device, interface: dict[str, Any]) -> ArrayLayout:
     address, read_only = interface["data"]
     dtype = np.dtype(interface["typestr"])
+    if dtype.kind == "V" and "descr" in interface:
+        dtype = np.lib.format.descr_to_dtype(interface["descr"])
     _check_plain(interface.get("mask") is not None, dtype)
     if device.reads_host_memory:
         raise BufferError(f"it is on a CUDA device, not on {device.name}; move it there first")

@@ -8,6 +8,7 @@ import numpy as np
 
 from cubec.runtime.addresses import host_address, is_masked, numpy_at
 from cubec.runtime.array_base import ArrayBase
+from cubec.runtime.dtypes import has_gaps
 from cubec.runtime.errors import BadType, BadValue
 from cubec.runtime.interop.registry import adapter_for, entry_point
 from cubec.runtime.memory import ArrayAccess
@@ -73,12 +74,19 @@ def _check(destination: object, source: object) -> None:
         raise BadType("a copy takes an Array or a NumPy array; client.from_dlpack makes one of any other")
     if is_masked(destination) or is_masked(source):
         raise BadType("a copy would ignore the mask of this array; pass its data, or its filled()")
-    if destination.shape != source.shape or not np.can_cast(source.dtype, destination.dtype, "equiv"):
+    if destination.shape != source.shape or not _differ_at_most_in_byte_order(source, destination):
         raise BadValue(
             f"cannot copy {source.dtype}{list(source.shape)} to {destination.dtype}{list(destination.shape)}"
         )
     if not (destination.writable if isinstance(destination, ArrayBase) else destination.flags.writeable):
         raise BadValue("the destination of the copy is read-only")
+
+
+def _differ_at_most_in_byte_order(a: ArrayBase | np.ndarray, b: ArrayBase | np.ndarray) -> bool:
+    if a.dtype.names is None:
+        return np.can_cast(a.dtype, b.dtype, "equiv")
+    # NumPy counts records as equivalent even if their fields are at other offsets.
+    return b.dtype.names is not None and a.dtype.newbyteorder("=") == b.dtype.newbyteorder("=")
 
 
 def _on_host(array: ArrayBase | np.ndarray) -> ArrayBase | np.ndarray:
@@ -95,7 +103,9 @@ def _can_copy_directly(into: ArrayBase, out_of: ArrayBase) -> bool:
 
 def _download(destination: np.ndarray, source: ArrayBase, stream: Stream | None) -> None:
     device = source._device
-    if source.contiguous and destination.flags.c_contiguous and destination.dtype.isnative:
+    # The gaps in a view such as `records[["x", "z"]]` are other fields.
+    is_whole = destination.flags.c_contiguous and (destination.flags.owndata or not has_gaps(source.dtype))
+    if source.contiguous and is_whole and destination.dtype == source.dtype:
         source._memory.use(stream or device.default_stream, writes=False)
         return device.read(source.address, destination, stream)
     # The whole span comes over, and the host picks from it.

@@ -36,6 +36,8 @@ DTYPE_NAMES: dict[t.Type, str] = {
 }
 """`index` is absent: it is `u32` or `u64`, as the kernel says."""
 
+COMPLEX_NAMES = ("complex64", "complex128")
+
 _ELEMENT_DTYPES: dict[np.dtype[Any], np.dtype[Any]] = {}
 """NumPy's own object for each dtype seen so far, which a launch recognises by identity."""
 
@@ -54,13 +56,28 @@ def dtype_of(element: t.Type | str) -> np.dtype[Any]:
     return named_dtype(DTYPE_NAMES[t.parse_type(element) if isinstance(element, str) else element])
 
 
+def has_gaps(dtype: np.dtype[Any]) -> bool:
+    """Whether a record has bytes that belong to none of its fields."""
+    fields = [dtype[name] for name in dtype.names or ()]
+    return bool(fields) and (
+        sum(field.itemsize for field in fields) < dtype.itemsize
+        or any(has_gaps(field.base) for field in fields)
+    )
+
+
 def element_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """The dtype of an Array: that of an element type, a complex number or a record, in native byte order."""
     try:
         native = (named_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)).newbyteorder("=")
     except (SyntaxError, TypeError, ValueError) as error:
         raise reworded(error, f"take {dtype!r} for a dtype") from None
     if native not in _ELEMENT_DTYPES:
-        if native.name not in DTYPE_NAMES.values():
+        if native.names is not None:
+            if native.hasobject or not native.itemsize:
+                held = "Python objects" if native.hasobject else "nothing"
+                raise BadType(f"the records of {native} hold {held}; give them fields that are numbers")
+            return native
+        if native.name not in (*DTYPE_NAMES.values(), *COMPLEX_NAMES):
             raise BadType(f"no element type of a kernel has the dtype {native}")
         _ELEMENT_DTYPES[native] = named_dtype(native.name)
     return _ELEMENT_DTYPES[native]

@@ -88,7 +88,7 @@ def test_a_borrowed_array_is_let_go():
 
 def test_what_cannot_be_shared_says_why():
     client = cubec.client("cpu")
-    with pytest.raises(cubec.LaunchError, match=r"parameter 'x'.*no element type"):
+    with pytest.raises(cubec.LaunchError, match=r"parameter 'x'.*not of complex64"):
         load(client, "add").launch(1, OnlyDlpack(np.zeros(4, np.complex64)), 1.0)
     with pytest.raises(TypeError, match="neither DLPack"):
         client.from_dlpack([1, 2])

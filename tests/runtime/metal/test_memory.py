@@ -6,6 +6,7 @@ import pytest
 
 import cubec
 from cubec import DeviceError, LaunchError
+from tests.runtime import test_records
 from tests.runtime.metal.fake.objects import Gpu
 from tests.runtime.metal.kernels import SENTINEL, add_on, compiled, full
 
@@ -137,3 +138,8 @@ def test_out_of_memory_leaves_the_client_working(install):
     gpu.grants_memory = False
     with pytest.raises(DeviceError, match="out of memory"):
         metal.empty(8, np.uint8)
+
+
+@pytest.mark.parametrize("dtype", test_records.DTYPES, ids=str)
+def test_complex_numbers_and_records(metal, dtype):
+    test_records.check_copies_and_views(metal, dtype)

@@ -74,7 +74,13 @@ def as_array(client: Client, given: object) -> Array:
 
 
 def view_of(array: Array, slot: int) -> ArrayView:
-    """Raises BufferError if a stride is no whole number of elements."""
+    """Raises BufferError if its items are not elements, or a stride is no whole number of them."""
+    if array.dtype.kind == "c":
+        raise BufferError(
+            f"it holds {array.dtype}, and the library takes real numbers; pass its real or imag"
+        )
+    if array.dtype.names:
+        raise BufferError(f"it holds records; pass one field, such as array['{array.dtype.names[0]}']")
     itemsize = array.dtype.itemsize
     strides = []
     for length, stride in zip(array.shape, array.strides, strict=True):

@@ -27,7 +27,7 @@ _CODE_OF = {
     DTYPE_NAMES[element]: (_OWN_CODES.get(element, _TYPE_CODES[element.kind]), element.bits)
     for element in t.ELEMENTS.values()
     if element not in (t.INDEX, t.E2M1, t.E2M3, t.E3M2)
-}
+} | {"complex64": (5, 64), "complex128": (5, 128)}
 _NAME_OF = {code: name for name, code in _CODE_OF.items()}
 
 
@@ -103,9 +103,11 @@ def write_capsule(
     copied: bool,
 ) -> object:
     """NumPy makes the capsule, since its deleter is C and safe on any thread; we relabel what is in it."""
+    if layout.dtype.names:
+        raise BufferError(f"DLPack has no records; export a field, such as array['{layout.dtype.names[0]}']")
     if not (code := _CODE_OF.get(layout.dtype.name)):
         raise BufferError(f"DLPack has no type for {layout.dtype} in whole bytes; export view(np.uint8)")
-    bits = np.dtype(f"u{layout.dtype.itemsize}")
+    bits = layout.dtype if layout.dtype.kind == "c" else np.dtype(f"u{layout.dtype.itemsize}")
     stand_in = numpy_at(layout.address, bits, layout.shape, layout.strides, owner, layout.writable)
     capsule = stand_in.__dlpack__(max_version=max_version)
     tensor, managed = _open(capsule)

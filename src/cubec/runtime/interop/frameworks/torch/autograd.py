@@ -114,7 +114,7 @@ def _extend_graph(read: Sequence[Any], written: Sequence[tuple[Any, Any, ArrayAc
         is_refilled = access is ArrayAccess.OVERWRITE and id(tensor) not in bases
         if isinstance(operand, ArrayBase) and (tensor is None or hasattr(tensor, "cubec_extent")):
             _mark_array(operand, sources, is_refilled)
-        elif tensor.is_floating_point() and (sources or tensor.requires_grad):
+        elif _is_differentiable(tensor) and (sources or tensor.requires_grad):
             if is_refilled and sources and operand is _base(tensor) and _is_ours(tensor):
                 tensor.detach_()
             # Autograd refuses a write to some views, such as those of `unbind`, but none to their base.
@@ -132,7 +132,7 @@ def _mark_array(array: ArrayBase, sources: list[Any], is_refilled: bool) -> None
         memory.tensor = NoGradient.apply(_stand_in(memory), *sources, *earlier)
         memory.tensor.cubec_extent = extent if same else None
         for tensor in list(_adopted.get(memory, {}).values()):
-            if tensor.is_floating_point() and not _is_parameter(tensor):
+            if _is_differentiable(tensor) and not _is_parameter(tensor):
                 NoGradient.apply(tensor.detach_() if _is_ours(tensor) else tensor, memory.tensor)
 
 
@@ -142,6 +142,10 @@ def _stand_in(memory: DeviceMemory) -> Any:
     new = torch.empty(0, dtype=torch.float32, device="cpu") if old is None else old.detach()
     new.cubec_extent = None
     return new
+
+
+def _is_differentiable(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
 def _base(tensor: Any) -> Any:
@@ -207,7 +211,7 @@ def _adopt(tensor: Any, memory: DeviceMemory) -> Any:
             alias.data = tensor
             tensor = alias
             _adopted.setdefault(memory, WeakValueDictionary())[id(tensor)] = tensor
-    if tensor.is_floating_point() and _is_marked(memory):
+    if _is_differentiable(tensor) and _is_marked(memory):
         with torch.autograd._unsafe_preserve_version_counter(tensor):  # Nothing is written.
             return NoGradient.apply(tensor, memory.tensor)
     return tensor

@@ -54,7 +54,9 @@ def check_real(tensor: Any) -> None:
         raise BufferError(f"it is inside a transform of torch.func, such as vmap or grad; {_CUSTOM_OP}")
     if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
         raise BufferError(f"it is a meta or fake tensor, with no memory; {_CUSTOM_OP}, with a register_fake")
-    # Its capsule tells of neither.
+    # Its capsule tells of none of these.
+    if tensor.is_conj():
+        raise BufferError("its memory holds the conjugates of its values; pass its resolve_conj()")
     if tensor.is_neg():
         raise BufferError("its memory holds the negatives of its values; pass its resolve_neg()")
     if _lacks_storage(tensor):
