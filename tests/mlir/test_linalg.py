@@ -63,3 +63,10 @@ def test_the_example_with_workgroup_memory_and_a_barrier(device):
     x = np.arange(37 * 50, dtype=np.float32).reshape(37, 50)
     _, y = launch(device, ROOT / "examples" / "transpose.mlir", (4, 3), x, blank(50, 37))
     np.testing.assert_array_equal(y, x.T)
+
+
+def test_a_position_that_is_written_out_in_ids_becomes_the_absolute_one():
+    """The CPU can then run neighbouring cubes in one vector."""
+    passes = ["fold", "cse", "simplify-positions", "dce"]
+    text = str(cubec.run_passes(cubec.load(FOLDER / "matmul.gpu.mlir"), passes))
+    assert "absolute_pos_x" in text and "absolute_pos_y" in text and "cube_pos" not in text
