@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from cubec.diagnostics import CompileError, CubecError, suggestion
+from cubec.diagnostics import CompileError, CubecError
 from cubec.target.device import DeviceProperties
 from cubec.target.record import NATIVE, Target
-from cubec.target.registry import TARGETS, by_arch, by_format, look_for, target_of, targets_with
+from cubec.target.registry import TARGETS, by_arch, by_format, look_for, nearest_name, target_of, targets_with
 
 if TYPE_CHECKING:
     from cubec.ir.rewriting.rewriter import Rewriter
@@ -109,7 +109,7 @@ def listed_passes(given: Passes | None) -> tuple[str | OwnPass, ...]:
 def expect(what: str, given: object, choices: Iterable[object]) -> None:
     if given not in list(choices):
         names = list(map(str, choices))
-        hint = "leave out the quotes" if given in names else suggestion(str(given), names)
+        hint = "leave out the quotes" if given in names else nearest_name(str(given), names)
         listed = f"choose one of {', '.join(names)}"
         raise CompileError.at(None, f"unknown {what} {given!r}", hint, listed)
 

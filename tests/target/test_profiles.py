@@ -5,7 +5,9 @@ import sys
 import llvmlite.binding as llvm
 import pytest
 
+import cubec
 from cubec import CompileError, DeviceError, TypeUsage
+from cubec.cli.main import main
 from cubec.target.cpu import cpu_target
 from cubec.target.cuda import cuda_arch_for
 from cubec.target.profiles import properties
@@ -131,3 +133,21 @@ def test_named_profiles_import_nothing_heavy():
         "print(*{'xdsl', 'numpy', 'llvmlite'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+@pytest.mark.parametrize(
+    ("arch", "hint"),
+    [
+        ("sm_101", "did you mean 'sm_110'"),
+        ("sm_101a", "did you mean 'sm_110'"),
+        ("sm_70", "needs sm_75 or later"),
+        ("sm_122", "did you mean 'sm_121'"),
+        ("compute_89", "did you mean 'sm_89'"),
+    ],
+)
+def test_the_hint_for_a_gpu_goes_by_its_compute_capability(arch, hint, capsys):
+    with pytest.raises(cubec.CompileError, match=hint):
+        cubec.properties(arch)
+    with pytest.raises(cubec.CompileError, match=hint):
+        cubec.compile(cubec.parse("kernel @k() cube_dim(1) { }"), target="ptx", arch=arch)
+    assert main(["properties", arch]) == 2 and hint in capsys.readouterr().err

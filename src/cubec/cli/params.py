@@ -10,8 +10,16 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from cubec.diagnostics import CompileError, suggestion
-from cubec.target.registry import TARGETS, by_arch, by_format, device_names, look_for, profile_names
+from cubec.diagnostics import CompileError
+from cubec.target.registry import (
+    TARGETS,
+    by_arch,
+    by_format,
+    device_names,
+    look_for,
+    nearest_name,
+    profile_names,
+)
 
 INTERP = "interp"
 
@@ -71,7 +79,7 @@ def not_one_of(word: str, choices: Iterable[str]) -> str:
     others = {target.name: target.loaded_format for target in TARGETS}
     others |= {format: name for name, format in others.items()} | {"gpu": TARGETS[0].name}
     meant = others.get(word.lower(), word)
-    hint = suggestion(meant if meant in names else word, names)
+    hint = nearest_name(meant if meant in names else word, names)
     return f"{word!r} is not one of {', '.join(names)}" + f"; {hint}" * bool(hint)
 
 

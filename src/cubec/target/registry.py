@@ -1,6 +1,7 @@
 """The targets, and the ways to find one. Reading a record loads none of the target's code."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -150,4 +151,15 @@ def target_of(arch: str, location: Location | None = None) -> Target:
         )
     names = profile_names()
     listed = f"the architectures are {', '.join(names)}"
-    raise CompileError.at(location, f"unknown architecture {arch!r}", suggestion(str(arch), names), listed)
+    raise CompileError.at(location, f"unknown architecture {arch!r}", nearest_name(str(arch), names), listed)
+
+
+def nearest_name(word: str, choices: Collection[str]) -> str:
+    """As `suggestion`, but by compute capability for a GPU, as code for a similar name may not run on it."""
+    gpu = re.fullmatch(r"(?:sm|compute)_?([0-9]{2,3})[af]?", word.lower())
+    if not gpu or CUDA.default_arch not in choices:
+        return suggestion(word, choices)
+    if gpu[1] == "101":
+        return "did you mean 'sm_110'? CUDA 13 gave sm_101 that name"
+    earlier = [arch for arch in CUDA.arches if int(arch.removeprefix("sm_")) <= int(gpu[1])]
+    return f"did you mean '{earlier[-1]}'?" if earlier else f"cubec needs {CUDA.arches[0]} or later"
