@@ -197,3 +197,11 @@ def test_the_dumps_have_the_pass_or_the_stages_before_its_failure(cli, files):
     with pytest.raises(cubec.CompileError, match="the pass <lambda>"):
         cubec.compile(cubec.parse(TEXT), target="msl", passes=lambda k: k.statements("nope"), dump_ir="api")
     assert sorted(path.name for path in Path("api").glob("*/*")) == names[:2]
+
+
+@pytest.mark.parametrize("source", ["def lazy(kernel): yield", "async def lazy(kernel): pass"])
+def test_a_pass_whose_body_a_call_does_not_run_is_refused(cli, files, source):
+    Path("lazy.py").write_text(source)
+    Path("empty.cube").write_text("kernel @k() cube_dim(1) { }")
+    outcome = cli("opt empty.cube --passes lazy.py:lazy")
+    assert outcome.status == 1 and "cannot be a generator or async" in outcome.err

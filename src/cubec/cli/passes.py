@@ -58,9 +58,9 @@ def _own_pass(item: str) -> OwnPass:
         raise CompileError.at(Location(path), f"it has no function named '{name}'", remedy)
     chosen = typed_options(name, functions[name], given)
 
-    def run(kernel: Rewriter) -> None:
+    def run(kernel: Rewriter) -> object:
         with python.running(f"this came from the pass {name}"):
-            functions[name](kernel, **chosen)
+            return functions[name](kernel, **chosen)
 
     run.__name__ = name
     return run

@@ -94,7 +94,11 @@ def _steps(item: str | OwnPass, options: CompileOptions) -> Iterator[Pass]:
 def _run_own(function: OwnPass, name: str, kernel: Kernel, context: Context) -> None:
     editor, note = Editor(kernel, Queries), Note(f"this came from the pass {name}")
     try:
-        function(Rewriter(editor))
+        result = function(Rewriter(editor))
+        if inspect.isgenerator(result) or inspect.iscoroutine(result):
+            result.close()
+            message = "a pass cannot be a generator or async, since a call does not run its body"
+            raise CompileError.at(None, message, "write a plain function, with no yield")
     except CompileError as error:
         raise CompileError(
             [replace(each, notes=tuple(dict.fromkeys([*each.notes, note]))) for each in error.diagnostics]
