@@ -1,15 +1,21 @@
 """What is not read is refused at its place, and the way out works."""
 
+import io
 import random
 import re
 import shlex
 import subprocess
 
 import pytest
+from xdsl.context import Context
+from xdsl.dialects import get_all_dialects
+from xdsl.parser import Parser
+from xdsl.printer import Printer
 
 import cubec
+from cubec.ir.dialect import from_xdsl
 from tests.helpers import ROOT, require
-from tests.mlir.running import blank, generic, kernel_text, launch
+from tests.mlir.running import blank, generic, kernel_text, launch, whole_numbers
 
 EXAMPLE = (ROOT / "examples" / "transpose.mlir").read_text()
 X = "memref<8xf32>"
@@ -49,6 +55,9 @@ BOUNDS = "".join(f"%c{k} = arith.constant {k} : index\n" for k in (0, 1, 8))
             8,
         ),
         (on_host(f"{BOUNDS} scf.parallel (%k) = (%c0) to (%c8) step (%c1) {{ {STORE} }}"), "scf.parallel", 8),
+        (on_host(f"scf.forall (%k) in (8) {{ {STORE} }}"), "scf.forall", 8),
+        (on_host(f"affine.for %k = 0 to 8 {{ {STORE.replace('memref.', 'affine.')} }}"), "affine.for", 8),
+        (on_host(f"affine.parallel (%k) = (0) to (8) {{ {STORE} }}"), "affine.parallel", 8),
         (
             on_host(f"""{BOUNDS}
             gpu.launch blocks(%k, %by, %bz) in (%gx = %c8, %gy = %c1, %gz = %c1)
@@ -131,6 +140,41 @@ def test_what_cubec_lacks(params, body, message, op):
 def test_mistakes(old, new, message, underlined):
     found = refusal(EXAMPLE.replace(old, new, 1))
     assert message in found[0] and found[1] == underlined
+
+
+def test_tiles_of_varying_size_are_refused_with_the_option_that_mends_them():
+    text = """func.func @fill(%x: memref<?xf32>, %a: f32) {
+        linalg.fill ins(%a : f32) outs(%x : memref<?xf32>)
+        return }"""
+    loops, tile = (
+        "--convert-linalg-to-parallel-loops",
+        "--scf-parallel-loop-tiling=parallel-loop-tile-sizes=8",
+    )
+    assert "no-min-max-bounds" in refusal(generic(text, loops, tile))[2]
+    remedy = refusal(generic(text, loops, f"{tile} no-min-max-bounds"))[2]
+    passes = shlex.split(re.search("`(.*) --mlir-print", remedy)[1])[2:]
+    assert "cube_dim(8, 1, 1)" in str(cubec.parse(generic(text, loops, f"{tile} no-min-max-bounds", *passes)))
+
+
+def test_bytecode_is_refused_with_the_command_that_converts_it(tmp_path):
+    path = tmp_path / "k.mlirbc"
+    subprocess.run([require("mlir-opt"), "--emit-bytecode", "-o", path], input=EXAMPLE.encode(), check=True)
+    with pytest.raises(cubec.CompileError, match="MLIR's bytecode") as raised:
+        cubec.load(path)
+    tool, *arguments = shlex.split(re.search("`(.*)`", str(raised.value))[1])
+    assert "@transpose" in str(cubec.parse(subprocess.check_output([require(tool), *arguments], text=True)))
+
+
+def test_a_gpu_module_in_xdsl_is_read_by_way_of_its_text():
+    context, stream = Context(allow_unregistered=True), io.StringIO()
+    for name in ("builtin", "arith", "scf", "memref", "gpu"):
+        context.load_dialect(get_all_dialects()[name]())
+    module = Parser(context, EXAMPLE).parse_module()
+    with pytest.raises(cubec.CompileError, match="print_generic_format=True"):
+        from_xdsl(module)
+    Printer(stream, print_generic_format=True).print_op(module)
+    x = whole_numbers(20, 40)
+    assert (launch("interp", cubec.parse(stream.getvalue()), (3, 2), x, blank(40, 20))[1] == x.T).all()
 
 
 def test_an_error_in_a_func_shows_the_call():

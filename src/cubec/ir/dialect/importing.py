@@ -31,6 +31,9 @@ def from_xdsl(module: ModuleOp) -> Module:
     if not isinstance(module, ModuleOp):
         message = f"from_xdsl takes a builtin.module, not {type(module).__name__}"
         raise CompileError.at(None, message, "wrap the kernels: ModuleOp([kernel])")
+    if any(_name(op) == "gpu.module" for op in module.ops):
+        remedy = "give cubec.parse what xDSL's Printer(stream, print_generic_format=True) prints"
+        raise CompileError.at(None, "from_xdsl takes the cube dialect, and this is a gpu.module", remedy)
     return read_module(module, {})
 
 

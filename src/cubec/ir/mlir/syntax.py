@@ -1,7 +1,6 @@
 """xDSL's parser, made to remember where each op is and to take what `mlir-opt` prints."""
 
 import re
-import shlex
 from bisect import bisect_right
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind
 from cubec.diagnostics import CompileError, Location
 from cubec.ir import limits
 from cubec.ir.functions import Source
+from cubec.ir.mlir_opt import mlir_opt
 from cubec.ir.parsing.size_check import check_bytes, too_deep
 
 _HEADING = re.compile(r'(?:%[^=\n]*+=\s*)?(?:(?P<bare>[A-Za-z_][\w$.]*)|"[^"\n]*"(?:\([^()\n]*\))?)')
@@ -49,12 +49,6 @@ def parse_text(source: Source, context: Context) -> ParsedText:
     except ParseError as error:
         raise CompileError.at(text.place(error.span.start, error.span.end), error.msg, remedy) from None
     return ParsedText(module, parser.places, source.file)
-
-
-def mlir_opt(file: str, *options: str) -> str:
-    """The command that prints a file in the generic form, after some passes."""
-    name = "FILE" if file.startswith("<") else shlex.quote(file)
-    return " ".join(["mlir-opt", name, *options, "--mlir-print-op-generic"])
 
 
 class _Lines:

@@ -3,6 +3,7 @@
 from cubec.artifact.bundle import is_bundle
 from cubec.diagnostics import CompileError, Location
 from cubec.ir import limits
+from cubec.ir.mlir_opt import mlir_opt
 from cubec.ir.parsing.size_check import check_bytes
 from cubec.ir.parsing.syntax import SourceText
 
@@ -18,6 +19,9 @@ def read_source(name: str) -> str:
 
 def decode_source(data: bytes, name: str) -> str:
     check_bytes(len(data), name)
+    if data.startswith(b"ML\xefR"):
+        message = "this is MLIR's bytecode, and cubec reads the generic form"
+        raise CompileError.at(Location(name), message, f"convert the file with `{mlir_opt(name)}`")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -1,17 +1,19 @@
 """Finds the kernels of a module. The host's code around them is not read."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation
 
 from cubec.diagnostics import CompileError, Diagnostic, Location
 from cubec.ir import limits
-from cubec.ir.mlir.syntax import ParsedText, mlir_opt
+from cubec.ir.mlir.syntax import ParsedText
 from cubec.ir.mlir.upstream.attributes import Attributes, name_of
 from cubec.ir.mlir.upstream.kernels import build_kernel
 from cubec.ir.mlir.upstream.scalars import ScalarBuilder
 from cubec.ir.mlir.upstream.translation import cube_name, reported_at
+from cubec.ir.mlir_opt import mlir_opt
 from cubec.ir.module import Module
 
 _BUFFERIZE = "--one-shot-bufferize=bufferize-function-boundaries"
@@ -25,7 +27,10 @@ _MAP = ("--gpu-map-parallel-loops", "--convert-parallel-loops-to-gpu", *_OUTLINE
 _WAYS_TO_A_KERNEL = {
     "gpu.launch": _OUTLINE,
     "scf.parallel": _MAP,
+    "scf.forall": ("--scf-forall-to-parallel", *_MAP),
     "linalg.": ("--convert-linalg-to-parallel-loops", *_MAP),
+    "affine.parallel": ("--lower-affine", *_MAP),
+    "affine.for": ("--affine-parallelize", "--lower-affine", *_MAP),
 }
 
 
@@ -70,9 +75,26 @@ def _no_kernel(parsed: ParsedText) -> CompileError:
     for prefix, passes in _WAYS_TO_A_KERNEL.items():
         for op in parsed.module.walk():
             if name_of(op).startswith(prefix):
-                on_tensors = any(isinstance(ty, TensorType) for ty in op.operand_types)
-                command = mlir_opt(parsed.file, *[_BUFFERIZE] * on_tensors, *passes)
-                remedy = f"make one of this {name_of(op)} with `{command}`"
-                return CompileError.at(parsed.places[op], message, remedy)
+                return CompileError.at(parsed.places[op], message, *_remedies(op, passes, parsed.file))
     remedy = "put the code in a gpu.func that has the attribute gpu.kernel, inside a gpu.module"
     return CompileError.at(Location(parsed.file), message, remedy)
+
+
+def _remedies(op: Operation, passes: tuple[str, ...], file: str) -> Iterator[str]:
+    if name_of(op) == "scf.parallel" and _has_varying_bounds(op):
+        yield "a block has one size, so tile the loops with the option no-min-max-bounds"
+        return
+    on_tensors = any(isinstance(ty, TensorType) for ty in op.operand_types)
+    yield f"make one of this {name_of(op)} with `{mlir_opt(file, *[_BUFFERIZE] * on_tensors, *passes)}`"
+    if passes is not _OUTLINE:
+        yield "a loop that is not tiled gives blocks of one thread; docs/mlir.md shows how to tile it"
+
+
+def _has_varying_bounds(loop: Operation) -> bool:
+    """Whether a parallel loop inside it has a bound that it computes. MLIR cannot map that to a grid."""
+    return any(
+        isinstance(bound.owner, Operation) and bound.owner.operands and loop.is_ancestor(bound.owner)
+        for inner in loop.walk()
+        if name_of(inner) == "scf.parallel"
+        for bound in inner.operands
+    )

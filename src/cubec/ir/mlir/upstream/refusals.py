@@ -1,7 +1,7 @@
 """What to do about an op that has no translation."""
 
 from cubec.ir.core import TypingError
-from cubec.ir.mlir.syntax import mlir_opt
+from cubec.ir.mlir_opt import mlir_opt
 
 _PASSES = {
     "affine": ["--lower-affine"],

@@ -16,7 +16,7 @@ from cubec import types as t
 from cubec.diagnostics import CompileError, Location
 from cubec.ir import limits
 from cubec.ir.core import Parameter, Result, TypingError, Value
-from cubec.ir.mlir.syntax import ParsedText, mlir_opt
+from cubec.ir.mlir.syntax import ParsedText
 from cubec.ir.mlir.upstream.attributes import (
     DYNAMIC,
     INDEX,
@@ -32,6 +32,7 @@ from cubec.ir.mlir.upstream.refusals import unsupported
 from cubec.ir.mlir.upstream.scalars import ScalarBuilder, index
 from cubec.ir.mlir.upstream.symbols import SymbolTable, only_block
 from cubec.ir.mlir.upstream.views import MemRefView
+from cubec.ir.mlir_opt import mlir_opt
 
 Held: TypeAlias = Lanes | MemRefView
 """What stands for an MLIR value."""
