@@ -13,6 +13,7 @@ from cubec.diagnostics import KernelFault as KernelFault
 from cubec.diagnostics import LaunchError as LaunchError
 from cubec.driver.compile import compile as compile
 from cubec.driver.opt import run_passes as run_passes
+from cubec.driver.own_targets import define_target as define_target
 from cubec.ir.loading import load as load
 from cubec.ir.loading import parse as parse
 from cubec.lang.kernels import func as func

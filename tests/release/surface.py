@@ -31,7 +31,7 @@ INTERNAL = {
     "Value": ("name", "replace_with", "ty", "users", "uses"),
 }
 """What the compiler's own parts use of public classes. It leads to the IR's insides, and is not promised."""
-OPAQUE = ("cubec.types", "MemoryPlace", "Subscripted", "_Places")
+OPAQUE = ("cubec.types", "MemoryPlace", "Subscripted", "Target", "_Places")
 """Modules and classes whose objects a user only passes on, or prints."""
 
 _SOURCE = Path(cubec.__file__).parent

@@ -32,7 +32,7 @@ LACKS_A_PART = replace(OTHER, emitter="toy_plugin:Missing")
 """
 FAULTS = {
     "absent:TARGET": "No module named 'absent'",
-    "toy_plugin:Emitter": "not a cubec.target.record.Target",
+    "toy_plugin:Emitter": "not what cubec.define_target gives",
     "toy_plugin:TAKES_A_FORMAT": "the name 'ptx' already belongs to the target 'cuda'",
     "toy_plugin:TAKES_AN_ARCH": "the name 'sm_90' already belongs to the target 'cuda'",
     "toy_plugin:TAKES_A_NAME": "the name 'toy' already belongs to the target 'toy'",
@@ -108,3 +108,13 @@ assert ".entry" in cubec.compile(cubec.load("k.cube"), target="ptx", arch="sm_90
 )
 def test_any_first_use_finds_it(first_use):
     python("-c", f"import cubec; {first_use}")
+
+
+def test_the_target_of_the_docs_needs_only_public_names(monkeypatch):
+    monkeypatch.setenv("CUBEC_CACHE", "on")
+    monkeypatch.setenv("CUBEC_CACHE_DIR", os.path.abspath("cache"))
+    (block,) = (each for each in PAGES["extending"].blocks() if each.marks.get("file") == "toy_plugin.py")
+    for word in ("for", "made for"):
+        Path("site/toy_plugin.py").write_text(block.text.replace("; for", f"; {word}"))
+        code = python("-m", "cubec", "compile", "k.cube", "--target", "toytext").stdout
+        assert code.startswith(f"; {word} toy1\ncube_double:\n") and "  store\n" in code

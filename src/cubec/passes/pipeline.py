@@ -122,7 +122,9 @@ CUDA = (
     *LEGALIZE,
     Pass("expose-plane-exits", expose_plane_exits, needs=(inlined, checked)),
 )
-METAL = (*CHECKS, *MIDDLE, *_LATE, *LEGALIZE)
+PORTABLE = (*CHECKS, *MIDDLE, *_LATE, *LEGALIZE)
+"""For a target that needs no pass of its own."""
+METAL = PORTABLE
 
 ORDERING = (
     ("inline", "resolve-comptime", "a comptime constant may be passed to a func"),

@@ -45,7 +45,7 @@ def _add(targets: list[Target], entries: Sequence[EntryPoint]) -> None:
 def _loaded(entry: EntryPoint, others: Sequence[Target]) -> Target:
     target = entry.load()
     if not isinstance(target, Target):
-        raise TypeError(f"it is {target!r}, not a cubec.target.record.Target")
+        raise TypeError(f"it is {target!r}, not what cubec.define_target gives")
     owners = dict.fromkeys(_RESERVED, "the interpreter")
     owners |= {name: f"the target '{other.name}'" for other in others for name in other.names}
     for name in target.names:
