@@ -20,11 +20,13 @@ from cubec.lang.values.annotations import (
     Vec,
 )
 from cubec.lang.values.annotations import ValueType as _ValueType
+from cubec.lang.values.complex_numbers import complex64, complex128
 from cubec.lang.values.expr import select
 from cubec.lang.values.intrinsics import OPS as _OPS
 from cubec.lang.values.intrinsics import bitcast, device, inline_ptx, rint, unroll
 from cubec.lang.values.matrices import ldmatrix, matrix, mma_position, stmatrix, wgmma_tile
 from cubec.lang.values.memory import barriers, constant, local, shared
+from cubec.lang.values.vectors import cross
 
 _TYPES = {name: _ValueType(element) for name, element in _types.ELEMENTS.items() if name != "bool"}
 _TYPES["e2m1x2"] = _ValueType(_types.E2M1X2)

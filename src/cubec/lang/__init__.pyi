@@ -18,6 +18,7 @@ from cubec.lang.values.memory import barriers as barriers
 from cubec.lang.values.memory import constant as constant
 from cubec.lang.values.memory import local as local
 from cubec.lang.values.memory import shared as shared
+from cubec.lang.values.vectors import cross as cross
 
 # Each is both an annotation and a function, which only Any can be.
 Aligned: Any
@@ -45,6 +46,8 @@ f16: Any
 bf16: Any
 f32: Any
 f64: Any
+complex64: Any
+complex128: Any
 flex32: Any
 tf32: Any
 e4m3: Any

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -12,6 +13,7 @@ from cubec.ir.core import TypingError, Value
 from cubec.ir.literals import typed_literal
 from cubec.lang.limits import count_op
 from cubec.lang.session import Misuse, session
+from cubec.lang.values.compounds import Compound, Overriding, overrider
 from cubec.lang.values.promotion import (
     Number,
     beside_sentinel,
@@ -72,6 +74,8 @@ def as_number(given: object) -> Expr | Number:
         return bool(given) if isinstance(given, np.bool_) else int(given)
     if is_float_constant(given):
         return float(given)  # type: ignore[arg-type]
+    if (compound := overrider([given])) is not None:
+        return compound._as_value()  # type: ignore[no-any-return]
     has_items = hasattr(given, "__getitem__")
     remedy = "take an item of it, as in x[i]" if has_items else "only numbers exist at run time"
     raise Misuse(f"expected a number, not {describe(given)}", remedy)
@@ -83,10 +87,15 @@ def is_float_constant(given: object) -> bool:
 
 
 def is_number(given: object) -> bool:
+    """Whether it is, or can become, one value of the IR."""
+    if isinstance(given, Overriding | np.complexfloating):
+        return not isinstance(given, Compound | np.complexfloating)
     return isinstance(given, Expr | int | np.number | np.bool_) or is_float_constant(given)
 
 
 def describe(given: object) -> str:
+    if isinstance(given, Overriding):
+        return str(given.type)  # type: ignore[attr-defined]
     ty = getattr(given, "ty", None)
     if isinstance(ty, t.Type) or given is None:
         return str(ty)
@@ -106,6 +115,8 @@ def common_type(*given: object) -> t.Type:
 
 def choose(opcode: str, *given: object, condition: Expr | None = None) -> Expr:
     """An op that gives one of its operands, as `min` and `select` do, and so must not round an integer."""
+    if (compound := overrider(given)) is not None:
+        return compound._apply(opcode, partial(choose, opcode), given, {})  # type: ignore[no-any-return]
     numbers = [as_number(each) for each in given]
     typed = [each for each in numbers if isinstance(each, Expr)]
     ty = common_type(*numbers)
@@ -183,6 +194,8 @@ def validate(condition: Expr | bool, message: str, *values: Expr) -> None:
 
 def truth(given: object) -> Expr | bool:
     """Python's idea of true, lane by lane."""
+    if isinstance(given, Overriding):
+        return given._truth()  # type: ignore[no-any-return]
     if not isinstance(given, Expr):
         return bool(given)
     return convert(given, t.like(given.ty, t.BOOL))
@@ -225,8 +238,10 @@ def apply(opcode: str, *given: object, adjust: Callable[[t.Type], t.Type] = wide
 def select(condition: object, chosen: Any, otherwise: Any) -> Any:
     """`chosen` where the condition holds, else `otherwise`. Both are computed."""
     test = truth(condition)
-    if not isinstance(test, Expr):
+    if not isinstance(test, Expr | Overriding):
         return chosen if test else otherwise
+    if (compound := overrider([test, chosen, otherwise])) is not None:
+        return compound._apply("select", select, [test, chosen, otherwise], {})
     return choose("select", chosen, otherwise, condition=test)
 
 
@@ -266,6 +281,18 @@ class Expr:
         return self.value.ty
 
     __hash__ = None  # type: ignore[assignment]
+
+    @property
+    def real(self) -> Expr:
+        """As for Python's numbers, so that one func serves real and complex ones."""
+        return self
+
+    @property
+    def imag(self) -> Expr:
+        return convert(0, self.ty)
+
+    def conjugate(self) -> Expr:
+        return self
 
     def __divmod__(self, other: Any) -> tuple[Expr, Expr]:
         return self // other, self % other

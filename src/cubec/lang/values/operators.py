@@ -1,14 +1,20 @@
-"""Python's binary operators on `Expr`, which write IR with Python's meaning. Importing this defines them."""
+"""Python's binary operators on run-time values, with Python's meaning. Importing this defines them."""
 
 import math
+import operator
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
 
 from cubec import types as t
+from cubec.lang.inspection.libraries import package
 from cubec.lang.session import Misuse, session
 from cubec.lang.values.annotations import ValueType
+from cubec.lang.values.complex_numbers import OPERATORS as COMPLEX_OPERATORS
+from cubec.lang.values.complex_numbers import Complex, is_complex
+from cubec.lang.values.compounds import Function
 from cubec.lang.values.expr import (
     WIDE_UNSIGNED,
     Expr,
@@ -27,6 +33,7 @@ from cubec.lang.values.expr import (
     widened,
 )
 from cubec.lang.values.promotion import fits, width
+from cubec.lang.values.vectors import Vector, VectorConstant, lane_by_lane
 
 
 def _is_natural(given: object) -> bool:
@@ -161,8 +168,6 @@ def power(a: object, b: object) -> Expr:
 
 def _comparison(opcode: str) -> Callable[[Expr, object], Any]:
     def compare(a: Expr, b: object) -> Any:
-        if not is_number(b):
-            return NotImplemented
         other, lane = as_number(b), t.lane_of(a.ty)
         if isinstance(other, float) and math.isfinite(other) and t.is_integer(lane):
             # Rounding the integer to a float could change the answer, whereas rounding the float does not.
@@ -176,22 +181,87 @@ def _comparison(opcode: str) -> Callable[[Expr, object], Any]:
     return compare
 
 
-def _define(name: str, operate: Callable[[Any, Any], Expr]) -> None:
-    setattr(Expr, f"__{name}__", lambda self, other: operate(self, other))
-    setattr(Expr, f"__r{name}__", lambda self, other: operate(other, self))
+def _operator(name: str, on_scalars: Function, is_reflected: bool) -> Function:
+    """The method of `Expr`, of a complex number and of a vector that is not the IR's."""
+    python = getattr(operator, f"__{name}__")
+
+    def method(self: Any, other: Any) -> Any:
+        operands = (other, self) if is_reflected else (self, other)
+        if type(self) is Expr and is_number(other):
+            return on_scalars(*operands)
+        if not (is_number(other) or is_complex(other) or isinstance(other, Vector)):
+            return _defer(name, other, is_reflected)
+        if any(isinstance(each, Vector) for each in operands):
+            return lane_by_lane(f"`{_SYMBOLS[name]}`", python, *operands)
+        return COMPLEX_OPERATORS[name](*operands)
+
+    return method
 
 
-_define("add", _arithmetic("add"))
-_define("sub", _subtract)
-_define("mul", _multiply)
-_define("truediv", _divide)
-_define("floordiv", _arithmetic("floor_div"))
-_define("mod", _modulo)
-_define("pow", power)
-_define("lshift", _shift("shl"))
-_define("rshift", _shift("shr"))
-for _name in ("and", "or", "xor"):
-    _define(_name, _bitwise(_name))
-for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
-    setattr(Expr, f"__{_name}__", _comparison(_name))
+def _defer(name: str, other: object, is_reflected: bool) -> Any:
+    """Leaves the operator to the user's class. A sequence's own would repeat it, and NumPy's cannot work."""
+    if name in ("eq", "ne"):
+        return NotImplemented
+    theirs = f"__{_MIRRORED.get(name, f'r{name}')}__"
+    owner = next((kind for kind in type(other).__mro__ if theirs in vars(kind)), object)
+    if not is_reflected and package(owner.__module__) not in ("builtins", "collections", "numpy", "torch"):
+        return NotImplemented
+    if is_dataclass(other) or hasattr(other, "_fields"):
+        kind, wanted = type(other).__name__, f"__{name}__" if is_reflected else theirs
+        side = "right" if is_reflected else "left"
+        raise Misuse(
+            f"{kind} does not define `{_SYMBOLS[name]}` with a number on its {side}",
+            f"give it the method {wanted}, or compute with its fields",
+        )
+    return as_number(other)  # Which refuses.
+
+
+def _named_lane(name: str) -> property:
+    def lane(self: Any) -> Any:
+        number = "xyzw".index(name)
+        if number >= len(self) or len(self) == 1:
+            raise MissingLane(
+                f"{self.type} has no lane {name}", _LANES.get(len(self), "use the number itself")
+            )
+        return self[number]
+
+    return property(lane)
+
+
+class MissingLane(Misuse, AttributeError):
+    """So that `hasattr` can ask."""
+
+
+_LANES = {2: "its lanes are x and y", 3: "its lanes are x, y and z"}
+_ARITHMETIC = {
+    "add": _arithmetic("add"),
+    "sub": _subtract,
+    "mul": _multiply,
+    "truediv": _divide,
+    "floordiv": _arithmetic("floor_div"),
+    "mod": _modulo,
+    "pow": power,
+    "lshift": _shift("shl"),
+    "rshift": _shift("shr"),
+    **{name: _bitwise(name) for name in ("and", "or", "xor")},
+}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_SYMBOLS = dict(
+    zip(
+        [*_ARITHMETIC, *_MIRRORED],
+        ["+", "-", "*", "/", "//", "%", "**", "<<", ">>", "&", "|", "^", "<", "<=", ">", ">=", "==", "!="],
+        strict=True,
+    )
+)
+
+for _kind in (Expr, Complex, Vector):
+    for _name, _operate in _ARITHMETIC.items():
+        setattr(_kind, f"__{_name}__", _operator(_name, _operate, False))
+        setattr(_kind, f"__r{_name}__", _operator(_name, _operate, True))
+    for _name in _MIRRORED:
+        setattr(_kind, f"__{_name}__", _operator(_name, _comparison(_name), False))
+for _name in "xyzw":
+    setattr(Expr, _name, _named_lane(_name))
+    setattr(Vector, _name, _named_lane(_name))
 Expr.type = property(lambda self: ValueType(self.ty), doc="Its type, which can be called to convert to it.")
+VectorConstant.type = property(lambda self: ValueType(t.with_lanes(self._element, len(self))))  # type: ignore[assignment, method-assign]

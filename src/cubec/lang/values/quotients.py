@@ -24,7 +24,14 @@ def rounded(quotient: Expr, rounding: str) -> Expr:
     return compute("add", floor, convert(goes_up, ty))
 
 
-def converted(quotient: Expr, ty: t.Type) -> Expr:
+def cast(value: object, ty: t.Type) -> Expr:
+    """A conversion that the user wrote. It gives a new `Expr`, since the user has now said what it is."""
+    return Expr(
+        (_converted(value, ty) if isinstance(value, Expr) and value.ratio else convert(value, ty)).value
+    )
+
+
+def _converted(quotient: Expr, ty: t.Type) -> Expr:
     """As `convert` would be if the quotient were exact. So an integer saturates."""
     assert quotient.ratio
     target = t.lane_of(ty)

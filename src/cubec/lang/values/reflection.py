@@ -8,6 +8,7 @@ from typing import Any
 from cubec import types as t
 from cubec.lang.inspection.libraries import is_library, is_ours
 from cubec.lang.session import CURRENT, Misuse
+from cubec.lang.values.compounds import Compound
 
 _ACTING_FOR_THE_USER = (
     "cubec.lang.translator.expressions",
@@ -23,6 +24,11 @@ def python_class(ty: t.Type) -> type | None:
     return bool if ty is t.BOOL else float if ty.is_float else int
 
 
+def number_class(value: Any) -> type | None:
+    """Of a run-time scalar or complex number."""
+    return complex if issubclass(type(value), Compound) else python_class(value.ty)
+
+
 def apparent_class(value: Any) -> type:
     """Its `__class__`, which `isinstance`, `match` and `functools.singledispatch` go by."""
     frame, asked = sys._getframe(1), None
@@ -30,7 +36,7 @@ def apparent_class(value: Any) -> type:
         frame, asked = frame.f_back, frame.f_locals.get("cls")
     if is_ours(frame.f_globals.get("__name__")) or CURRENT.get() is None:
         return type(value)
-    kind = python_class(value.ty) or type(value)
+    kind = number_class(value) or type(value)
     if asked and issubclass(type(value), asked) and not issubclass(kind, asked):
         raise Misuse(
             f"an ordinary function cannot ask whether a run-time value is {asked.__name__}",
@@ -39,12 +45,12 @@ def apparent_class(value: Any) -> type:
     return kind
 
 
-def apparent_text(value: Any) -> str:
+def apparent_text(value: Any, depth: int = 1) -> str:
     """Its `__repr__`, which a debugger may show but a kernel must not compute with."""
-    module = sys._getframe(1).f_globals.get("__name__")
+    module = sys._getframe(depth).f_globals.get("__name__")
     if CURRENT.get() and (module in _ACTING_FOR_THE_USER or not is_library(module)):
         raise no_text()
-    return f"<{value.ty} at run time>"
+    return f"<{value.type} at run time>"
 
 
 def no_text() -> Misuse:
