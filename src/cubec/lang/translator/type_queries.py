@@ -14,9 +14,11 @@ from cubec import types as t
 from cubec.lang.inspection.bytecode import Inspection, inspections
 from cubec.lang.inspection.libraries import is_library
 from cubec.lang.session import Misuse
-from cubec.lang.values.expr import Expr
+from cubec.lang.values.complex_numbers import Complex
+from cubec.lang.values.expr import Expr, describe
 from cubec.lang.values.memory import Memory
-from cubec.lang.values.reflection import python_class
+from cubec.lang.values.reflection import number_class
+from cubec.lang.values.vectors import Vector
 from cubec.runtime.dtypes import dtype_of
 
 _USE_TYPE = "ask the kernel's own type, as in x.type == f32, x.type.is_float or, for memory, x.item"
@@ -24,13 +26,13 @@ _USE_TYPE = "ask the kernel's own type, as in x.type == f32, x.type.is_float or,
 
 def _number(x: object) -> object:
     """What stands for a run-time scalar; any other value stands for itself."""
-    kind = python_class(x.ty) if isinstance(x, Expr) else None
+    kind = number_class(x) if isinstance(x, Expr | Complex) else None
     return kind() if kind else x
 
 
 def _type(x: object) -> type:
-    if isinstance(x, Expr | Memory) and _number(x) is x:
-        raise Misuse(f"{x.ty} has no class in Python", _USE_TYPE)
+    if isinstance(x, Expr | Memory | Vector) and _number(x) is x:
+        raise Misuse(f"{describe(x)} has no class in Python", _USE_TYPE)
     return type(_number(x))
 
 
@@ -39,13 +41,15 @@ def _is_instance(x: object, kinds: Any) -> bool:
         return True
     if isinstance(x, Memory) and issubclass(np.ndarray, kinds):
         raise Misuse(f"{x.ty} is not a NumPy array inside a kernel", _USE_TYPE)
-    if isinstance(x, Expr) and _number(x) is not x and issubclass(_numpy_class(x.ty), kinds):
-        raise Misuse(f"{x.ty} counts as {_type(x).__name__} in a kernel, not as a NumPy scalar", _USE_TYPE)
+    if isinstance(x, Expr | Complex) and _number(x) is not x and issubclass(_numpy_class(x), kinds):
+        raise Misuse(f"{x.type} counts as {_type(x).__name__} in a kernel, not as a NumPy scalar", _USE_TYPE)
     return False
 
 
-def _numpy_class(ty: t.Type) -> type:
-    element = t.element_of(ty)
+def _numpy_class(x: Expr | Complex) -> type:
+    if isinstance(x, Complex):
+        return x.type.dtype.type  # type: ignore[no-any-return]
+    element = t.element_of(x.ty)
     is_narrow_float = element.is_float and element not in (t.F16, t.F64)
     kind: type = dtype_of(t.F32 if is_narrow_float else t.U32 if element is t.INDEX else element).type
     return kind
@@ -112,6 +116,6 @@ def _misleads(inspection: Inspection, value: object) -> bool:
         return any(
             hasattr(value, name) != _has_attribute(value, name)
             for name in inspection.attributes
-            if isinstance(value, Expr)
+            if isinstance(value, Expr | Complex)
         )
     return _number(value) is not value

@@ -24,9 +24,8 @@ def _scale(x: Expr, y: Expr) -> Any:
     return select(larger > limit, 0.25, select(larger < 1 / limit, 2.0**60, convert(1, x.ty)))
 
 
-def _times(factor: Expr, maybe_zero: Expr) -> Any:
-    """A zero stays one, even if the factor, which is positive, has overflowed."""
-    return select(maybe_zero == 0, maybe_zero, factor * maybe_zero)
+def _nears_overflow(exponent: Any) -> Any:
+    return exponent > (700 if exponent.ty is t.F64 else 80)
 
 
 def multiply(a: Any, b: Any, c: Any, d: Any) -> Pair:
@@ -78,7 +77,7 @@ def power(x: Any, y: Any, c: Any, d: Any) -> Pair:
 
 
 def exp(x: Any, y: Any) -> Pair:
-    is_large = x > (700 if x.ty is t.F64 else 80)  # Then exp(x) may overflow although the parts do not.
+    is_large = _nears_overflow(x)  # Then exp(x) may overflow although the parts do not.
     first = apply("exp", select(is_large, x * 0.5, x))
     second = select(is_large, first, 1)
     return first * apply("cos", y) * second, select(y == 0, y, first * apply("sin", y) * second)
@@ -104,13 +103,23 @@ def sqrt(x: Any, y: Any) -> Pair:
     return real, apply("copysign", imag, y)
 
 
+def _sinh_and_cosh(x: Any) -> tuple[Any, Any, Any]:
+    """Both lack the third result as a factor, since they may overflow where a product of them does not."""
+    is_large = _nears_overflow(abs(x))
+    reduced = select(is_large, x * 0.5, x)
+    cosh_x = apply("cosh", reduced)
+    return apply("sinh", reduced), cosh_x, select(is_large, 2 * cosh_x, 1)
+
+
 def sinh(x: Any, y: Any) -> Pair:
-    return apply("sinh", x) * apply("cos", y), _times(apply("cosh", x), apply("sin", y))
+    sinh_x, cosh_x, rest = _sinh_and_cosh(x)
+    return sinh_x * apply("cos", y) * rest, select(y == 0, y, cosh_x * apply("sin", y) * rest)
 
 
 def cosh(x: Any, y: Any) -> Pair:
-    imag = select(y == 0, y * apply("copysign", 1.0, x), apply("sinh", x) * apply("sin", y))
-    return apply("cosh", x) * apply("cos", y), imag
+    sinh_x, cosh_x, rest = _sinh_and_cosh(x)
+    zero = y * apply("copysign", 1.0, x)
+    return cosh_x * apply("cos", y) * rest, select(y == 0, zero, sinh_x * apply("sin", y) * rest)
 
 
 def tanh(x: Any, y: Any) -> Pair:

@@ -74,6 +74,8 @@ def as_number(given: object) -> Expr | Number:
         return bool(given) if isinstance(given, np.bool_) else int(given)
     if is_float_constant(given):
         return float(given)  # type: ignore[arg-type]
+    if _has_no_axes(given):
+        return as_number(given[()])  # type: ignore[index]
     if (compound := overrider([given])) is not None:
         return compound._as_value()  # type: ignore[no-any-return]
     has_items = hasattr(given, "__getitem__")
@@ -86,11 +88,19 @@ def is_float_constant(given: object) -> bool:
     return isinstance(given, float) or (isinstance(given, np.generic) and "float" in given.dtype.name)
 
 
+def _has_no_axes(given: object) -> bool:
+    return type(given) is np.ndarray and given.ndim == 0 and given.dtype.kind in "biuf"
+
+
 def is_number(given: object) -> bool:
     """Whether it is, or can become, one value of the IR."""
     if isinstance(given, Overriding | np.complexfloating):
         return not isinstance(given, Compound | np.complexfloating)
-    return isinstance(given, Expr | int | np.number | np.bool_) or is_float_constant(given)
+    return (
+        isinstance(given, Expr | int | np.number | np.bool_)
+        or is_float_constant(given)
+        or _has_no_axes(given)
+    )
 
 
 def describe(given: object) -> str:
@@ -293,6 +303,11 @@ class Expr:
 
     def conjugate(self) -> Expr:
         return self
+
+    def __matmul__(self, other: Any) -> Any:
+        if not (isinstance(self.ty, t.Vector) and is_number(other)):
+            return NotImplemented
+        return apply("dot", self, other)
 
     def __divmod__(self, other: Any) -> tuple[Expr, Expr]:
         return self // other, self % other

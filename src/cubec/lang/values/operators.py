@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from typing import Any
@@ -26,6 +27,7 @@ from cubec.lang.values.expr import (
     compute,
     convert,
     counted,
+    describe,
     floating,
     is_number,
     select,
@@ -33,7 +35,7 @@ from cubec.lang.values.expr import (
     widened,
 )
 from cubec.lang.values.promotion import fits, width
-from cubec.lang.values.vectors import Vector, VectorConstant, lane_by_lane
+from cubec.lang.values.vectors import Vector, VectorConstant, is_vector, lane_by_lane
 
 
 def _is_natural(given: object) -> bool:
@@ -190,7 +192,7 @@ def _operator(name: str, on_scalars: Function, is_reflected: bool) -> Function:
         if type(self) is Expr and is_number(other):
             return on_scalars(*operands)
         if not (is_number(other) or is_complex(other) or isinstance(other, Vector)):
-            return _defer(name, other, is_reflected)
+            return _defer(name, self, other, is_reflected)
         if any(isinstance(each, Vector) for each in operands):
             return lane_by_lane(f"`{_SYMBOLS[name]}`", python, *operands)
         return COMPLEX_OPERATORS[name](*operands)
@@ -198,13 +200,13 @@ def _operator(name: str, on_scalars: Function, is_reflected: bool) -> Function:
     return method
 
 
-def _defer(name: str, other: object, is_reflected: bool) -> Any:
+def _defer(name: str, ours: Any, other: object, is_reflected: bool) -> Any:
     """Leaves the operator to the user's class. A sequence's own would repeat it, and NumPy's cannot work."""
     if name in ("eq", "ne"):
         return NotImplemented
     theirs = f"__{_MIRRORED.get(name, f'r{name}')}__"
     owner = next((kind for kind in type(other).__mro__ if theirs in vars(kind)), object)
-    if not is_reflected and package(owner.__module__) not in ("builtins", "collections", "numpy", "torch"):
+    if not is_reflected and package(owner.__module__) not in _KNOW_NOTHING_OF_US:
         return NotImplemented
     if is_dataclass(other) or hasattr(other, "_fields"):
         kind, wanted = type(other).__name__, f"__{name}__" if is_reflected else theirs
@@ -213,6 +215,9 @@ def _defer(name: str, other: object, is_reflected: bool) -> Any:
             f"{kind} does not define `{_SYMBOLS[name]}` with a number on its {side}",
             f"give it the method {wanted}, or compute with its fields",
         )
+    if is_vector(ours) and isinstance(other, tuple | list | np.ndarray):
+        kind = f"Vec[{ours.type.element}, {len(ours)}]"
+        raise Misuse(f"a vector does not mix with {describe(other)}", f"convert it, as in {kind}(values)")
     return as_number(other)  # Which refuses.
 
 
@@ -232,6 +237,7 @@ class MissingLane(Misuse, AttributeError):
     """So that `hasattr` can ask."""
 
 
+_KNOW_NOTHING_OF_US = sys.stdlib_module_names | {"numpy", "torch"}
 _LANES = {2: "its lanes are x and y", 3: "its lanes are x, y and z"}
 _ARITHMETIC = {
     "add": _arithmetic("add"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NoReturn
 
 import numpy as np
@@ -118,6 +118,10 @@ class Vector(Overriding):
     def __invert__(self) -> Any:
         return vector_of([~part for part in self])
 
+    def __matmul__(self, other: Any) -> Any:
+        return self._apply("dot", partial(apply, "dot"), [self, other], {})
+
+    __rmatmul__ = __matmul__
     __divmod__, __rdivmod__ = Expr.__divmod__, Expr.__rdivmod__
     __hash__ = None  # type: ignore[assignment]
 
@@ -216,6 +220,8 @@ def lane_by_lane(name: str, function: Function, *args: Any) -> Any:
     results = list(map(function, *(_lanes_of(each, len(vector)) for each in args)))
     if isinstance(results[0], tuple):
         return tuple(map(vector_of, zip(*results, strict=True)))
+    if type(results[0]) is np.float64 and all(getattr(each, "_element", None) is not t.F64 for each in args):
+        return made_vector(t.F32, len(vector), results)  # As in a kernel, where NumPy's floats have no type.
     return vector_of(results)
 
 
@@ -228,7 +234,7 @@ def _sum(v: Any) -> Any:
 
 
 def _floating(v: Any) -> Any:
-    return vector_of([convert(lane, floating(lane.ty)) for lane in v]) if CURRENT.get() else v
+    return vector_of([convert(lane, floating(lane.ty)) for lane in v]) if CURRENT.get() else v * 1.0
 
 
 def _magnitude(v: Any) -> Any:
