@@ -116,7 +116,7 @@ def test_a_numpy_view_is_a_tensor_in_place(cpu, rules, array, strides):
         (scalar("p", "bool"), 1, "takes True or False, not the int 1"),
         (scalar("p", "f32"), "1", "takes a real number, not a value of type str"),
         (scalar("p", "f32"), 1j, "takes a real number"),
-        (scalar("p", "f32"), floats(1), "takes a real number, not a value of type ndarray"),
+        (scalar("p", "f32"), floats(1), "takes a real number, not an array of shape (1,)"),
         (scalar("p", "f16"), 65520.0, "cannot hold the float 65520.0: its largest value is 65504.0"),
         (scalar("p", "bf16"), -1e39, "cannot hold the float -1e+39"),
         pytest.param(scalar("p", "f64"), 10**5000, "cannot hold an integer of 16610 bits", id="huge"),

@@ -50,6 +50,8 @@ def scene():
     for stream in (side, 2, None, side):
         kernel.launch(5, first.zeros(5, np.uint32), 1, stream=stream)
         kernel.launch(5, x, 1, stream=stream)
+        kernel.launch(second.array(values)[4], x, x[1], stream=stream)
+        kernel.bind(5, x, 1)(stream=stream)
     for stream in (None, 1, 2):
         x.__dlpack__(stream=stream)
     assert not first._device._lent
@@ -58,6 +60,7 @@ def scene():
 
     with first.capture() as graph:
         kernel.launch(5, x, 1)
+        kernel.launch(5, x, x[1])
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda _: graph.replay(), range(20)))
 

@@ -197,7 +197,7 @@ def test_spills_are_told_from_local_arrays(cuda):
 def test_an_array_gives_no_answer_that_ignores_its_values(client):
     x = client.array(GRID)
     assert [row.numpy().tolist() for row in x] == GRID.tolist()
-    for question in (lambda: bool(x[0, :1]), lambda: 0.0 in x[0], lambda: list(x[0, 0])):
+    for question in (lambda: bool(x[0, :2]), lambda: 0.0 in x[0], lambda: list(x[0, 0])):
         with pytest.raises(TypeError, match="an Array"):
             question()
 

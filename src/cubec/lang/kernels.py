@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
 
 import numpy as np
@@ -25,9 +25,11 @@ from cubec.lang.translator.translation import Specialisation, translate
 from cubec.lang.values.annotations import COMPTIME, TypeForm, ValueType, resolve
 from cubec.options import CompileOptions, Passes, listed_passes
 from cubec.runtime.arrays import Array
+from cubec.runtime.bound import BoundLaunch, Call
 from cubec.runtime.dtypes import DTYPE_NAMES
 from cubec.runtime.interop.registry import adapter_for, entry_point
 from cubec.runtime.kernel import Kernel
+from cubec.runtime.readback import is_scalar_array
 from cubec.runtime.streams import Stream
 from cubec.target.device import DeviceProperties
 from cubec.target.profiles import properties as profile_of
@@ -150,6 +152,14 @@ class PythonKernel:
             fixed = {place: args[place] for place in places if place < len(args)}
             splitter = _splitter(len(args), fixed, keywords) if fixed or keywords else None
             self._last = variant.unchanged, variant.kernel, client, splitter
+
+    @without_our_frames
+    def bind(self, cube_count: Any, *args: Any, client: Client | None = None, **keywords: Any) -> BoundLaunch:
+        """Compiles and checks a launch now, and returns a function that runs it."""
+        variant, run_time = self._variant(args, keywords, client)
+        launch = partial(self.launch, cube_count, client=client)
+        call = Call(launch, [*self._annotations, *variant.added], args, keywords, variant.unchanged)
+        return BoundLaunch(variant.kernel, cube_count, run_time, call)
 
     @without_our_frames
     def load(self, *args: Any, client: Client | None = None, **keywords: Any) -> Kernel:
@@ -344,7 +354,8 @@ def chosen_client(given: object, values: Sequence[Any]) -> Client:
 
 def client_of(values: Sequence[Any]) -> Client:
     """That of the first array or stream; with none, the best device."""
-    for value in values:
+    # A 0-d array may stand for a scalar, and so be anywhere.
+    for value in sorted(values, key=is_scalar_array):
         if isinstance(value, Array | Stream):
             return client_named(value._device.name)
         try:

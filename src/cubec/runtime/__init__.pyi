@@ -1,4 +1,5 @@
 from cubec.runtime.arrays import Array as Array
+from cubec.runtime.bound import BoundLaunch as BoundLaunch
 from cubec.runtime.counters import DevicePower as DevicePower
 from cubec.runtime.counters import DeviceTemperature as DeviceTemperature
 from cubec.runtime.counters import DeviceUtilization as DeviceUtilization

@@ -100,6 +100,10 @@ class ArgumentCheck:
             scalar_check(element) if argument["kind"] == "scalar" else _array_rules(argument, device)
             for argument, element in zip(arguments, self.elements, strict=True)
         ]
+        self.names = [argument["name"] for argument in arguments]
+        self.scalar_places = [
+            place for place, argument in enumerate(arguments) if argument["kind"] == "scalar"
+        ]
         self.fields = [field for argument in arguments for field in _fields_of(argument)]
         """What each value that `check` gives stands for."""
         arrays = [
@@ -117,9 +121,12 @@ class ArgumentCheck:
             else f"{device.name} allows that only if neither is written, so pass a copy"
         )
 
-    def check(self, args: Sequence[object]) -> list[Any]:
-        """The value of each of `fields`. Raises LaunchError for the first argument that is wrong."""
-        checks = self.rules
+    def check(self, args: Sequence[object], rules: Sequence[Check] = ()) -> list[Any]:
+        """The value of each of `fields`. Raises LaunchError for the first argument that is wrong.
+
+        `rules` stand in for its own.
+        """
+        checks = rules or self.rules
         if len(args) != len(checks):
             raise self._wrong_count(len(args))
         values: list[Any] = []
@@ -136,6 +143,14 @@ class ArgumentCheck:
                 name = self._arguments[other]["name"]
                 raise self.error(noalias, f"overlaps '{name}'; {self._overlap_remedy}")
         return values
+
+    def fields_at(self, place: int) -> list[int]:
+        """Which of `fields` come of one argument."""
+        return [number for number, (name, _, _) in enumerate(self.fields) if name == self.names[place]]
+
+    def zero(self, place: int) -> object:
+        """A value that any scalar parameter takes, to stand for one that is not known yet."""
+        return False if self._arguments[place]["element"] == "bool" else 0
 
     def error(self, place: int, problem: str) -> LaunchError:
         argument = self._arguments[place]

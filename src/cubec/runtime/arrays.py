@@ -70,6 +70,43 @@ class Array(ArrayBase):
         """The reverse of `copy_from`. With a stream, a pinned destination is whole only after its sync."""
         copies.copy(destination, self, stream)
 
+    # An array of one item as a number. Each of these waits for the device, as `numpy` does.
+
+    def item(self) -> Any:
+        """Its only item, as a Python number."""
+        if self.size != 1:
+            raise BadValue(f"{self!r} has {self.size} items, not one; use its numpy()")
+        return self.numpy().item()
+
+    def _number(self, kind: type[Any]) -> Any:
+        if self.size != 1 or self.dtype.names or (self.dtype.kind == "c" and kind in (int, float)):
+            raise BadType(f"{self!r} is not one {kind.__name__}; use its numpy()")
+        return kind(self.item())
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise BadType(
+                f"an Array of {self.size} items has no truth value; test its numpy(), or use 'is None'"
+            )
+        return bool(self._number(bool))
+
+    def __int__(self) -> int:
+        return int(self._number(int))
+
+    def __float__(self) -> float:
+        return float(self._number(float))
+
+    def __complex__(self) -> complex:
+        return complex(self._number(complex))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise BadType(f"only an integer Array with no axes is an index, not {self!r}")
+        return int(self)
+
+    def __format__(self, spec: str) -> str:
+        return super().__format__(spec) if self.shape else format(self.item(), spec)
+
     # Views. NumPy works out their layouts, and never touches the memory.
 
     def _derive(self, change: Callable[[np.ndarray], np.ndarray]) -> Array:
@@ -93,7 +130,7 @@ class Array(ArrayBase):
         for part in parts:
             if isinstance(part, bool) or not isinstance(part, Subscript | np.integer):
                 raise BadType(f"an Array takes integers, slices, ... and None, not {type(part).__name__}")
-        key = tuple(int(part) if isinstance(part, np.integer) else part for part in parts)
+        key: Any = tuple(int(part) if isinstance(part, np.integer) else part for part in parts)
         return self._derive(lambda outline: outline[key if ... in key else (*key, ...)])
 
     def __len__(self) -> int:
@@ -104,12 +141,8 @@ class Array(ArrayBase):
     def __iter__(self) -> Iterator[Array]:
         return (self[row] for row in range(len(self)))
 
-    # Python would otherwise answer these two from the length and the views, not from the values.
-
-    def __bool__(self) -> NoReturn:
-        raise BadType("an Array has no truth value; test its numpy(), or use 'is None'")
-
     def __contains__(self, value: object) -> NoReturn:
+        # Python would otherwise search the views, not the values.
         raise BadType("an Array cannot be searched; search its numpy()")
 
     def reshape(self, *shape: Shape) -> Array:

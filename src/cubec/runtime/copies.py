@@ -24,8 +24,7 @@ def copy(destination: ArrayBase | np.ndarray, source: ArrayBase | np.ndarray, st
     ours = [array for array in (destination, source) if isinstance(array, ArrayBase)]
     device = next((array._device for array in ours if not array._device.reads_host_memory), ours[0]._device)
     device.refuse_in_capture("copy an array")
-    device.check_usable()
-    device.faults.poll()
+    device.check_ready()
     queue = device.as_stream(stream)
     into, out_of = _on_host(destination), _on_host(source)
     if not source.size:

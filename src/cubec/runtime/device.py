@@ -99,8 +99,18 @@ class Device(ABC):
     def check_usable(self) -> None:  # noqa: B027
         """Raises DeviceError if this process may not use the device."""
 
+    def check_ready(self) -> None:
+        """What comes before any new work: it raises if the device is unusable, or this thread has a fault."""
+        self.check_usable()
+        self.faults.poll()
+
+    @property
+    def capture(self) -> Any:
+        """The Graph that this thread is capturing, or None."""
+        return self.captures.get(threading.get_ident())
+
     def refuse_in_capture(self, action: str) -> None:
-        if self.captures.get(threading.get_ident()):
+        if self.capture:
             raise DeviceError(f"cannot {action} while a graph is being captured; only launches are recorded")
 
     def sync(self) -> None:
@@ -232,6 +242,11 @@ class Device(ABC):
 
 
 _DEVICES: weakref.WeakSet[Device] = weakref.WeakSet()
+
+
+def is_capturing() -> bool:
+    """Whether this thread is capturing a graph on any device."""
+    return any(device.capture for device in list(_DEVICES))
 
 
 def _after_fork() -> None:

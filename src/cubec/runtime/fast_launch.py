@@ -1,16 +1,17 @@
-"""Writes a launch as straight-line Python, for one kernel and one class of each argument.
+"""A launch's checks as straight-line Python, for one kernel and one class of each argument.
 
 A fast launch never raises for an argument. It leaves whatever it is not sure of to the slow path, which
-checks it fully, orders streams and words the errors. No text of the user's goes into the code.
+checks it fully, orders streams and words the errors.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from cubec.artifact.conditions import Assumptions
+from cubec.diagnostics import LaunchError
 from cubec.runtime.addresses import cached_span, word_at
 from cubec.runtime.arguments import ArgumentCheck, ArrayRules, CubeCountCheck, TensorMapRules
 from cubec.runtime.array_base import plain_form
@@ -18,29 +19,17 @@ from cubec.runtime.arrays import Array
 from cubec.runtime.device import Device
 from cubec.runtime.interop.adapter import ArrayExpressions
 from cubec.runtime.interop.registry import adapter_for
-from cubec.runtime.scalars import Refusal, exact_range
+from cubec.runtime.launch_writer import LaunchWriter, never, placed
+from cubec.runtime.scalars import exact_range
 from cubec.runtime.variants import LoadedVariant
 
-FastLaunch = Callable[[Any, Sequence[Any]], bool]
-"""Takes the cube count and the arguments, and gives whether it has launched."""
+FastLaunch = Callable[..., bool]
+"""Takes the cube count, the arguments and the stream, and gives whether it has launched."""
 
 _OURS = ArrayExpressions(
-    "@._device is device and @.dtype is dtype# and @._memory.home == stream and @._memory.tensor is None",
-    "@.address",
-    "@.contiguous",
-    writable="@.writable",
+    "@._device is device and @.dtype is dtype#", "@.address", "@.contiguous", writable="@.writable"
 )
-_OURS_PLAIN = ArrayExpressions(
-    "@._form is form# and (memory := @._memory).home == stream and memory.tensor is None", "@.address", "True"
-)
-_BORROWED = _OURS._replace(
-    fits=_OURS.fits.replace("@._memory.tensor is None", "(tensor# := @._memory.tensor) is not None"),
-    tensor="tensor#",
-)
-
-
-def never(cube_count: Any, args: Sequence[Any]) -> bool:
-    return False
+_OURS_PLAIN = ArrayExpressions("@._form is form#", "@.address", "True")
 
 
 def kind_of(argument: object) -> object:
@@ -58,90 +47,80 @@ def write_fast_launch(
     sample: Sequence[Any],
 ) -> FastLaunch:
     """`sample` holds arguments that the slow path accepted."""
-    launchers = [variant.launcher for variant in variants if variant.launcher]
-    if not variants or len(launchers) < len(variants):
+    writer = LaunchWriter(device)
+    work = write_checks(writer, device, arguments, variants, sample, {})
+    if work is None:
         return never
-    index = (device.dlpack_device or (0, 0))[1]
-    names: dict[str, Any] = {
-        "device": device,
-        "index": index,
-        "captures": device.captures,
-        "word_at": word_at,
-        "own": device.faults.own,
-    }
-    names |= {"check_count": counts.check, "Refusal": Refusal}
-    lines: list[str] = []
+    writer.names |= {"check_count": counts.check, "LaunchError": LaunchError}
+    most_x, most_y, most_cubes = counts.most_in_a_plane
+    places = range(len(sample))
+    opening = [
+        f"[{', '.join(f'a{place}' for place in places)}] = args",
+        *class_tests(places),
+        f"if type(count) is int and 0 < count <= {counts.most_in_a_row}: x, y, z = count, 1, 1",
+        "elif type(count) is tuple and len(count) == 2 and type(x := count[0]) is type(y := count[1]) is int"
+        f" and 0 < x <= {most_x} and 0 < y <= {most_y} and x * y <= {most_cubes}: z = 1",
+        "elif type(count) is tuple or type(count) is int:",
+        "  try: x, y, z = check_count(count)",
+        "  except LaunchError: return False",
+        "  if not (x and y and z): return False",
+        "else: return False",
+    ]
+    return writer.function("count, args, ", opening, work)
+
+
+def class_tests(places: Sequence[int]) -> list[str]:
+    tests = " or ".join(f"type(a{place}) is not class{place}" for place in places)
+    return [f"if {tests}: return False"] if tests else []
+
+
+def write_checks(
+    writer: LaunchWriter,
+    device: Device,
+    arguments: ArgumentCheck,
+    variants: Sequence[LoadedVariant],
+    sample: Sequence[Any],
+    known: Mapping[int, Sequence[Any]],
+) -> list[str] | None:
+    """Returns the lines that pick a variant and run x by y by z cubes, or None if there is no fast launch.
+
+    `known` has the values of the arguments that need no check, by place.
+    """
+    names = writer.names
+    names["word_at"] = word_at
     values: list[str] = []
-    with_streams = set()
-    autograd = None
-    tensors: dict[str, bool] = {}
     for place, (rules, value) in enumerate(zip(arguments.rules, sample, strict=True)):
         names[f"class{place}"] = type(value)
         if isinstance(rules, ArrayRules):
             expressions = _expressions_for(device, value, rules)
             if expressions is None:
-                return never
-            if not (device.reads_host_memory or isinstance(value, Array)):
-                with_streams.add(adapter_for(type(value)))
-            if expressions.tensor:
-                tensor = value._memory.tensor if isinstance(value, Array) else value
-                autograd = adapter_for(type(tensor)).autograd
-                tensors[expressions.tensor.replace("@", f"a{place}").replace("#", str(place))] = rules.mutable
+                return None
             written, given = _array(expressions, rules, value, place, names)
         else:
-            written, given = _scalar(arguments, value, place, names), ["@"]
-        lines += [line.replace("@", f"a{place}").replace("#", str(place)) for line in written]
-        values += [name.replace("@", f"a{place}").replace("#", str(place)) for name in given]
-    if len(with_streams) > 1:
-        return never
-    for adapter in with_streams:
-        names["current_stream"] = adapter.stream_handle(index)
+            written, given = _scalar(arguments, value, place, names), ["value#" if place in known else "@"]
+        given = [placed(name, place) for name in given]
+        values += given
+        if place in known and not isinstance(rules, TensorMapRules):
+            names.update(zip(given, known[place], strict=True))
+        else:
+            writer.check(place, *written)
+        if isinstance(rules, ArrayRules):
+            writer.use(place, value, rules.mutable, has_stream=not device.reads_host_memory)
     for i, j in arguments.disjoint_pairs:
         first, second = arguments.rules[i], arguments.rules[j]
         assert isinstance(first, ArrayRules) and isinstance(second, ArrayRules)
-        end_i, end_j = _end(first, i), _end(second, j)
-        lines.append(f"if address{i} < {end_j} and address{j} < {end_i}: return False")
-    if autograd:
-        lines = autograd.inline_record(lines, tensors, names)
-
-    most_x, most_y, most_cubes = counts.most_in_a_plane
-    body = [
-        f"[{', '.join(f'a{place}' for place in range(len(sample)))}] = args",
-        " or ".join(["if captures", *(f"type(a{n}) is not class{n}" for n in range(len(sample)))])
-        + " or own.words[0]" * (not device.reads_host_memory)
-        + " or not own.param" * any(launcher.takes_own_buffer for launcher in launchers)
-        + ": return False",
-        f"if type(count) is int and 0 < count <= {counts.most_in_a_row}: x, y, z = count, 1, 1",
-        "elif type(count) is tuple and len(count) == 2 and type(x := count[0]) is type(y := count[1]) is int"
-        f" and 0 < x <= {most_x} and 0 < y <= {most_y} and x * y <= {most_cubes}: z = 1",
-        "elif type(count) is tuple or type(count) is int:",
-        "  x, y, z = check_count(count)",
-        "  if not (x and y and z): return False",
-        "else: return False",
-        "stream = current_stream()" if with_streams else "stream = 0",
-        *lines,
-    ]
-    ending = []
-    for number, (variant, launcher) in enumerate(zip(variants, launchers, strict=True)):
-        names[f"pack{number}"], names[f"dispatch{number}"] = variant.pack, launcher.dispatch
-        params = f"pack{number}({', '.join(values[place] for place in variant.order)})"
-        ending += [
-            f"if {_suits(variant.assumptions, ['x', 'y', 'z', *values])}:",
-            f"  dispatch{number}(x, y, z, {params}{' + own.param' * launcher.takes_own_buffer}, stream)",
+        if i not in known or j not in known:
+            writer.checks.append(
+                f"if address{i} < {_end(second, j)} and address{j} < {_end(first, i)}: return False"
+            )
+    work = []
+    for variant in variants:
+        work += [
+            f"if {_suits(variant.assumptions, [*'xyz', *values])}:",
+            f"  {writer.dispatch(variant, 'xyz', writer.packed(variant, values))}",
             "  return True",
         ]
-    source = (
-        "def fast_launch(count, args):\n"
-        f"  if len(args) != {len(sample)}: return False\n"
-        "  try:\n"
-        + "".join(f"    {line}\n" for line in body)
-        + "  except (Refusal, RuntimeError): return False\n"
-        + "".join(f"  {line}\n" for line in ending)
-        + "  return False\n"
-    )
-    exec(compile(source, "<launch>", "exec"), names)
-    fast_launch: FastLaunch = names.pop("fast_launch")
-    return fast_launch
+    return [*work, "return False"] if work else None
 
 
 def _suits(assumptions: Assumptions, names: Sequence[str]) -> str:
@@ -158,8 +137,6 @@ def _end(rules: ArrayRules, place: int) -> str:
 
 def _expressions_for(device: Device, value: object, rules: ArrayRules) -> ArrayExpressions | None:
     if isinstance(value, Array):
-        if value._memory.tensor is not None:
-            return _BORROWED
         return _OURS_PLAIN if value._form and not rules.is_tensor else _OURS
     adapter = adapter_for(type(value))
     return adapter.on_host if device.reads_host_memory else adapter.on_cuda

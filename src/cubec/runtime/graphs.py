@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 from itertools import groupby
 
 from cubec.diagnostics import DeviceError
 from cubec.runtime.device import Device, GraphNode
 from cubec.runtime.interop.registry import entry_point
-from cubec.runtime.ordering import Uses
+from cubec.runtime.ordering import Uses, Work
 from cubec.runtime.streams import Stream
-
-Step = Callable[[Stream], None]
+from cubec.runtime.variants import PackedLaunch
 
 
 class Graph:
@@ -25,8 +24,8 @@ class Graph:
         self._device = device
         self._thread: int | None = None
         self._uses = Uses()
-        self._recorded: list[GraphNode | Step] = []
-        self._steps: dict[bytes, list[Step]] = {}
+        self._recorded: list[GraphNode | Work] = []
+        self._steps: dict[bytes, list[Work]] = {}
         """By fault buffer: each thread that replays the graph has steps that write to its own."""
         self._may_fault = False
 
@@ -44,10 +43,10 @@ class Graph:
         if self._thread and self._device.captures.pop(self._thread, None) and error is None:
             self._instantiated()
 
-    def _instantiated(self) -> list[Step]:
+    def _instantiated(self) -> list[Work]:
         buffer = self._device.faults.own_param() if self._may_fault else b""
         if buffer not in self._steps:
-            steps: list[Step] = []
+            steps: list[Work] = []
             for are_nodes, run in groupby(self._recorded, lambda step: isinstance(step, GraphNode)):
                 if are_nodes:
                     nodes = [_writing_to(buffer, node) for node in run if isinstance(node, GraphNode)]
@@ -57,28 +56,26 @@ class Graph:
             self._steps[buffer] = steps
         return self._steps[buffer]
 
-    def _record(self, step: GraphNode | Step, uses: Uses) -> None:
-        """A launch that needs the host each time, for its cube count or its output, is a Step."""
-        self._recorded.append(step)
+    def _record(self, steps: Sequence[Work], uses: Uses) -> None:
+        """A launch that needs the host each time, to read an array or to print, is not a node."""
+        for step in steps:
+            node = step.node() if isinstance(step, PackedLaunch) else None
+            self._recorded.append(node or step)
+            self._may_fault |= bool(node and node.code.kernel["sites"])
         self._uses.include(uses)
-        self._may_fault |= isinstance(step, GraphNode) and bool(step.code.kernel["sites"])
 
     @entry_point
     def replay(self, *, stream: object = None) -> None:
         """Runs the launches again, in order."""
         if not self._steps:
             raise DeviceError("this graph's capture has not ended well, so it cannot be replayed")
-        self._device.check_usable()
-        self._device.faults.poll()
+        self._device.check_ready()
 
         def run(queue: Stream) -> None:
             for step in self._instantiated():
                 step(queue)
 
-        if outer := self._device.captures.get(threading.get_ident()):
-            outer._record(run, self._uses)
-        else:
-            self._uses.run(self._device, stream, run)
+        self._uses.submit(self._device, stream, [run])
 
 
 def _writing_to(fault_buffer: bytes, node: GraphNode) -> GraphNode:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -14,14 +13,17 @@ from cubec.diagnostics import CompileError, DeviceError, LaunchError, suggestion
 from cubec.runtime.arguments import ArgumentCheck, ArrayRules, CubeCountCheck
 from cubec.runtime.arrays import Array
 from cubec.runtime.borrowing import borrow, callers_stream
+from cubec.runtime.bound import BoundLaunch, Call
 from cubec.runtime.device import Device, Resources
 from cubec.runtime.errors import BadType
-from cubec.runtime.fast_launch import FastLaunch, kind_of, never, write_fast_launch
+from cubec.runtime.fast_launch import FastLaunch, kind_of, write_fast_launch
 from cubec.runtime.interop.registry import entry_point, is_foreign_array
+from cubec.runtime.launch_writer import never
 from cubec.runtime.memory import ArrayAccess
 from cubec.runtime.ordering import Uses
+from cubec.runtime.readback import is_scalar_array, number_in, read_back
 from cubec.runtime.streams import Stream
-from cubec.runtime.variants import Compiler, LoadedVariant, Variants, check_fit
+from cubec.runtime.variants import Compiler, Variants, check_fit
 
 _MAX_FAST_LAUNCHES = 16
 
@@ -63,34 +65,39 @@ class Kernel:
 
         Raises LaunchError for a wrong argument, before anything runs.
         """
-        if stream is not None or not self._fast_launch(cube_count, args):
+        if not self._fast_launch(cube_count, args, stream):
             self._launch_checked(cube_count, args, stream)
+
+    def bind(self, cube_count: int | Sequence[int] | Array, *args: object) -> BoundLaunch:
+        """Checks a launch now, and returns a function that runs it."""
+        call = Call(partial(self.launch, cube_count), self._arguments.names, args)
+        return BoundLaunch(self, cube_count, args, call)
 
     def _launch_checked(self, cube_count: Any, args: Sequence[object], stream: object) -> None:
         device, uses = self._device, Uses()
-        device.check_usable()
-        device.faults.poll()
-        count = self._count(cube_count, uses)
+        device.check_ready()
         try:
             device.as_stream(stream)
         except DeviceError as error:
             raise LaunchError(f"kernel '{self.name}': {error}") from None
-        values = self._checked(args, uses)
-        if isinstance(count, tuple) and 0 in count:
+        count, taken = self._count(cube_count, uses), self._taken(args, uses)
+        scalar_arrays = self._scalar_arrays(count, taken)
+        for array in scalar_arrays:
+            uses.add_scalar(array)
+        if isinstance(count, Array) or (scalar_arrays and device.capture):
+            self._check_unread(taken)
+            self._variants.general()
+            uses.submit(device, stream, [partial(self._read_and_run, count, taken)])
             return
+        if scalar_arrays:
+            count, taken = self._read(count, taken, None)
+        count, values = self._counts.check(count), self._arguments.check(taken)
+        if 0 not in count:
+            uses.submit(device, stream, [self._variants.choose((*count, *values)).packed(count, values)])
+            if not (scalar_arrays or device.capture):
+                self._learn(args)
 
-        variants = self._variants
-        variant = variants.choose((*count, *values)) if isinstance(count, tuple) else variants.general()
-        graph = device.captures.get(threading.get_ident())
-        if graph is None:
-            uses.run(device, stream, partial(self._run, variant, count, values))
-            self._learn(args)
-        elif isinstance(count, tuple):
-            variant.record(graph, count, variant.params(values), uses)
-        else:
-            graph._record(partial(self._run, variant, count, values), uses)
-
-    def _checked(self, args: Sequence[object], uses: Uses) -> list[Any]:
+    def _taken(self, args: Sequence[object], uses: Uses) -> list[object]:
         taken = list(args)
         for place, (rules, value) in enumerate(zip(self._arguments.rules, args, strict=False)):
             if isinstance(rules, ArrayRules):
@@ -98,16 +105,17 @@ class Kernel:
                     taken[place] = self._take(value, rules.mutable, uses)
                 except BufferError as error:
                     raise self._arguments.error(place, f"cannot take this array: {error}") from None
-        return self._arguments.check(taken)
+        return taken
 
     def _prepare(self, args: Sequence[object], count: tuple[int, int, int] | None = None) -> None:
         """Compiles what a launch with these arguments will need."""
         try:
-            values = self._checked(args, Uses())
+            values = self._check_unread(self._taken(args, Uses()))
         except LaunchError:
             self._variants.general()  # They served only to give the types.
         else:
-            self._variants.choose((*count, *values)) if count else self._variants.anticipate(values)
+            if not self._scalar_arrays(count, args):
+                self._variants.choose((*count, *values)) if count else self._variants.anticipate(values)
 
     def _take(self, value: object, writes: bool, uses: Uses) -> object:
         """Notes an argument's memory. Another framework's array becomes an Array."""
@@ -130,9 +138,10 @@ class Kernel:
             return array
         return value
 
-    def _count(self, given: Any, uses: Uses) -> tuple[int, int, int] | Array:
+    def _count(self, given: Any, uses: Uses) -> Any:
+        """An array of counts as an Array. If it is made of 0-d arrays, they have yet to be read."""
         if not is_foreign_array(given) or not len(getattr(given, "shape", ())):
-            return self._counts.check(given)
+            return given if self._scalar_arrays(given, ()) else self._counts.check(given)
         try:
             array = self._take(given, False, uses)
             array = array if isinstance(array, Array) else borrow(self._device, array)
@@ -144,17 +153,41 @@ class Kernel:
             raise LaunchError(f"kernel '{self.name}': the cube count cannot be this array: {error}") from None
         return array
 
-    def _run(
-        self, variant: LoadedVariant, count: tuple[int, int, int] | Array, values: list[Any], stream: Stream
-    ) -> None:
-        if isinstance(count, Array):
-            # The host must see the count, to hold it to the device's limits and the kernel's index.
-            stream.sync()
-            numbers = np.empty(count.shape, np.uint32)
-            count.copy_to(numbers)
-            count = self._counts.check(numbers.tolist())
+    # Numbers that are in arrays
+
+    def _scalar_arrays(self, count: Any, args: Sequence[object]) -> list[object]:
+        numbers = [*count] if isinstance(count, tuple | list) else [count]
+        numbers += [args[place] for place in self._arguments.scalar_places if place < len(args)]
+        return [each for each in numbers if type(each) not in (int, float) and is_scalar_array(each)]
+
+    def _check_unread(self, taken: Sequence[object]) -> list[Any]:
+        """Checks all but the scalars that are in arrays, whose values come out as zeros."""
+        check = self._arguments
+        return check.check(
+            [
+                check.zero(place) if place in check.scalar_places and is_scalar_array(value) else value
+                for place, value in enumerate(taken)
+            ]
+        )
+
+    def _read(self, count: Any, args: Sequence[object], stream: Stream | None) -> tuple[Any, list[object]]:
+        """The host must see a count, to hold it to the device's limits and the kernel's index."""
+        try:
+            if isinstance(count, Array):
+                count = read_back(count, stream).tolist()
+            count = [
+                number_in(axis, stream) for axis in (count if isinstance(count, tuple | list) else [count])
+            ]
+            scalars = self._arguments.scalar_places
+            return count, [number_in(arg, stream) if at in scalars else arg for at, arg in enumerate(args)]
+        except BufferError as error:
+            raise LaunchError(f"kernel '{self.name}': cannot read a number from an array: {error}") from None
+
+    def _read_and_run(self, count: Any, taken: Sequence[object], stream: Stream) -> None:
+        count, taken = self._read(count, taken, stream)
+        count, values = self._counts.check(count), self._arguments.check(taken)
         if 0 not in count:
-            variant.start(count, variant.params(values), stream)
+            self._variants.general().packed(count, values)(stream)
 
     def _learn(self, args: Sequence[object]) -> None:
         """Writes a fast launch the second time that such arguments come, since many kernels run only once."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from cubec.diagnostics import LaunchError
@@ -12,6 +12,8 @@ from cubec.runtime.device import Device
 from cubec.runtime.interop.registry import adapter_for
 from cubec.runtime.memory import ArrayAccess, DeviceMemory
 from cubec.runtime.streams import Stream
+
+Work = Callable[[Stream], None]
 
 
 @dataclass
@@ -32,6 +34,11 @@ class Uses:
     def add_operand(self, operand: object, access: ArrayAccess) -> None:
         self.operands[id(operand), access] = operand
         self.has_tensors |= not isinstance(operand, Array) or operand._memory.tensor is not None
+
+    def add_scalar(self, array: object) -> None:
+        """A 0-d array that the host reads. That needs no ordering here, but the results depend on it."""
+        if isinstance(array, Array) or adapter_for(type(array)).has_autograd:
+            self.add_operand(array, ArrayAccess.READ)
 
     def add(self, memory: DeviceMemory, writes: bool) -> None:
         self.memories[memory] = writes or self.memories.get(memory, False)
@@ -69,8 +76,14 @@ class Uses:
         except BufferError as error:
             raise LaunchError(f"cannot run this call: {error}") from None
 
-    def run(self, device: Device, stream: object, work: Callable[[Stream], None]) -> None:
-        """With no stream given, the work joins the one that the caller's framework is using."""
+    def submit(self, device: Device, stream: object, steps: Sequence[Work]) -> None:
+        """Runs the steps, or records them if this thread is capturing a graph.
+
+        With no stream given, they join the one that the caller's framework is using.
+        """
+        if graph := device.capture:
+            graph._record(steps, self)
+            return
         self.tell_autograd()
         callers = [found for array in self.frameworks.values() if (found := callers_stream(device, array))]
         queue = callers[0] if stream is None and callers else device.as_stream(stream)
@@ -79,7 +92,8 @@ class Uses:
             queue.wait(caller)
         for memory, writes in self.memories.items():
             memory.use(queue, writes)
-        work(queue)
+        for step in steps:
+            step(queue)
         for caller in callers:
             caller.wait(queue)
         if self.must_finish:

@@ -68,6 +68,8 @@ def describe(value: object) -> str:
         return f"an integer of {value.bit_length()} bits"
     if isinstance(value, int | np.integer | np.bool_) or _is_float(value):
         return f"the {type(value).__name__} {value}"
+    if isinstance(shape := getattr(value, "shape", None), tuple) and shape:
+        return f"an array of shape {tuple(shape)}"
     return "None" if value is None else f"a value of type {type(value).__name__}"
 
 

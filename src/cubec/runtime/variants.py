@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -12,8 +13,6 @@ from cubec.artifact.conditions import MOST_VARIANTS, Assumptions, Sample
 from cubec.diagnostics import DeviceError
 from cubec.runtime.arguments import Field
 from cubec.runtime.device import Device, GraphNode, Resources
-from cubec.runtime.graphs import Graph
-from cubec.runtime.ordering import Uses
 from cubec.runtime.scalars import struct_code
 from cubec.runtime.streams import Stream
 from cubec.support.forks import no_fork
@@ -46,21 +45,32 @@ class LoadedVariant:
     def resources(self) -> Resources:
         return self.code.resources()
 
-    def params(self, values: Sequence[Any]) -> bytes:
-        return self.pack(*[values[place] for place in self.order])
+    def packed(self, count: tuple[int, int, int], values: Sequence[Any]) -> PackedLaunch:
+        return PackedLaunch(self, count, self.pack(*[values[place] for place in self.order]))
 
-    def start(self, count: tuple[int, int, int], params: bytes, stream: Stream) -> None:
-        faults = self._device.faults
-        if self.launcher is None:
-            return faults.launch_alone(self.code, count, params, stream)
-        dispatch, takes_own_buffer = self.launcher
+
+@dataclass(slots=True)
+class PackedLaunch:
+    """A launch that lacks only its stream."""
+
+    variant: LoadedVariant
+    cube_count: tuple[int, int, int]
+    params: bytes
+
+    def __call__(self, stream: Stream) -> None:
+        variant, count, params = self.variant, self.cube_count, self.params
+        faults = variant._device.faults
+        if variant.launcher is None:
+            return faults.launch_alone(variant.code, count, params, stream)
+        dispatch, takes_own_buffer = variant.launcher
         return dispatch(*count, params + faults.own_param() if takes_own_buffer else params, stream.handle)
 
-    def record(self, graph: Graph, count: tuple[int, int, int], params: bytes, uses: Uses) -> None:
+    def node(self) -> GraphNode | None:
         """A launch whose fault buffer the host must read at once cannot be a node of the device's graph."""
-        reads_at_once = self.launcher is None or (self.manifest["sites"] and self._device.reads_host_memory)
-        step = partial(self.start, count, params) if reads_at_once else GraphNode(self.code, count, params)
-        graph._record(step, uses)
+        variant = self.variant
+        if variant.launcher is None or (variant.manifest["sites"] and variant._device.reads_host_memory):
+            return None
+        return GraphNode(variant.code, self.cube_count, self.params)
 
 
 class Variants:

@@ -8,6 +8,7 @@ import pytest
 
 import cubec
 from cubec import CompileError, DeviceError, KernelFault
+from tests.runtime import test_bound, test_scalar_arrays
 from tests.runtime.metal.fake.objects import SECONDS_PER_COMMAND, ComputeEncoder
 from tests.runtime.metal.kernels import ADD, SENTINEL, add_on, compiled, full
 
@@ -228,3 +229,12 @@ def test_a_forked_child_is_told_to_spawn(metal):
             os._exit(refused)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == len(attempts)
     assert y.numpy().tolist() == [2] * 8
+
+
+def test_bound_launches(metal):
+    test_bound.test_streams_and_graphs(metal)
+
+
+def test_scalars_in_arrays(metal):
+    test_scalar_arrays.test_a_scalar_is_read_after_the_work_that_writes_it(metal)
+    test_scalar_arrays.check_replays(metal)

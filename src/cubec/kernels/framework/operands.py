@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from cubec.clients import Client
 from cubec.clients import client as client_named
-from cubec.diagnostics import DeviceError
+from cubec.diagnostics import DeviceError, LaunchError
 from cubec.kernels.framework.views import ArrayView
 from cubec.lang.kernels import client_of
 from cubec.lang.values.expr import Expr
 from cubec.runtime.addresses import SKEW_MASK
 from cubec.runtime.arrays import Array
 from cubec.runtime.borrowing import borrow, callers_stream
+from cubec.runtime.device import is_capturing
 from cubec.runtime.interop.adapter import ArraySignature
 from cubec.runtime.interop.frameworks.numpy import NumPyAdapter
 from cubec.runtime.interop.registry import adapter_for, is_foreign_array
+from cubec.runtime.readback import is_scalar_array, number_in
 
 
 def _ours(a: Array) -> tuple[object, int]:
     address = a.address
-    return (a._device, a.dtype, a.shape, a.strides, a.writable, address & SKEW_MASK), address
+    return (
+        a._device,
+        a.dtype,
+        a.shape,
+        a.strides,
+        a.writable,
+        address & SKEW_MASK,
+        a._memory.tensor is None,
+    ), address
 
 
 SIGNATURES: dict[type, ArraySignature] = {
@@ -94,9 +106,23 @@ def view_of(array: Array, slot: int) -> ArrayView:
     )
 
 
-def current_stream(client: Client, array: object) -> Callable[[], int] | None:
-    """What gives the handle of the stream that the array's framework is using, if it has such a notion."""
-    device = client._device
-    if isinstance(array, Array) or callers_stream(device, array) is None or device.dlpack_device is None:
-        return None
-    return adapter_for(type(array)).stream_handle(device.dlpack_device[1])
+def option_value(operation: str, option: Any) -> Any:
+    """An option, with numbers in place of its 0-d arrays. A plan depends on it, so a graph cannot."""
+    if type(option) in (tuple, list):
+        values = [option_value(operation, each) for each in option]
+        return option if all(map(operator.is_, values, option)) else type(option)(values)
+    if not is_scalar_array(option):
+        return option
+    if is_capturing():
+        raise LaunchError(
+            f"kernels.{operation}: an option is an array, whose value a graph would fix; pass a Python number"
+        )
+    if getattr(option, "requires_grad", False):
+        raise LaunchError(
+            f"kernels.{operation}: an option requires grad, and has no gradient; pass its detach()"
+        )
+    try:
+        number = number_in(option)
+    except BufferError as error:
+        raise LaunchError(f"kernels.{operation}: cannot read an option from an array: {error}") from None
+    return number.item() if isinstance(number, np.generic) else number

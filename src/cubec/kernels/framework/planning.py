@@ -12,6 +12,7 @@ from cubec.diagnostics import LaunchError
 from cubec.kernels.framework.views import ArrayView, Shape, packed_strides
 from cubec.lang.kernels import ELEMENT_OF, PythonKernel
 from cubec.runtime.dtypes import named_dtype
+from cubec.runtime.placeholders import Scalar as Scalar
 from cubec.target.device import DeviceProperties, TypeUsage
 
 if TYPE_CHECKING:
@@ -23,13 +24,6 @@ INDEX_LIMIT = 2**31
 TEMPORARY_ALIGNMENT = 256
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))
-
-
-class Scalar(NamedTuple):
-    """Stands for one of a call's `scalars`, which may change from call to call under one plan."""
-
-    place: int
-    name: str
 
 
 class PlannedLaunch(NamedTuple):

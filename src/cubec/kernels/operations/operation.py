@@ -26,7 +26,6 @@ negative stride or a misaligned element: those have been copied. Streams, graphs
 width of the index are seen to here.
 """
 
-import threading
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -38,8 +37,8 @@ from cubec.kernels.framework.operands import (
     SIGNATURES,
     as_array,
     choose_client,
-    current_stream,
     learn_class,
+    option_value,
     view_of,
 )
 from cubec.kernels.framework.planning import Plan, Scalar, is_plain
@@ -98,6 +97,8 @@ class Operation:
             try:
                 program = self._programs[key]
             except (KeyError, TypeError):
+                if (numbers := option_value(self.name, options)) is not options:
+                    return self(given, numbers, stream, client, scalars)
                 program = self._prepare(key, given, options, client, ())
             overlaps: Overlaps = ()
             for slot, low, high in program.overlap_ranges:
@@ -164,7 +165,7 @@ class Operation:
         plan = self.plan(
             client.properties, views, options, overlaps, client._device.takes_overlapping_arguments
         )
-        program = Program(plan, client, views, given, [current_stream(client, array) for array in given])
+        program = Program(plan, client, views, given)
         if len(self._programs) >= _MAX_PROGRAMS:
             self._programs.clear()
         with suppress(TypeError):  # An option such as a list is planned for each time.
@@ -205,7 +206,7 @@ class Operation:
         if given[-1] is None:
             return result
         # Its owner has no stream that could be made to wait.
-        if taken[-1] is not given[-1] and not client._device.captures.get(threading.get_ident()):
+        if taken[-1] is not given[-1] and not client._device.capture:
             result._memory._writer.sync()
         return given[-1]
 

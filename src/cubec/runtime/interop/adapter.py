@@ -34,8 +34,6 @@ class ArrayExpressions(NamedTuple):
     """For strides that count elements and not bytes, call `layout_in_elements#`."""
     lacks_memory: str | None = None
     """Whether it has given its memory up."""
-    tensor: str | None = None
-    """What stands for it in autograd."""
     storage: str | None = None
     """The bytes from its address to the end of a resizable storage. `layout` must set `shape`, `strides`."""
 

@@ -13,6 +13,7 @@ from cubec.kernels.blocks.copies import packed
 from cubec.kernels.blocks.elementwise import in_order_of, plan_zeros
 from cubec.kernels.blocks.groups import PLANE
 from cubec.kernels.framework.nesting import Passed, buffer, indices, launch_nested, type_of
+from cubec.kernels.framework.operands import option_value
 from cubec.kernels.framework.planning import FLOATS, INTEGERS, Plan, ceil_div
 from cubec.kernels.framework.views import ArrayView
 from cubec.kernels.operations.histogram.kernels import Bins, HistogramConfig, count_partials, sum_partials
@@ -159,6 +160,8 @@ def histogram(
 
     The range is by default the data's, which takes a sync. For bytes in 256 bins it is their type's.
     """
+    if type(bins) is not int or range is not None:
+        bins, range = option_value("histogram", (bins, range))
     if isinstance(bins, bool) or not isinstance(bins, int | np.integer) or not 0 < bins <= _MOST_BINS:
         raise _error(f"'bins' must be an integer from 1 to {_MOST_BINS}, not {bins!r}")
     numbers = int, float, np.integer, np.floating

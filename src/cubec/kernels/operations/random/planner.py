@@ -10,11 +10,13 @@ import numpy as np
 from cubec.clients import Client
 from cubec.diagnostics import LaunchError
 from cubec.kernels.framework.nesting import Passed, buffer, indices, launch_nested
+from cubec.kernels.framework.operands import option_value
 from cubec.kernels.framework.planning import FLOATS, Plan, Scalar, ceil_div
 from cubec.kernels.operations.operation import Operation
 from cubec.kernels.operations.random.kernels import Draw, draw_blocks, normal, raw_bits, uniform
 from cubec.lang import u64
 from cubec.runtime.arrays import as_shape
+from cubec.runtime.readback import is_scalar_array
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -55,7 +57,11 @@ def _generator(name: str, draw: Draw, usual: Any, meaning: str) -> Any:
         stream: object = None,
         client: Client | None = None,
     ) -> Any:
-        for argument, number in (("seed", seed), ("offset", offset)):
+        if type(offset) is not int:
+            offset = option_value(name, offset)
+        # A seed in an array is read, and checked, at each run.
+        is_unread = type(seed) is not int and is_scalar_array(seed)
+        for argument, number in (("seed", 0 if is_unread else seed), ("offset", offset)):
             if (
                 isinstance(number, bool)
                 or not isinstance(number, int | np.integer)

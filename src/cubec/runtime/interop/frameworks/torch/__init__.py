@@ -25,7 +25,6 @@ _ON_HOST = ArrayExpressions(
     layout="layout_in_elements#(shape := @.shape, strides := @.stride())",
     # A view of a storage that was freed has its offset for an address.
     lacks_memory="address# <= (offset := @.storage_offset() * itemsize#)",
-    tensor="@",
     storage="@.untyped_storage().nbytes() - offset",
 )
 

@@ -1,0 +1,122 @@
+"""Writes a fast launch: straight-line Python for work that needs no ordering and no recording.
+
+It runs only if every array is already on its stream, no graph is being captured, no fault is waiting, and
+autograd needs at most new versions. Otherwise it does nothing and returns False, and `Uses.submit` does the
+work. No text of the user's goes into the code.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+from cubec.runtime.arrays import Array
+from cubec.runtime.device import Device
+from cubec.runtime.interop.adapter import Adapter, Autograd
+from cubec.runtime.interop.registry import adapter_for
+from cubec.runtime.scalars import Refusal
+from cubec.runtime.variants import LoadedVariant
+
+
+def never(*call: object) -> bool:
+    return False
+
+
+class LaunchWriter:
+    """In the lines that it is given for a place, `@` is the argument there, and `#` is the place."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._index = (device.dlpack_device or (0, 0))[1]
+        self.names: dict[str, Any] = {
+            "device": device,
+            "index": self._index,
+            "captures": device.captures,
+            "own": device.faults.own,
+            "Stream": type(device.default_stream),
+            "Refusal": Refusal,
+        }
+        self.checks: list[str] = []
+        """Lines that may give up. They can use `stream`, which is a handle."""
+        self._with_streams: dict[Adapter, None] = {}
+        self._autograd: Autograd | None = None
+        self._tensors: dict[str, bool] = {}
+        self._takes_own_buffer = self._must_wait = False
+
+    def constant(self, value: object) -> str:
+        name = f"constant{len(self.names)}"
+        self.names[name] = value
+        return name
+
+    def check(self, place: int, *lines: str) -> None:
+        self.checks += [placed(line, place) for line in lines]
+
+    def use(self, place: int, sample: object, writes: bool, has_stream: bool) -> None:
+        """The work touches the array at this place, which is of the sample's kind."""
+        if not isinstance(sample, Array):
+            adapter = adapter_for(type(sample))
+            if has_stream:
+                self._with_streams[adapter] = None
+            if adapter.has_autograd:
+                self._autograd, self._tensors[f"a{place}"] = adapter.autograd, writes
+            return
+        tensor = sample._memory.tensor
+        changed = "memory.tensor is not None" if tensor is None else "(tensor# := memory.tensor) is None"
+        self.check(place, f"if (memory := @._memory).home != stream or {changed}: return False")
+        if tensor is not None:
+            self._autograd, self._tensors[f"tensor{place}"] = adapter_for(type(tensor)).autograd, writes
+
+    def packed(self, variant: LoadedVariant, values: Sequence[str]) -> str:
+        return f"{self.constant(variant.pack)}({', '.join(values[place] for place in variant.order)})"
+
+    def dispatch(self, variant: LoadedVariant, count: Sequence[str], params: str) -> str:
+        if variant.launcher is None:
+            self._must_wait = True
+            return "pass"
+        dispatch, takes_own_buffer = variant.launcher
+        self._takes_own_buffer |= takes_own_buffer
+        params += " + own.param" * takes_own_buffer
+        return f"{self.constant(dispatch)}({', '.join(count)}, {params}, stream)"
+
+    def function(self, parameters: str, opening: Sequence[str], work: Sequence[str]) -> Callable[..., bool]:
+        """Its last parameter is what was given for `stream=`. `opening` names the arguments."""
+        if self._must_wait:
+            return never
+        currents = [f"{self.constant(each.stream_handle(self._index))}()" for each in self._with_streams]
+        first, *others = currents or ["0"]
+        checks = [
+            *opening,
+            "if captures"
+            + " or own.words[0]" * (not self._device.reads_host_memory)
+            + " or not own.param" * self._takes_own_buffer
+            + ": return False",
+            f"if queue is None: stream = {first}",
+            "elif not isinstance(queue, Stream) or queue._device is not device: return False",
+            f"elif (stream := queue.handle) != {first}: return False"
+            if currents
+            else "else: stream = queue.handle",
+            *(f"if {current} != stream: return False" for current in others),
+        ]
+        if self._autograd:
+            checks += self._autograd.inline_record(self.checks, self._tensors, self.names)
+        else:
+            checks += self.checks
+        source = (
+            f"def fast_launch({parameters}queue=None):\n"
+            "  try:\n"
+            + "".join(f"    {line}\n" for line in checks)
+            + "  except (Refusal, RuntimeError, ValueError): return False\n"
+            + "".join(f"  {line}\n" for line in work)
+        )
+        exec(_compiled(source), self.names)
+        fast_launch: Callable[..., bool] = self.names.pop("fast_launch")
+        return fast_launch
+
+
+def placed(text: str, place: int) -> str:
+    return text.replace("@", f"a{place}").replace("#", str(place))
+
+
+@lru_cache(maxsize=256)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<launch>", "exec")

@@ -1,0 +1,51 @@
+"""Arguments of a bound launch that each run of its `LaunchSequence` fills in."""
+
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from cubec.runtime.addresses import KNOWN_ALIGNMENT, ArrayLayout
+from cubec.runtime.arrays import Array
+from cubec.runtime.device import Device
+from cubec.runtime.memory import DeviceMemory
+
+
+class Scalar(NamedTuple):
+    """Stands for one of a run's `scalars`."""
+
+    place: int
+    name: str
+
+
+@runtime_checkable
+class ArrayPart(Protocol):
+    """Stands for a view of one of a run's arrays, or of its scratch memory, which has the last slot."""
+
+    @property
+    def slot(self) -> int: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements."""
+
+    @property
+    def offset(self) -> int:
+        """In bytes, from the array's address."""
+
+    @property
+    def skew(self) -> int:
+        """The array's address, modulo `KNOWN_ALIGNMENT`."""
+
+
+def stand_in(device: Device, part: ArrayPart) -> Array:
+    """For the checks of a launch. Slots are far apart, and no better aligned than a run's arrays may be."""
+    address = ((part.slot + 1) << 48) + KNOWN_ALIGNMENT + part.skew + part.offset
+    strides = tuple(stride * part.dtype.itemsize for stride in part.strides)
+    layout = ArrayLayout(0 if 0 in part.shape else address, part.dtype, part.shape, strides, True)
+    return Array(device, DeviceMemory(0, device.default_stream), layout)
