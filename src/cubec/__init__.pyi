@@ -19,6 +19,7 @@ from cubec.ir.loading import parse as parse
 from cubec.lang.kernels import func as func
 from cubec.lang.kernels import kernel as kernel
 from cubec.lang.tuning.autotune import autotune as autotune
+from cubec.runtime.sizes import units as units
 from cubec.target.device import DeviceProperties as DeviceProperties
 from cubec.target.device import TypeUsage as TypeUsage
 from cubec.target.profiles import properties as properties

@@ -11,10 +11,11 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager, redirect_stdout, suppress
 from copy import copy
+from enum import EnumType
 from importlib.util import decode_source
 from io import StringIO
 from types import ModuleType
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 import click
 
@@ -24,6 +25,7 @@ from cubec.lang.inspection.libraries import is_library
 from cubec.lang.kernels import PythonKernel
 from cubec.lang.tuning.autotune import TunedKernel
 from cubec.lang.values.annotations import ValueType
+from cubec.lang.values.compounds import CompoundType
 
 if TYPE_CHECKING:
     from cubec.ir.module import Module
@@ -162,16 +164,23 @@ class PythonFile(PythonModule):
 
     def _choices_of(self, kernel: PythonKernel, given: Mapping[str, str]) -> dict[str, object]:
         """A name that no kernel has goes to all, so that the first refuses it."""
-        others = {name for each in self.kernels.values() for name in _choice_names(each)}
-        others -= _choice_names(kernel)
-        return {name: self._value(kernel, name, text) for name, text in given.items() if name not in others}
+        lengths = {name: int(text) for name, text in given.items() if text.isdecimal()}
+        offers = {each: each._specialiser.choices(lengths) for each in self.kernels.values()}
+        own, taken = offers[kernel], {name for each in offers.values() for name in each}
+        known = taken | {name for each in offers for name in given if _takes(each, name)}
+        return {
+            name: self._value(own.get(name), name, text)
+            for name, text in given.items()
+            if name in own or name not in known or (name not in taken and _takes(kernel, name))
+        }
 
-    def _value(self, kernel: PythonKernel, name: str, text: str) -> object:
+    def _value(self, wanted: object, name: str, text: str) -> object:
         """What `-D name=text` means: a literal, a type, a name in the file, or else the text."""
-        wanted = next(iter(get_args(kernel._annotations.get(name))), None)
-        if wanted is str:
+        if wanted is str or (isinstance(wanted, EnumType) and text in wanted.__members__):
             return text
-        types = {name: value for name, value in vars(lang).items() if isinstance(value, ValueType)}
+        types = {
+            name: value for name, value in vars(lang).items() if isinstance(value, ValueType | CompoundType)
+        }
         value = (vars(builtins) | vars(self._module) | types | _WORDS).get(text, text)
         with suppress(ValueError, SyntaxError, TypeError):
             value = ast.literal_eval(text)
@@ -181,5 +190,6 @@ class PythonFile(PythonModule):
         return value
 
 
-def _choice_names(kernel: PythonKernel) -> set[str]:
-    return {*kernel._comptime_names, *(variable.__name__ for variable in kernel._type_variables.values())}
+def _takes(kernel: PythonKernel, name: str) -> bool:
+    """Whether it could be a bound on one of its run-time parameters."""
+    return name.partition(".")[0] in kernel._func.signature.parameters

@@ -30,7 +30,7 @@ class SourceFile:
         shared["passes"] = chosen_passes(shared.get("passes", ()))
         if is_python(file):
             from cubec.cli.python_files import PythonFile
-            from cubec.lang.kernels import LAUNCH_MODE
+            from cubec.lang.specialising import LAUNCH_MODE
 
             self._python = PythonFile(file, self.text.content, shared.pop("kernel"), shared.pop("constants"))
             if launches and len(self._python.kernels) > 1:

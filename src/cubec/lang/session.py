@@ -17,6 +17,7 @@ from cubec.target.device import DeviceProperties
 if TYPE_CHECKING:
     from cubec.ir import Builder
     from cubec.lang.translator.frames import Frame
+    from cubec.lang.values.launch_sizes import SharedSizes
 
 Decision = tuple[int, Location | None]
 """Its number, in the order in which decisions are made, and its place."""
@@ -86,6 +87,7 @@ class Session:
 
     draw: Location | None = None
     """The first call during which a global generator of random numbers moved on."""
+    shared_sizes: SharedSizes | None = None
     took_entropy: bool = False
     """Whether a library read the system's entropy, which it may not have used."""
 

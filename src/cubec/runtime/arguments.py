@@ -18,6 +18,7 @@ from cubec.runtime.arrays import Array
 from cubec.runtime.device import Device
 from cubec.runtime.dtypes import dtype_of
 from cubec.runtime.scalars import Check, Refusal, describe, is_integer, scalar_check
+from cubec.runtime.sizes import units
 from cubec.target.device import DeviceProperties
 from cubec.target.registry import target_of
 from cubec.types import parse_type
@@ -36,11 +37,12 @@ class CubeCountCheck:
         self._most_along = limits
         self._most_units = target_of(properties.arch).abi.max_units_along_axis
         if self._most_units:
-            x, y, z = (self._most_units // units for units in kernel["cube_dim"])
+            x, y, z = (self._most_units // along for along in kernel["cube_dim"])
             self._most_along = x, y, z
         self._units = math.prod(kernel["cube_dim"])
         self._most_cubes = (2 ** kernel["index_bits"] - 1) // self._units
         self._cluster = tuple(kernel.get("cluster_dim", (1, 1, 1)))
+        self._steps = [a * b for a, b in zip(kernel["cube_dim"], self._cluster, strict=True)]
         most = min(self._most_cubes, limits[0], self._most_along[0])
         self.most_in_a_row = most if self._cluster == (1, 1, 1) else 0
         """Up to this, a count that is one integer needs no other check."""
@@ -51,6 +53,10 @@ class CubeCountCheck:
         """The cubes along x, y and z."""
         if type(count) is int and 0 <= count <= self.most_in_a_row:
             return count, 1, 1
+        if type(count) is units:
+            count = self._covering(count.sizes)
+            if type(count) is int and count <= self.most_in_a_row:
+                return count, 1, 1
         given: Sequence[Any] = count if isinstance(count, (tuple, list)) else (count,)
         if not 1 <= len(given) <= 3:
             raise self._error(f"must have 1 to 3 axes, not {len(given)}")
@@ -79,6 +85,19 @@ class CubeCountCheck:
                 "along an axis; spread the cubes over two"
             )
         return x, y, z
+
+    def _covering(self, sizes: Sequence[Any]) -> int | list[int]:
+        """The fewest whole clusters that have so many units."""
+        if len(sizes) == 1:
+            if type(size := sizes[0]) is int and size >= 0 and self.most_in_a_row:
+                return -(-size // self._steps[0])
+            sizes = size if isinstance(size, tuple | list) else sizes
+        if not 1 <= len(sizes) <= 3 or not all(is_integer(size) and size >= 0 for size in sizes):
+            raise self._error(
+                f"cannot be {units(*sizes)}; give 1 to 3 integers that are not negative, or a shape"
+            )
+        axes = zip((*sizes, 1, 1), self._steps, self._cluster, strict=False)
+        return [-(-int(size) // step) * cubes for size, step, cubes in axes]
 
     def _integer(self, value: Any) -> int:
         if not is_integer(value):

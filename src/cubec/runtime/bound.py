@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -36,6 +36,8 @@ class Call(NamedTuple):
     keywords: Mapping[str, Any] = {}
     unchanged: Callable[[], bool] | None = None
     """Whether the loaded kernel is still the one that `launch` would use."""
+    sizing: Collection[str] = ()
+    """The parameters that the sizes of shared arrays depend on, so that other values may need other code."""
 
     def run(self, replaced: Mapping[str, Any], stream: object) -> None:
         args, keywords = list(self.args), dict(self.keywords)
@@ -116,7 +118,7 @@ class BoundLaunch:
         given = dict(zip(call.names, call.args, strict=False)) | dict(call.keywords)
         # The others are compile-time arguments, or are converted on their way to the loaded kernel.
         places = {name: at for at, name in enumerate(check.names) if given.get(name, args[at]) is args[at]}
-        if not replaced.keys() <= places.keys():
+        if not replaced.keys() <= places.keys() - set(call.sizing):
             return never
         writer = LaunchWriter(device)
         writer.names |= dict(zip("xyz", self._count, strict=True))

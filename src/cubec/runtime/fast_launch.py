@@ -21,6 +21,7 @@ from cubec.runtime.interop.adapter import ArrayExpressions
 from cubec.runtime.interop.registry import adapter_for
 from cubec.runtime.launch_writer import LaunchWriter, never, placed
 from cubec.runtime.scalars import exact_range
+from cubec.runtime.sizes import units
 from cubec.runtime.variants import LoadedVariant
 
 FastLaunch = Callable[..., bool]
@@ -51,7 +52,7 @@ def write_fast_launch(
     work = write_checks(writer, device, arguments, variants, sample, {})
     if work is None:
         return never
-    writer.names |= {"check_count": counts.check, "LaunchError": LaunchError}
+    writer.names |= {"check_count": counts.check, "LaunchError": LaunchError, "units": units}
     most_x, most_y, most_cubes = counts.most_in_a_plane
     places = range(len(sample))
     opening = [
@@ -60,7 +61,7 @@ def write_fast_launch(
         f"if type(count) is int and 0 < count <= {counts.most_in_a_row}: x, y, z = count, 1, 1",
         "elif type(count) is tuple and len(count) == 2 and type(x := count[0]) is type(y := count[1]) is int"
         f" and 0 < x <= {most_x} and 0 < y <= {most_y} and x * y <= {most_cubes}: z = 1",
-        "elif type(count) is tuple or type(count) is int:",
+        "elif type(count) in (units, tuple, int):",
         "  try: x, y, z = check_count(count)",
         "  except LaunchError: return False",
         "  if not (x and y and z): return False",

@@ -165,10 +165,10 @@ def test_what_the_device_refuses_is_passed_over(client):
 
 
 def test_if_all_are_refused_it_says_why():
-    tuned = cubec.autotune({"block": [8, 16], "width": [3, 4]})(bump)
+    tuned = cubec.autotune({"block": [8, 16], "width": [5, 4]})(bump)
     with pytest.raises(cubec.LaunchError, match="none of its 4 candidates") as caught:
         won(tuned, 255)
-    for words in ("block=8, width=3 and 1 more", "cannot have 3 lanes", "has 255 elements"):
+    for words in ("block=8, width=5 and 1 more", "cannot have 5 lanes", "has 255 elements"):
         assert words in str(caught.value)
 
 

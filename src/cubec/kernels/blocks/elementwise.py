@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple
 
 from cubec.kernels.framework.nesting import (
     Divisor,
-    Passed,
     buffer,
     divisors,
     indices,
@@ -22,6 +21,7 @@ from cubec.kernels.framework.planning import Plan, ceil_div
 from cubec.kernels.framework.views import ArrayView, merge_axes
 from cubec.lang import Vec, bitcast, cube_pos_x, index, select, u32, u64, unit_pos_x, unroll
 from cubec.lang.kernels import func
+from cubec.lang.parameters.survey import Typed
 from cubec.runtime.addresses import KNOWN_ALIGNMENT
 
 Access = Literal["aligned", "shifted", "repeated", "strided"]
@@ -223,7 +223,7 @@ def _access(plan: Plan, view: ArrayView, out: ArrayView, lanes: int) -> Access:
 def plan_elementwise(
     plan: Plan,
     function: Callable[..., Any],
-    operands: Sequence[ArrayView | Passed],
+    operands: Sequence[ArrayView | Typed],
     destination: ArrayView,
     fast_math: tuple[str, ...] = (),
 ) -> None:
@@ -238,7 +238,7 @@ def plan_elementwise(
         found = window(plan, view, tiling.lanes if access in ("aligned", "shifted") else 1)
         assert found
         memory, first = found
-        return Strided(buffer(memory, writable), Passed(index, first), indices(*view.strides), access)
+        return Strided(buffer(memory, writable), Typed(index, first), indices(*view.strides), access)
 
     *rows, columns = out.shape
     most_lead = tiling.lanes - 1 if tiling.ragged else 0

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from cubec.kernels.blocks.elementwise import vector_of, window
 from cubec.kernels.framework.nesting import (
     Divisor,
-    Passed,
     buffer,
     divisors,
     indices,
@@ -22,6 +21,7 @@ from cubec.kernels.framework.planning import Plan, ceil_div, power_of_two
 from cubec.kernels.framework.views import ArrayView
 from cubec.lang import Vec, cube_pos_x, index, shared, sync_cube, unit_pos_x, unroll
 from cubec.lang.kernels import func
+from cubec.lang.parameters.survey import Typed
 from cubec.runtime.addresses import KNOWN_ALIGNMENT
 
 _SECTOR_BYTES = 32
@@ -250,7 +250,7 @@ def plan_tiles(plan: Plan, source: ArrayView, out: ArrayView) -> bool:
         found = window(plan, view, 1 if plan.is_cpu else tile.lanes)
         assert found
         *strides, pitch = indices(*view.strides[:-1])
-        return Matrices(buffer(found[0], writable), Passed(index, found[1]), tuple(strides), pitch)
+        return Matrices(buffer(found[0], writable), Typed(index, found[1]), tuple(strides), pitch)
 
     down, across = ceil_div(rows + max(tile.skew - 1, 0), tile.rows), ceil_div(columns, tile.columns)
     grid = (*batch, across, down) if tile.down_first else (*batch, down, across)

@@ -12,7 +12,7 @@ from cubec.clients import Client
 from cubec.clients import client as client_named
 from cubec.diagnostics import DeviceError, LaunchError
 from cubec.kernels.framework.views import ArrayView
-from cubec.lang.kernels import client_of
+from cubec.lang.devices import client_of
 from cubec.lang.values.expr import Expr
 from cubec.runtime.addresses import SKEW_MASK
 from cubec.runtime.arrays import Array

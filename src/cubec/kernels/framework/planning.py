@@ -10,7 +10,8 @@ import numpy as np
 
 from cubec.diagnostics import LaunchError
 from cubec.kernels.framework.views import ArrayView, Shape, packed_strides
-from cubec.lang.kernels import ELEMENT_OF, PythonKernel
+from cubec.lang.kernels import PythonKernel
+from cubec.lang.values.vectors import ELEMENT_OF
 from cubec.runtime.dtypes import named_dtype
 from cubec.runtime.placeholders import Scalar as Scalar
 from cubec.target.device import DeviceProperties, TypeUsage

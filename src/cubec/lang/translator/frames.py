@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from cubec import types as t
 from cubec.diagnostics import Location
 from cubec.lang.session import Misuse, session
 from cubec.lang.translator.errors import name_hint
@@ -79,7 +80,7 @@ class Frame:
             return self.func.enclosing.get(name)
         value = outside(self._outside(name))
         if isinstance(value, TypeVar) and value in session().bound:
-            return ValueType(session().bound[value])
+            return ValueType(found) if isinstance(found := session().bound[value], t.Type) else found
         return value
 
     @property

@@ -11,15 +11,16 @@ from cubec.diagnostics import CompileError, Location
 from cubec.ir.core import Op
 from cubec.ir.recursion import deep_recursion
 from cubec.lang.inspection.guards import Guards
+from cubec.lang.parameters.nodes import Fixed, Node
+from cubec.lang.parameters.owners import Unread, ask_for
 from cubec.lang.session import CURRENT, Decision, Restart, Session
 from cubec.lang.translator.effects import ONCE, random_numbers
 from cubec.lang.translator.frames import Frame
 from cubec.lang.translator.funcs import Func
 from cubec.lang.translator.reads import outside
 from cubec.lang.translator.statements import Translator
-from cubec.lang.values.annotations import resolve, size
-from cubec.lang.values.expr import Expr
-from cubec.lang.values.memory import Memory
+from cubec.lang.values.annotations import size
+from cubec.lang.values.launch_sizes import SharedSizes
 from cubec.support.gc_pause import collector_paused
 from cubec.target.device import DeviceProperties
 
@@ -29,19 +30,21 @@ if TYPE_CHECKING:
 
 class Specialisation(NamedTuple):
     func: Func
-    annotations: dict[str, Any]
-    """Of the run-time parameters."""
+    parameters: dict[str, Node]
     sizes: dict[str, Any]
     attributes: dict[str, Any]
     properties: DeviceProperties
     bound: dict[object, Any]
     """The type variables' types, and the compile-time parameters' values."""
+    default_float: t.Element
+    shared_sizes: SharedSizes
+    """Each attempt starts from a copy."""
 
 
-def translate(kernel: Specialisation) -> tuple[Module, Guards]:
+def translate(kernel: Specialisation) -> tuple[Module, Guards, SharedSizes]:
     module, first = _translate_once(kernel)
     if not (first.guards.is_incomplete or first.draw or first.took_entropy) and first.guards.holds():
-        return module, first.guards
+        return module, first.guards, first.shared_sizes or SharedSizes()
     # It changed what it read, or read what cannot be watched. Filling a cache is fine, but counting is not.
     again, second = _translate_once(kernel)
     if first.draw and second.draw:  # Once could be another thread's doing.
@@ -58,11 +61,11 @@ def translate(kernel: Specialisation) -> tuple[Module, Guards]:
         def translates_alike() -> bool:
             try:
                 return str(_translate_once(kernel)[0]) == text
-            except CompileError:
+            except (CompileError, Unread):
                 return False
 
         second.guards.replace_reads(translates_alike)
-    return again, second.guards
+    return again, second.guards, second.shared_sizes or SharedSizes()
 
 
 def _first_difference(one: Module, other: Module) -> Location | None:
@@ -89,7 +92,8 @@ def _translate_once(kernel: Specialisation) -> tuple[Module, Session]:
     steps, bits = 0, kernel.attributes["index"] or 32
     while True:
         session = Session(Builder(), kernel.properties, bits, dict(kernel.bound), hints, Translator.call)
-        session.steps = steps
+        session.steps, session.default_float = steps, kernel.default_float
+        session.shared_sizes = SharedSizes(kernel.shared_sizes.given, kernel.shared_sizes.is_exact)
         token = CURRENT.set(session)
         try:
             with suppress(Restart):
@@ -106,19 +110,15 @@ def _translate_once(kernel: Specialisation) -> tuple[Module, Session]:
 
 
 def _build(session: Session, kernel: Specialisation) -> None:
-    func, annotations, sizes, attributes, *_ = kernel
-    arguments, bound = func.definition.args, session.bound
+    func, parameters, sizes, attributes, *_ = kernel
+    bound = session.bound
     session.guards.code(func.function)
-    translator, types = Translator(Frame(func, is_kernel=True)), {}
-    for node in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs):
-        with translator.at(node):
-            if node.arg in annotations:
-                types[node.arg] = resolve(annotations[node.arg], bound)
-            else:
-                translator.frame.set(node.arg, outside(bound[node.arg]))
-    if any(map(_holds_f64, types.values())):
-        session.default_float = t.F64
-        types |= {name: t.F64 for name, annotation in annotations.items() if annotation is float}
+    translator = Translator(Frame(func, is_kernel=True))
+    types = {leaf.path: leaf.ty for node in parameters.values() for leaf in node.leaves()}
+    for given in sizes.values():
+        for path in given if isinstance(given, tuple | list) else [given]:
+            if isinstance(path, str) and path not in bound:
+                ask_for(path, parameters)
     if isinstance(limit := sizes.get("max_registers"), str) and bound.get(limit, 0) is None:
         sizes = sizes | {"max_registers": None}  # So that a search can include having no limit.
     with translator.at(func.definition):
@@ -132,12 +132,7 @@ def _build(session: Session, kernel: Specialisation) -> None:
         if numbers.get("cluster_dim") == 1:
             del numbers["cluster_dim"]  # So that one kernel serves devices with clusters and without.
         with session.builder.kernel(func.function.__name__, types, **numbers, **attributes) as params:
-            for name, param in zip(types, params, strict=True):
-                wrap = Memory if isinstance(param.ty, t.Container) else Expr
-                translator.frame.set(name, wrap(param))
+            left = iter(params)
+            for name, node in parameters.items():
+                translator.frame.set(name, outside(node.value) if type(node) is Fixed else node.make(left))
             translator.run()
-
-
-def _holds_f64(ty: t.Type) -> bool:
-    item = ty.item if isinstance(ty, t.Container) else ty
-    return (item.element if isinstance(item, t.Vector | t.Atomic) else item) is t.F64

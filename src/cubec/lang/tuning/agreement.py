@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -35,15 +36,15 @@ class Agreement(NamedTuple):
     def results(self, outputs: Outputs, values: Values) -> Outputs:
         """What must agree, by the name that an error gives it."""
         if self.compare is None:
-            return outputs
-        given = self.compare(**by_name(self.compare, outputs | values, "compare"))
+            return by_field(outputs)
+        given = self.compare(**by_name(self.compare, _grouped(outputs) | values, "compare"))
         names = {id(array): name for name, array in outputs.items()}
         listed = given if isinstance(given, tuple) else (given,)
         results = {
             names.get(id(each), f"compare()[{number}]" if listed is given else "compare()"): np.asarray(each)
             for number, each in enumerate(listed)
         }
-        for name, result in results.items():
+        for name, result in (results := by_field(results)).items():
             if result.dtype.name not in DTYPE_NAMES.values():
                 raise LaunchError(
                     f"{name} holds {result.dtype}; return an array, a number or a tuple of them"
@@ -90,6 +91,39 @@ class Agreement(NamedTuple):
             # An update in place may be smaller than the tolerance, and a candidate must still make it.
             dropped = _count_and_first(_dropped(x, y, old, epsilon) for x, y, old in _chunks(a, b, start))
         return dropped if dropped[0] > max(_DROPPED_SHARE * a.size, 2) else (0, 0)
+
+
+def by_field(outputs: Outputs) -> Outputs:
+    """With an array of numbers for each field of a record, and for each part of a complex number."""
+    found: Outputs = {}
+    for name, array in outputs.items():
+        if array.dtype.names:
+            found |= by_field({f"{name}.{field}": array[field] for field in array.dtype.names})
+        elif array.dtype.kind == "c":
+            found[name] = np.stack([array.real, array.imag], axis=-1)  # The parts share their scale.
+        else:
+            found[name] = array
+    return found
+
+
+class _Fields(dict[str, Any]):
+    """The writable arrays of a parameter with fields, which `compare` reaches as the kernel does."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"'{name}' is no writable array; those are {', '.join(self)}")
+        return self[name]
+
+    def __getitem__(self, name: str | int) -> Any:
+        return super().__getitem__(str(name))
+
+
+def _grouped(outputs: Outputs) -> dict[str, Any]:
+    top = _Fields()
+    for path, array in outputs.items():
+        *outer, name = path.split(".")
+        reduce(lambda group, field: group.setdefault(field, _Fields()), outer, top)[name] = array
+    return dict(top)
 
 
 def explain(kernel: str, ours: Values, theirs: Values, difference: tuple[str, str, str]) -> str:

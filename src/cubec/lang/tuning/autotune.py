@@ -10,27 +10,28 @@ from itertools import islice, product
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
-from cubec import types as t
 from cubec.clients import Client
-from cubec.diagnostics import CompileError, CubecError, DeviceError, LaunchError, suggestion
+from cubec.diagnostics import CompileError, CubecError, LaunchError, suggestion
 from cubec.lang.calls import checked_call
-from cubec.lang.kernels import PythonKernel, bind_arguments, chosen_client, client_of, identity
+from cubec.lang.devices import chosen_client
+from cubec.lang.kernels import PythonKernel, bind_arguments
+from cubec.lang.methods import bound
+from cubec.lang.parameters.nodes import Mismatch, identity
+from cubec.lang.parameters.survey import is_simple
+from cubec.lang.parameters.variants import Variant
 from cubec.lang.session import without_our_frames
 from cubec.lang.tuning.agreement import Agreement
 from cubec.lang.tuning.candidates import Candidate, TuningCall, Values, by_name
-from cubec.lang.tuning.search import Search
-from cubec.lang.values.annotations import TypeForm, ValueType
-from cubec.runtime.addresses import SKEW_MASK
-from cubec.runtime.arrays import Array
-from cubec.runtime.interop.registry import adapter_for, entry_point, is_foreign_array
+from cubec.lang.tuning.keys import KeyParts, described, flat_key_parts, key_function
+from cubec.lang.tuning.search import REFUSALS, Search
+from cubec.runtime.interop.registry import entry_point
 from cubec.support.forks import no_fork
 
 Space = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
 
 _MAX_CANDIDATES = 1 << 16
 _MAX_REMEMBERED = 1024
+_MAX_STRUCTURES = 16
 _EXAMPLE = 'write @cubec.autotune({"block": [64, 128, 256]}) above @cubec.kernel(cube_dim="block")'
 
 
@@ -90,6 +91,8 @@ class TunedKernel:
         self._positional = all(each.kind < each.KEYWORD_ONLY for each in self._signature.parameters.values())
         self._chosen: dict[Hashable, tuple[Candidate, object]] = {}
         """By the exact signature of a call. Each keeps the compile-time arguments, whose ids are in that."""
+        self._structures: list[tuple[Variant, KeyParts]] = []
+        """A variant for each structure of arguments that has been seen, if some parameter has a structure."""
 
     @entry_point
     def launch(
@@ -106,17 +109,26 @@ class TunedKernel:
                 args = self._bind(args, keywords)
             seen = (client, self._key and self._own_key(args), *[of(args[at]) for at, of in self._key_parts])
             run_time = [args[at] for at in self._run_time_places] if self._comptime_places else args
-            winner, _ = self._chosen.get(seen) or (None, None)
+            structure = self._structures and self._structure_key(run_time)
+            winner, _ = self._chosen.get((seen, structure) if structure else seen) or (None, None)
             if winner is not None and winner.unchanged():
                 try:
-                    return winner.kernel.launch(winner.count(cube_count), *run_time, stream=stream)
+                    flat = run_time if winner.is_flat else winner.flat(run_time)
+                    return winner.kernel.launch(winner.count(cube_count), *flat, stream=stream)
                 except LaunchError:
                     pass  # Nothing has run, and another candidate may take this call.
             winner = self._choose(cube_count, args, client, stream)
             if len(self._chosen) >= _MAX_REMEMBERED:
                 self._chosen.clear()
-            self._chosen[seen] = winner, [args[at] for at in self._comptime_places]
-            return winner.kernel.launch(winner.count(cube_count), *run_time, stream=stream)
+            if self._is_structured and not (
+                structure and len(structure[0].leaves) == len(winner.variant.leaves)
+            ):
+                parts = flat_key_parts(winner.variant, self._key is None)
+                self._structures = [(winner.variant, parts), *self._structures[:_MAX_STRUCTURES]]
+                structure = self._structure_key(run_time)
+            fixed = [args[at] for at in self._comptime_places]
+            self._chosen[(seen, structure) if structure else seen] = winner, fixed
+            return winner.kernel.launch(winner.count(cube_count), *winner.flat(run_time), stream=stream)
         except CubecError as error:
             error.__traceback__ = None
             raise
@@ -125,6 +137,9 @@ class TunedKernel:
     def winner(self, cube_count: Any, *args: Any, client: Client | None = None, **keywords: Any) -> Values:
         """The values that `launch` would use. It tunes if need be, and leaves the arrays as they are."""
         return dict(self._choose(cube_count, self._bind(args, keywords), client).values)
+
+    def __get__(self, instance: object, kind: type | None = None) -> Any:
+        return bound(self, self.kernel._specialiser.owner, instance, kind)
 
     def __call__(self, *args: Any, **keywords: Any) -> None:
         self.kernel()
@@ -143,11 +158,12 @@ class TunedKernel:
                     f"kernel '{self.__name__}': '{name}' is tuned; "
                     f"to choose it yourself, call {self.__name__}.kernel.launch"
                 )
-        return tuple(bind_arguments(self.__name__, self._signature, args, keywords).values())
+        owner = self.kernel._specialiser.owner
+        return tuple(bind_arguments(self.__name__, self._signature, args, keywords, owner).values())
 
     def _check_space(self) -> None:
         """Not when it is decorated, since annotations may name what is defined later."""
-        known = self.kernel._comptime_names
+        known = self.kernel._specialiser.comptime_names
         for name in self._space[0]:
             if name not in known:
                 raise CompileError.at(
@@ -159,27 +175,35 @@ class TunedKernel:
     @cached_property
     def _comptime_places(self) -> list[int]:
         self._check_space()
-        return [at for at, name in enumerate(self._names) if name in self.kernel._comptime_names]
+        return [at for at, name in enumerate(self._names) if name in self.kernel._specialiser.comptime_names]
 
     @cached_property
     def _run_time_places(self) -> list[int]:
         return [at for at in range(len(self._names)) if at not in self._comptime_places]
 
     @cached_property
-    def _key_parts(self) -> list[tuple[int, Callable[[Any], Any]]]:
-        """The arguments that can change the winner, each with what tells its values apart."""
-        found: list[tuple[int, Callable[[Any], Any]]] = []
-        for at, name in enumerate(self._names):
-            annotation = self.kernel._annotations[name]
-            if at in self._comptime_places:
-                found.append((at, identity))
-            elif isinstance(annotation, TypeForm) and annotation._is_array:
-                found.append((at, _array_key))
-            elif name in self.kernel._type_variables:
-                found.append((at, type))
-            elif self._key is None and annotation == ValueType(t.INDEX):
-                found.append((at, _rounded))
-        return found
+    def _key_parts(self) -> KeyParts:
+        """Of the parameters that have no structure."""
+        annotations = [self.kernel._specialiser.annotations[name] for name in self._names]
+        functions = [
+            identity if at in self._comptime_places else key_function(annotation, self._key is None)
+            for at, annotation in enumerate(annotations)
+        ]
+        return [(at, of) for at, of in enumerate(functions) if of]
+
+    @cached_property
+    def _is_structured(self) -> bool:
+        annotations = self.kernel._specialiser.annotations
+        return not all(is_simple(annotations[self._names[at]]) for at in self._run_time_places)
+
+    def _structure_key(self, run_time: Sequence[Any]) -> tuple[Any, ...] | None:
+        for variant, parts in self._structures:
+            try:
+                flat = variant.flatten(run_time)
+            except Mismatch:
+                continue
+            return variant, *[of(flat[at]) for at, of in parts]
+        return None
 
     def _own_key(self, args: Sequence[Any]) -> str:
         assert self._key is not None
@@ -194,12 +218,12 @@ class TunedKernel:
         self, cube_count: Any, args: Sequence[Any], client: Client | None, stream: object = None
     ) -> Candidate:
         run_time = [args[at] for at in self._run_time_places]
-        client = chosen_client(client, [*run_time, stream])
+        specialiser, given = self.kernel._specialiser, dict(zip(self._names, args, strict=True))
         whole = inspect.BoundArguments(self.kernel._func.signature, {})
 
         def prepare(values: Values) -> Candidate:
             whole.arguments.update(zip(self._names, args, strict=True), **values)
-            variant, _ = self.kernel._variant(whole.args, whole.kwargs, client, is_tuned=True)
+            variant, _ = self.kernel._variant(whole.args, whole.kwargs, client, stream, is_tuned=True)
             if variant.added:
                 message = (
                     f"{self.__name__} cannot be tuned, since a pass adds the parameter '{variant.added[0]}'"
@@ -207,41 +231,24 @@ class TunedKernel:
                 raise CompileError.at(
                     None, message, f"call {self.__name__}.kernel.launch with values of your own"
                 )
-            return Candidate(values, variant.kernel, variant.unchanged, variant.write_only)
+            return Candidate(values, variant)
 
+        if specialiser.owner:  # Only a translation shows which attributes are among the arguments.
+            for values in self._space:
+                with suppress(*REFUSALS):
+                    prepare(values)
+                    break
+        try:
+            survey, _ = specialiser.survey(given)
+        except Mismatch as mismatch:
+            raise LaunchError(f"kernel '{self.__name__}': {mismatch}") from None
+        client = chosen_client(client, [*[value for _, value in survey.open], stream])
         key = [self._own_key(args)] if self._key else []
-        for at, of in self._key_parts:
-            value = args[at]
-            if of is _array_key and (found := _array_key(value)):
-                sizes = "" if self._key else list(map(_rounded, found[1]))
-                key.append(f"{self._names[at]}: {str(found[0]).rpartition('.')[2]}{sizes}")
-            else:
-                key.append(f"{self._names[at]}={value if of is identity else of(value)!r}")
+        key += described(survey, self._names, self._key is None)
         # Threads take turns, so that they neither tune twice nor spoil each other's times.
         with no_fork:
             call = TuningCall(client, cube_count, run_time, prepare)
             return self._search.best(call, ", ".join(key), self._progress)
-
-
-def _array_key(array: Any) -> tuple[Any, ...] | None:
-    """Its dtype and shape, then its strides, device and alignment. None for what no launch would take."""
-    if type(array) is Array:
-        return array.dtype, array.shape, array.strides, array._device, array.address & SKEW_MASK
-    try:
-        if read_directly := adapter_for(type(array)).tuning_key:
-            return read_directly(array)
-    except AttributeError:  # It is the framework's, but no array.
-        return None
-    with suppress(DeviceError):
-        return _array_key(client_of([array]).from_dlpack(array)) if is_foreign_array(array) else None
-    return None
-
-
-def _rounded(size: object) -> int | None:
-    """Up to a power of two."""
-    if not isinstance(size, int | np.integer):
-        return None
-    return 1 << (int(size) - 1).bit_length() if size else 0
 
 
 def _candidates(space: Space) -> list[Values]:

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from cubec.clients import Client
 from cubec.diagnostics import LaunchError
+from cubec.lang.parameters.nodes import Mismatch
+from cubec.lang.parameters.variants import Variant
 from cubec.runtime.interop.registry import is_foreign_array
-from cubec.runtime.kernel import Kernel
 
 Values = dict[str, Any]
 
@@ -20,15 +21,24 @@ Values = dict[str, Any]
 class Candidate:
     """Tuned values, and the kernel that is compiled for them."""
 
-    def __init__(
-        self, values: Values, kernel: Kernel, unchanged: Callable[[], bool], write_only: frozenset[int]
-    ) -> None:
+    def __init__(self, values: Values, variant: Variant) -> None:
         self.values = values
-        self.kernel = kernel
-        self.unchanged = unchanged
-        self.write_only = write_only
+        self.variant = variant
+        self.kernel = variant.kernel
+        self.unchanged = variant.unchanged
+        self.is_flat = variant.is_flat
         self._asked: tuple[object, Values] = (None, {})
         """The code of the last cube count that was a function, and the values that it takes."""
+
+    def flat(self, run_time: Sequence[Any]) -> Sequence[Any]:
+        """Raises LaunchError if the arguments need another variant."""
+        try:
+            flat = self.variant.flatten(run_time)
+        except Mismatch as mismatch:
+            raise LaunchError(f"kernel '{self.kernel.name}': {mismatch}") from None
+        if self.variant.sizes.found and not self.variant.sizes.suit(flat):
+            raise LaunchError(f"kernel '{self.kernel.name}' was compiled for other sizes of shared arrays")
+        return flat
 
     def count(self, cube_count: Any) -> Any:
         if not callable(cube_count):
@@ -60,8 +70,9 @@ class TuningCall(NamedTuple):
         candidate = self.prepare(values)
         count = candidate.count(self.cube_count)
         known = None if is_foreign_array(count) else candidate.kernel._counts.check(count)
-        candidate.kernel.launch(0, *self.run_time)
-        candidate.kernel._prepare(self.run_time, known)
+        flat = candidate.flat(self.run_time)
+        candidate.kernel.launch(0, *flat)
+        candidate.kernel._prepare(flat, known)
         return candidate
 
 

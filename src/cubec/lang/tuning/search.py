@@ -19,7 +19,7 @@ from cubec.lang.tuning.progress import Progress
 from cubec.lang.tuning.trials import Trials
 from cubec.lang.tuning.winners import Ranking
 
-_REFUSALS = (CompileError, LaunchError, DeviceError)
+REFUSALS = (CompileError, LaunchError, DeviceError)
 _REASONS_SHOWN = 5
 
 
@@ -53,7 +53,7 @@ class Search:
         """Compiling every candidate would cost most of a search, so one stands for what the source calls."""
         code = None
         for values in self._space:
-            with suppress(*_REFUSALS):
+            with suppress(*REFUSALS):
                 code = call.prepare(values).digest()
                 break
         source = self._kernel._func.source.lines
@@ -75,25 +75,29 @@ class Search:
     def _inherit(self, name: str, call: TuningCall, title: str) -> Ranking | None:
         if ranking := winners.inherited(name, len(self._space)):
             values = self._space[ranking.order[0]]
-            with suppress(*_REFUSALS):
+            with suppress(*REFUSALS):
                 ranking = ranking._replace(code=call.prepare(values).digest())
                 winners.save(name, ranking, title, describe(values))
                 return ranking
         return None
 
     def _is_current(self, ranking: Ranking, call: TuningCall) -> bool:
-        with suppress(*_REFUSALS):
+        with suppress(*REFUSALS):
             return call.prepare(self._space[ranking.order[0]]).digest() == ranking.code
         return False
 
     def _first_admitted(self, numbers: Sequence[int], call: TuningCall) -> Candidate | None:
         for number in numbers:
-            with suppress(*_REFUSALS):
+            with suppress(*REFUSALS):
                 return call.admit(self._space[number])
         return None
 
     def _tune(self, call: TuningCall, known: Ranking | None, progress: Progress) -> tuple[Candidate, Ranking]:
         call.client._device.refuse_in_capture("tune a kernel")
+        if self._kernel._specialiser.owner:  # Then all take the same attributes, and write the same ones.
+            for values in self._space:
+                with suppress(*REFUSALS):
+                    call.prepare(values)
         trials: Trials | None = None
         timed: dict[int, Candidate] = {}
         seconds: dict[int, float] = {}
@@ -102,10 +106,10 @@ class Search:
             progress.trying(number, describe(values))
             try:
                 candidate = call.admit(values)
-            except _REFUSALS as error:
+            except REFUSALS as error:
                 refused[number] = error.with_traceback(None)
                 continue
-            trials = trials or Trials(call, candidate.kernel, self._agreement)
+            trials = trials or Trials(call, candidate, self._agreement)
             to_beat = min(seconds.values(), default=math.inf)
             try:
                 seconds[number] = trials.time(candidate, to_beat, len(self._space) > 1)

@@ -8,15 +8,16 @@ from contextlib import nullcontext, redirect_stdout
 
 import numpy as np
 
+from cubec import types as t
 from cubec.diagnostics import LaunchError
-from cubec.lang.tuning.agreement import Agreement, Outputs, explain, is_uniform
+from cubec.lang.tuning.agreement import Agreement, Outputs, by_field, explain, is_uniform
 from cubec.lang.tuning.candidates import Candidate, TuningCall
 from cubec.runtime.addresses import ArrayLayout
 from cubec.runtime.arguments import ArrayRules
 from cubec.runtime.arrays import Array
+from cubec.runtime.dtypes import dtype_of
 from cubec.runtime.faults import prints
 from cubec.runtime.interop.registry import adapter_for
-from cubec.runtime.kernel import Kernel
 
 _ALIGNMENT = 4096
 """A copy keeps its place within a page, which caches notice too."""
@@ -30,8 +31,9 @@ _CUTOFF = 1.5
 class Trials:
     """A call's arguments, with a copy in place of all memory that the kernel may write."""
 
-    def __init__(self, call: TuningCall, kernel: Kernel, agreement: Agreement) -> None:
-        client, args = call.client, call.run_time
+    def __init__(self, call: TuningCall, first: Candidate, agreement: Agreement) -> None:
+        client, kernel, args = call.client, first.kernel, first.flat(call.run_time)
+        self._leaves = first.variant.leaves
         client.sync()  # The caller's own output and faults must not be taken for a trial's.
         self._client, self._cube_count, self._agreement = client, call.cube_count, agreement
         self._args = list(args)
@@ -76,15 +78,15 @@ class Trials:
                 place
                 for place in self._written.values()
                 if self._agreement.compare is None
-                and place in candidate.write_only
+                and place in candidate.variant.write_only
                 and (place,) in self._copies
                 and not is_uniform(self._originals[place].numpy())
             }
-        elif self._wiped <= candidate.write_only:
+        elif self._wiped <= candidate.variant.write_only:
             return
-        self._wiped &= candidate.write_only
+        self._wiped &= candidate.variant.write_only
         self._reset()
-        self._before = self._outputs()
+        self._before = by_field(self._outputs())
         if self._reference:
             first, _ = self._reference
             self._run(first)
@@ -93,12 +95,20 @@ class Trials:
     def _compare(self, candidate: Candidate) -> None:
         results = self._agreement.results(self._outputs(), candidate.values)
         first, expected = self._reference = self._reference or (candidate, results)
-        dtypes = [array.dtype for array in self._originals.values()]
+        dtypes = [
+            dtype_of(each)
+            for at in self._originals
+            for each in self._leaves[at].elements()
+            if each in t.FLOATS
+        ]
         if found := self._agreement.difference(expected, results, self._before, dtypes):
             raise LaunchError(explain(candidate.kernel.name, first.values, candidate.values, found))
 
     def _outputs(self) -> Outputs:
-        return {name: self._args[place].numpy() for name, place in self._written.items()}
+        return {
+            name: self._leaves[place].restored(self._args[place].numpy())
+            for name, place in self._written.items()
+        }
 
     def _best_time(self, candidate: Candidate, warm_up: float, to_beat: float) -> float:
         # Starting cold explains milliseconds, but not this.

@@ -22,6 +22,8 @@ class Layout(NamedTuple):
     size: int
     word: t.Element
     """The leaves' element if they have only one, or else the widest unsigned type that divides them all."""
+    is_strided: bool = False
+    """Whether a tensor's items may lie apart along its last axis, which vectors cannot."""
 
     @property
     def words(self) -> int:
@@ -30,7 +32,7 @@ class Layout(NamedTuple):
     @property
     def is_vector(self) -> bool:
         """Whether the IR's items are whole structs. No part of a pair can be assigned, or need be."""
-        return issubclass(self.struct.form.kind, Compound) and self.words == 2
+        return issubclass(self.struct.form.kind, Compound) and self.words == 2 and not self.is_strided
 
     def container(self, array: t.Buffer | t.Tensor) -> t.Container:
         """The parameter for such an array. A tensor of words gets a last axis, along each item."""

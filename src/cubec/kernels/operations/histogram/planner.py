@@ -12,7 +12,7 @@ from cubec.diagnostics import LaunchError
 from cubec.kernels.blocks.copies import packed
 from cubec.kernels.blocks.elementwise import in_order_of, plan_zeros
 from cubec.kernels.blocks.groups import PLANE
-from cubec.kernels.framework.nesting import Passed, buffer, indices, launch_nested, type_of
+from cubec.kernels.framework.nesting import buffer, indices, launch_nested, type_of
 from cubec.kernels.framework.operands import option_value
 from cubec.kernels.framework.planning import FLOATS, INTEGERS, Plan, ceil_div
 from cubec.kernels.framework.views import ArrayView
@@ -20,6 +20,7 @@ from cubec.kernels.operations.histogram.kernels import Bins, HistogramConfig, co
 from cubec.kernels.operations.operation import Operation
 from cubec.kernels.operations.reduce import functions
 from cubec.lang import f32
+from cubec.lang.parameters.survey import Typed
 from cubec.runtime.addresses import KNOWN_ALIGNMENT
 
 if TYPE_CHECKING:
@@ -114,8 +115,8 @@ def _plan_histogram(
     bins = None
     if table:
         known, key = _host_bins(x.dtype, count, start, stop), type_of(table.dtype)
-        bounds = Passed(key, known.low), Passed(key, known.high), *indices(known.first, known.last)
-        guess = (Passed(key if key.is_float else f32, number) for number in (known.scale, known.offset))
+        bounds = Typed(key, known.low), Typed(key, known.high), *indices(known.first, known.last)
+        guess = (Typed(key if key.is_float else f32, number) for number in (known.scale, known.offset))
         bins = Bins(buffer(table), *bounds, *guess)
     arrays = (
         buffer(x.narrow(0, head, vectors * config.lanes)),

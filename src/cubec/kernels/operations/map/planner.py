@@ -12,13 +12,14 @@ from cubec.diagnostics import LaunchError
 from cubec.kernels.blocks.activations import ACTIVATIONS
 from cubec.kernels.blocks.copies import crossing_axis, packed
 from cubec.kernels.blocks.elementwise import in_order_of, plan_elementwise, vector_of
-from cubec.kernels.framework.nesting import Passed, flat_kernel, type_of
+from cubec.kernels.framework.nesting import kernel_of, type_of
 from cubec.kernels.framework.planning import FLOATS, INTEGERS, Plan, Scalar
 from cubec.kernels.framework.user_functions import one_number_from
 from cubec.kernels.framework.views import ArrayView, broadcast_shape
 from cubec.kernels.operations.operation import Operation
 from cubec.lang import f32
 from cubec.lang.kernels import func
+from cubec.lang.parameters.survey import Typed
 from cubec.lang.session import session
 from cubec.lang.values.expr import Expr, common_type, convert, describe
 from cubec.runtime.dtypes import DTYPE_NAMES, dtype_of
@@ -72,8 +73,8 @@ def _returned_dtype(plan: Plan, function: _LaneByLane, dtypes: Sequence[np.dtype
         session().widens = False  # As in NumPy, bytes give bytes.
         found.append(function(*operands).ty)
 
-    signature = function, *(Passed(type_of(dtype)) for dtype in dtypes)
-    flat_kernel.__wrapped__(mapped, signature, 1, 32, ()).module(plan.properties)
+    signature = function, *(Typed(type_of(dtype)) for dtype in dtypes)
+    kernel_of.__wrapped__(mapped, 1, 32, ()).module(plan.properties, args=signature)
     return np.dtype(np.uint32) if str(found[-1]) == "index" else dtype_of(found[-1])
 
 
@@ -107,7 +108,7 @@ def _scalar_dtype(plan: Plan, kind: Any, arrays: Sequence[ArrayView]) -> np.dtyp
 def _apply(
     plan: Plan,
     function: Any,
-    operands: Sequence[ArrayView | Passed],
+    operands: Sequence[ArrayView | Typed],
     shape: tuple[int, ...],
     dtype: np.dtype[Any],
     fast_math: tuple[str, ...] = (),
@@ -133,14 +134,14 @@ def _plan_map(plan: Plan, *given: Any) -> None:
     if shape is None:
         shapes = " and ".join(str(list(array.shape)) for array in arrays)
         raise plan.error(f"the shapes {shapes} do not broadcast together")
-    operands: list[ArrayView | Passed] = []
+    operands: list[ArrayView | Typed] = []
     dtypes = []
     for place, kind in enumerate(kinds):
         scalars = sum(each is not None for each in kinds[:place])
         dtypes.append(arrays[place - scalars].dtype if kind is None else _scalar_dtype(plan, kind, arrays))
         plan.check_dtype(f"operand {place}", dtypes[-1], _ANY_DTYPE)
         value = Scalar(scalars, f"operand {place}")
-        operands.append(arrays[place - scalars] if kind is None else Passed(type_of(dtypes[-1]), value))
+        operands.append(arrays[place - scalars] if kind is None else Typed(type_of(dtypes[-1]), value))
     if wanted is None:
         dtype = _returned_dtype(plan, _LaneByLane(function), dtypes)
         floats = {array.dtype for array in arrays if type_of(array.dtype).is_float}

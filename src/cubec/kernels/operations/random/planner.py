@@ -9,12 +9,13 @@ import numpy as np
 
 from cubec.clients import Client
 from cubec.diagnostics import LaunchError
-from cubec.kernels.framework.nesting import Passed, buffer, indices, launch_nested
+from cubec.kernels.framework.nesting import buffer, indices, launch_nested
 from cubec.kernels.framework.operands import option_value
 from cubec.kernels.framework.planning import FLOATS, Plan, Scalar, ceil_div
 from cubec.kernels.operations.operation import Operation
 from cubec.kernels.operations.random.kernels import Draw, draw_blocks, normal, raw_bits, uniform
 from cubec.lang import u64
+from cubec.lang.parameters.survey import Typed
 from cubec.runtime.arrays import as_shape
 from cubec.runtime.readback import is_scalar_array
 
@@ -38,7 +39,7 @@ def _plan_random(plan: Plan, draw: Draw, wanted: Any, phase: int, *lengths: Any)
     skipped = phase % per_block
     is_aligned = not skipped and out.alignment >= per_block * dtype.itemsize
     seed, block = Scalar(0, "seed"), Scalar(1 if per_block == 4 else 2, "offset")
-    numbers = Passed(u64, seed), Passed(u64, block), *indices(skipped)
+    numbers = Typed(u64, seed), Typed(u64, block), *indices(skipped)
     cubes = ceil_div(out.size + skipped, per_block * _UNITS) if out.size else 0
     args = buffer(out, writable=True), *numbers, draw, is_aligned
     launch_nested(plan, draw_blocks, cubes, args, units=_UNITS)

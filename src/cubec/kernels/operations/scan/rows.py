@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from cubec.kernels.blocks.elementwise import plan_zeros, vector_of
 from cubec.kernels.blocks.groups import PLANE
-from cubec.kernels.framework.nesting import Divisor, Passed, buffer, divide, divisor, indices, launch_nested
+from cubec.kernels.framework.nesting import Divisor, buffer, divide, divisor, indices, launch_nested
 from cubec.kernels.framework.planning import Plan, ceil_div
 from cubec.kernels.framework.views import ArrayView
 from cubec.kernels.operations.scan.combining import ScanOp
@@ -41,6 +41,7 @@ from cubec.lang import (
     unroll,
 )
 from cubec.lang.kernels import func
+from cubec.lang.parameters.survey import Typed
 from cubec.runtime.addresses import KNOWN_ALIGNMENT
 
 _DOUBLINGS = (1, 2, 4, 8, 16)
@@ -267,7 +268,7 @@ def plan_rows(plan: Plan, x: ArrayView, out: ArrayView, length: int, op: ScanOp)
     tiles = ScanTiling(units, repeats, lanes, levels, x.size % lanes != 0, "all")
     row = None if length == x.size else divisor(length)
 
-    def launch(posts: Passed | None, tiles: ScanTiling) -> None:
+    def launch(posts: Typed | None, tiles: ScanTiling) -> None:
         args = buffer(x), buffer(out, writable=True), posts, *indices(count), row, op, tiles
         launch_nested(plan, scan_tiles, count, args, units=units)
 

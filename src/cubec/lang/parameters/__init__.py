@@ -1,0 +1,1 @@
+"""How a Python kernel's arguments become the flat parameters of the IR."""
