@@ -1,26 +1,31 @@
 """Maps a kernel over a Dask array on two worker processes. It needs dask[array] and distributed."""
 
-from pathlib import Path
-
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
 
 import cubec
+from cubec.lang import Buffer, MutBuffer, absolute_pos, f32
 
 
-def on_block(x, y, kernel, a):
-    """The kernel arrives pickled, and each worker compiles it once, for its own CPU."""
+@cubec.kernel(cube_dim=256)
+def saxpy(x: Buffer[f32], y: MutBuffer[f32], a: f32):
+    i = absolute_pos()
+    if i < len(y):
+        y[i] = a * x[i] + y[i]
+
+
+def on_block(x, y, a):
+    """The kernel travels with this function, and each worker compiles it for its own CPU."""
     result = np.array(y, order="C")  # Dask's blocks must not be written.
-    kernel.launch(-(-result.size // 256), np.ascontiguousarray(x), result, a)
+    saxpy.launch(-(-result.size // 256), np.ascontiguousarray(x), result, a)
     return result
 
 
 def main():
-    saxpy = cubec.client("cpu").kernel(Path(__file__).with_name("saxpy.cube"), "saxpy")
     x = da.arange(1_000_000, chunks=130_000, dtype=np.float32)
     y = da.ones_like(x)
-    result = da.map_blocks(on_block, x, y, kernel=saxpy, a=2.0, meta=np.empty(0, np.float32))
+    result = da.map_blocks(on_block, x, y, a=2.0, meta=np.empty(0, np.float32))
     # Give Client the address of a scheduler to run on other machines.
     local = LocalCluster(
         n_workers=2,

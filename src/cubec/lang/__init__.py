@@ -31,6 +31,8 @@ from cubec.lang.values.vectors import cross
 _TYPES = {name: _ValueType(element) for name, element in _types.ELEMENTS.items() if name != "bool"}
 _TYPES["e2m1x2"] = _ValueType(_types.E2M1X2)
 globals().update(_TYPES | _OPS)
+for _op in _OPS.values():
+    _op.__module__ = __name__  # So that a pickle finds it by name.
 
 # Importing a submodule binds its name here too.
 __all__ = [name for name, value in globals().items() if name[0] != "_" and not _inspect.ismodule(value)]

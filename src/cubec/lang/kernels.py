@@ -15,6 +15,7 @@ from cubec.lang.calls import checked_call, mistyped_keyword
 from cubec.lang.methods import bound
 from cubec.lang.parameters.variants import LoadedKernel, Splitter, Variant, and_same_fields
 from cubec.lang.passes import added_arguments, split_arguments
+from cubec.lang.pickling import Picklable
 from cubec.lang.session import without_our_frames
 from cubec.lang.specialising import OWN_KEYWORDS, Specialiser
 from cubec.lang.translator.funcs import Func, PythonFunc
@@ -78,7 +79,7 @@ def func(function: Callable[..., Any]) -> Callable[..., Any]:
     return PythonFunc(Func(function, sys._getframe(3)))
 
 
-class PythonKernel:
+class PythonKernel(Picklable):
     """What `@cubec.kernel` gives."""
 
     __name__: str
@@ -164,9 +165,8 @@ class PythonKernel:
     def __call__(self, *args: Any, **keywords: Any) -> None:
         raise LaunchError(f"a kernel is launched, not called: write {self.__name__}.launch(cube_count, …)")
 
-    def __reduce__(self) -> str:
-        """By name, as a function is."""
-        return self._func.function.__qualname__
+    def _constructor_arguments(self) -> tuple[Any, ...]:
+        return self._func, self._sizes, self._attributes, self._options
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}>"

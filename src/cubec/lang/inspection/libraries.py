@@ -49,6 +49,9 @@ _IMMUTABLE_NAMES = {
 def is_library(module_name: str | None) -> bool:
     if is_ours(module_name):
         return True
+    # A worker's main module is a library's, but what arrives under that name is the user's.
+    if module_name == "__main__":
+        return False
     file = getattr(sys.modules.get(str(module_name)), "__file__", None)
     return file.startswith(_INSTALLED) if file else package(module_name) in sys.stdlib_module_names
 

@@ -10,6 +10,7 @@ import weakref
 from functools import cache
 from tokenize import TokenError
 from types import FunctionType
+from typing import Any
 
 from cubec.diagnostics import CompileError, Location
 from cubec.lang.inspection.libraries import is_ours
@@ -23,13 +24,21 @@ def source_of(function: FunctionType) -> FunctionSource:
     """The functions that a factory makes share their code, so its file may change after the first call."""
     code = function.__code__
     if id(code) not in _sources:
-        _sources[id(code)] = FunctionSource(function)
-        weakref.finalize(code, _sources.pop, id(code), None).atexit = False
+        keep_source(function, FunctionSource(function))
     return _sources[id(code)]
+
+
+def keep_source(function: FunctionType, source: FunctionSource) -> None:
+    code = function.__code__
+    if _sources.setdefault(id(code), source) is source:
+        weakref.finalize(code, _sources.pop, id(code), None).atexit = False
 
 
 class FunctionSource:
     """It is read when the function is decorated, since its file may change before the first launch."""
+
+    is_unpickled = False
+    """If so, this machine may lack its file, or have another of that name."""
 
     def __init__(self, function: FunctionType) -> None:
         code = function.__code__
@@ -64,6 +73,16 @@ class FunctionSource:
                 "its file may have changed; import it again",
             )
         self.definition = found
+        self._start_caches()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not callable(value)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, is_unpickled=True)
+        self._start_caches()
+
+    def _start_caches(self) -> None:
         self.liveness = cache(Liveness)
         """Of the function or of one inside it, at first need: an import defines many that never run."""
         self.place = cache(self._find_place)
@@ -74,7 +93,8 @@ class FunctionSource:
         text = self.lines[line - self.first_line].rstrip().encode()
         end = getattr(node, "end_col_offset", None) if getattr(node, "end_lineno", None) == line else None
         # The tree counts bytes, and a caret counts characters.
-        return Location(self.file, line, len(text[:start].decode()) + 1, len(text[start:end].decode()))
+        column, length = len(text[:start].decode()) + 1, len(text[start:end].decode())
+        return Location(self.file, line, column, length, text.decode() if self.is_unpickled else None)
 
 
 def _may_fault(node: ast.AST) -> bool:

@@ -15,11 +15,13 @@ from cubec import types as t
 from cubec.diagnostics import CompileError
 from cubec.lang.inspection.liveness import Definition, Liveness, names_read
 from cubec.lang.inspection.source import source_of
+from cubec.lang.pickling import Picklable, Surroundings
 from cubec.lang.session import CURRENT, Misuse, without_our_frames
 from cubec.lang.translator.scopes import (
     AnnotationScope,
     LostVariable,
     UndefinedName,
+    annotation_names,
     is_for_type_checkers,
     unquoted,
 )
@@ -58,6 +60,24 @@ class Func:
         if list(map(id, defaults)) != list(map(id, self._defaults)):
             self.signature = inspect.signature(function, follow_wrapped=False)
             self._defaults = defaults
+
+    def __getstate__(self) -> tuple[dict[str, Any], Surroundings]:
+        self.refresh()
+        names = set(annotation_names(self.source.definition))
+        undefined = names - self.function.__globals__.keys()
+        self.scope.for_type_checkers |= {
+            name for name in undefined if is_for_type_checkers(name, self.source.file)
+        }
+        named = self._annotations, self.scope.variables, self.scope.members
+        state = vars(self) | {"_code": None, "_defaults": [], "signature": None}
+        return state, Surroundings(self.function, names, named)
+
+    def __setstate__(self, pickled: tuple[dict[str, Any], Surroundings]) -> None:
+        state, surroundings = pickled
+        surroundings.restore()
+        vars(self).update(state)
+        self.refresh()
+        self._annotations = state["_annotations"]
 
     @property
     def liveness(self) -> Liveness:
@@ -111,8 +131,9 @@ class Func:
         words = re.findall(r"\w+", ast.unparse(node))
         if any(word == "Vec" or word in t.ELEMENTS for word in words if word != "bool"):
             return True
-        if isinstance(error, NameError | UndefinedName) and is_for_type_checkers(
-            error.name or "", self.source.file
+        if isinstance(error, NameError | UndefinedName) and (
+            error.name in self.scope.for_type_checkers
+            or is_for_type_checkers(error.name or "", self.source.file)
         ):
             return False
         # A package's module may be imported for the type checker alone.
@@ -128,7 +149,7 @@ class Func:
         return PythonFunc(inner)
 
 
-class PythonFunc:
+class PythonFunc(Picklable):
     """What `@cubec.func` gives. Each call is inlined, so it may branch on run-time values."""
 
     def __init__(self, func: Func) -> None:
@@ -151,9 +172,8 @@ class PythonFunc:
     def __get__(self, instance: object, owner: type) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __reduce__(self) -> str:
-        """By name, as a function is."""
-        return self._func.function.__qualname__
+    def _constructor_arguments(self) -> tuple[Any, ...]:
+        return (self._func,)
 
     def __repr__(self) -> str:
         return f"<func {getattr(self._func.definition, 'name', 'lambda')}>"

@@ -27,11 +27,13 @@ class AnnotationScope:
         """Variables of those functions that had no value, or whose function had returned."""
         self.members: dict[str, Any] = {}
         """Of the class that it is a method of, which only its signature sees."""
+        self.for_type_checkers: set[str] = set()
+        """A pickle fills this in, since the file does not go with it."""
         code = function.__code__
         self.variables |= {each.__name__: each for each in getattr(function, "__type_params__", ())}
         if code.co_qualname == code.co_name:
             return
-        wanted = set(_names_to_find(definition)) - self.variables.keys()
+        wanted = set(annotation_names(definition)) - self.variables.keys()
         while frame and wanted:
             if _defines(frame.f_code, code):
                 self._take(frame, wanted, is_innermost=code is function.__code__)
@@ -85,7 +87,7 @@ def unquoted(annotation: ast.expr) -> ast.expr:
     return annotation
 
 
-def _names_to_find(definition: ast.FunctionDef) -> Iterator[str]:
+def annotation_names(definition: ast.FunctionDef) -> Iterator[str]:
     for node in ast.walk(definition):
         if annotation := getattr(node, "annotation", None) or getattr(node, "returns", None):
             yield from names_read(unquoted(annotation))

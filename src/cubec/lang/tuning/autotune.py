@@ -19,6 +19,7 @@ from cubec.lang.methods import bound
 from cubec.lang.parameters.nodes import Mismatch, identity
 from cubec.lang.parameters.survey import is_simple
 from cubec.lang.parameters.variants import Variant
+from cubec.lang.pickling import Picklable
 from cubec.lang.session import without_our_frames
 from cubec.lang.tuning.agreement import Agreement
 from cubec.lang.tuning.candidates import Candidate, TuningCall, Values, by_name
@@ -63,7 +64,7 @@ def autotune(
     return lambda kernel: TunedKernel(kernel, candidates, key, Agreement(compare, rtol, atol), progress)
 
 
-class TunedKernel:
+class TunedKernel(Picklable):
     """What `@cubec.autotune` gives. Its arguments are the kernel's, without the tuned ones."""
 
     __name__: str
@@ -144,8 +145,8 @@ class TunedKernel:
     def __call__(self, *args: Any, **keywords: Any) -> None:
         self.kernel()
 
-    def __reduce__(self) -> str:
-        return self.kernel.__reduce__()
+    def _constructor_arguments(self) -> tuple[Any, ...]:
+        return self.kernel, self._space, self._key, self._search._agreement, self._progress
 
     def __repr__(self) -> str:
         return f"<autotuned kernel {self.__name__}>"

@@ -131,6 +131,8 @@ class TypeForm(Annotation):
         """A vector type has the attributes of any other type."""
         if name in ("element", "lanes", "is_float", "size", "dtype") and self._name == "Vec" and self._parts:
             return getattr(self._whole, name)
+        if name.startswith("_"):  # Pickle asks before there are any fields.
+            raise AttributeError(name)
         raise AttributeError(f"'{self._name}' has no attribute '{name}'")
 
     @property

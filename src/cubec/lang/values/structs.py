@@ -7,6 +7,7 @@ import typing
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from cubec.lang.values.annotations import compound_type, resolve
 from cubec.lang.values.compounds import Compound, CompoundType
 
 _MAX_DEPTH = 32
+UNPICKLED_HINTS: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
+"""The fields' types of classes that came in a pickle, without their module."""
 
 
 class Form(NamedTuple):
@@ -104,7 +107,7 @@ def _subarray(base: np.dtype[Any], shape: tuple[int, ...]) -> tuple[Form, tuple[
 def _declared_fields(kind: Any) -> tuple[Form, tuple[Any, ...]]:
     names = kind._fields if _is_named_tuple(kind) else tuple(each.name for each in dataclasses.fields(kind))
     try:
-        hints = typing.get_type_hints(kind, include_extras=True)
+        hints = UNPICKLED_HINTS.get(kind) or typing.get_type_hints(kind, include_extras=True)
     except NameError as error:
         raise Misuse(
             f"a field of {kind.__name__} has the type '{error.name}', which its module does not define",
