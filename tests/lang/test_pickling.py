@@ -76,12 +76,36 @@ made = factory(f32, 4)
 def wrong(x: MutBuffer[f32]):
     x[0] = missing_name
 
+class Pair(NamedTuple):
+    low: f32
+    high: f32
+
+@dataclass
+class Window:
+    bounds: Pair
+    step: u8
+
+    @cubec.kernel(cube_dim=2)
+    def clip(self, x: MutBuffer[f32]):
+        x[absolute_pos()] = min(max(x[absolute_pos()], self.bounds.low), self.bounds.high)
+
+    @cubec.kernel(cube_dim=2)
+    def clear(cls, x: MutBuffer[f32]):
+        x[absolute_pos()] = 0
+
+WINDOW = Window(Pair(1.0, 2.0), 7)
+
+@cubec.kernel(cube_dim=2)
+def structured(x: MutBuffer[f32], window: Window = WINDOW):
+    x[absolute_pos()] = window.bounds.high + window.step
+
 def run(kernel):
     x = np.arange(4, dtype=np.float32)
     kernel.launch(2, x)
     return x.tolist()
 
 EXPECTED = {plain: [28, 31, 34, 37], tuned: [5, 6, 7, 8], made: [8, 9, 10, 11]}
+EXPECTED |= {structured: [9] * 4, WINDOW.clip: [1, 1, 2, 2], Window.clear: [0] * 4}
 
 if __name__ == "__main__":
     for each in (plain, tuned, tuned.kernel, made, even, Gain.of):
@@ -109,7 +133,7 @@ def test_a_scripts_kernels_go_by_name_or_with_their_source(tmp_path, opening, st
         run(wrong)
     line = SCRIPT.splitlines().index("        x[absolute_pos()] = repeated(x[absolute_pos()], 2)") + 1
     with pytest.raises(cubec.KernelFault, match=f"script.py:{line}:"):
-        cases[-1][0].launch(3, np.zeros(4, np.float32))
+        cases[2][0].launch(3, np.zeros(4, np.float32))
 
 
 def test_a_notebooks_kernel():

@@ -116,3 +116,13 @@ def test_counts_that_are_empty_or_in_an_array(client):
     count.copy_from(np.array([2], np.uint32))
     add()
     assert x.numpy().tolist() == [1] * 128 + [0] * 72
+
+
+def test_a_tuned_kernel_binds_its_winner(client):
+    tuned = cubec.autotune({"n": [2]}, progress=False)(power)
+    x, out = client.array(np.full(4, 3, np.float32)), client.zeros(4, np.float32)
+    bound = tuned.bind(lambda n: (client.array(np.int32(n)), 1), x, out, client.array(np.float32(2)))
+    bound()
+    assert values_of(out) == {18}
+    bound(a=3.0)
+    assert values_of(out) == {27}

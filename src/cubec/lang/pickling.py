@@ -11,7 +11,7 @@ import sys
 import typing
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import reduce
+from operator import attrgetter
 from types import FunctionType
 from typing import Any, SupportsIndex
 from weakref import WeakValueDictionary
@@ -55,7 +55,8 @@ class Picklable:
         for inside in ("", ".kernel", ".__func__", ".__func__.kernel"):
             name = self.__qualname__ + inside
             with suppress(AttributeError):
-                if reduce(getattr, name.split("."), sys.modules.get(self.__module__)) is self:
+                found: object = attrgetter(name)(sys.modules.get(self.__module__))
+                if found is self:
                     return name
         if self.__module__ in ("__main__", "__mp_main__"):  # It may have come from a factory.
             script = vars(sys.modules[self.__module__]).copy()

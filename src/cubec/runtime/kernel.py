@@ -68,6 +68,7 @@ class Kernel:
         if not self._fast_launch(cube_count, args, stream):
             self._launch_checked(cube_count, args, stream)
 
+    @entry_point
     def bind(self, cube_count: int | Sequence[int] | Array, *args: object) -> BoundLaunch:
         """Checks a launch now, and returns a function that runs it."""
         call = Call(partial(self.launch, cube_count), self._arguments.names, args)

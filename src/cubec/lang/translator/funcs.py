@@ -69,7 +69,7 @@ class Func:
             name for name in undefined if is_for_type_checkers(name, self.source.file)
         }
         named = self._annotations, self.scope.variables, self.scope.members
-        state = vars(self) | {"_code": None, "_defaults": [], "signature": None}
+        state: dict[str, Any] = vars(self) | {"_code": None, "_defaults": [], "signature": None}
         return state, Surroundings(self.function, names, named)
 
     def __setstate__(self, pickled: tuple[dict[str, Any], Surroundings]) -> None:

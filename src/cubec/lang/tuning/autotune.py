@@ -25,6 +25,7 @@ from cubec.lang.tuning.agreement import Agreement
 from cubec.lang.tuning.candidates import Candidate, TuningCall, Values, by_name
 from cubec.lang.tuning.keys import KeyParts, described, flat_key_parts, key_function
 from cubec.lang.tuning.search import REFUSALS, Search
+from cubec.runtime.bound import BoundLaunch
 from cubec.runtime.interop.registry import entry_point
 from cubec.support.forks import no_fork
 
@@ -133,6 +134,15 @@ class TunedKernel(Picklable):
         except CubecError as error:
             error.__traceback__ = None
             raise
+
+    @without_our_frames
+    def bind(self, cube_count: Any, *args: Any, client: Client | None = None, **keywords: Any) -> BoundLaunch:
+        """A bound launch of the winner. It tunes if need be."""
+        args = self._bind(args, keywords)
+        winner = self._choose(cube_count, args, client)
+        whole = inspect.BoundArguments(self.kernel._func.signature, {})
+        whole.arguments.update(zip(self._names, args, strict=True), **winner.values)
+        return self.kernel.bind(winner.count(cube_count), *whole.args, client=client, **whole.kwargs)
 
     @without_our_frames
     def winner(self, cube_count: Any, *args: Any, client: Client | None = None, **keywords: Any) -> Values:

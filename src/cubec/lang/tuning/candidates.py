@@ -69,7 +69,9 @@ class TuningCall(NamedTuple):
         """Raises what a launch with these values would, but runs nothing."""
         candidate = self.prepare(values)
         count = candidate.count(self.cube_count)
-        known = None if is_foreign_array(count) else candidate.kernel._counts.check(count)
+        known = None
+        if not any(map(is_foreign_array, count if isinstance(count, tuple | list) else [count])):
+            known = candidate.kernel._counts.check(count)
         flat = candidate.flat(self.run_time)
         candidate.kernel.launch(0, *flat)
         candidate.kernel._prepare(flat, known)
