@@ -15,6 +15,7 @@ import mpmath
 OUTPUT = Path(__file__).parents[1] / "src/cubec/ir/math/constants.py"
 PRECISION = {32: 24, 64: 53}
 GRID_POINTS = 300
+ERFC_PIVOT = {32: 2, 64: 4}
 
 mp = mpmath.mp.clone()
 mp.prec = 320
@@ -123,6 +124,15 @@ def fits(bits: int) -> dict[str, Fit]:
     def log_of(w: Real) -> Real:
         return 2 * mp.atanh(w / 2)
 
+    def scaled_erfc(q: Real) -> Real:
+        x = ERFC_PIVOT[bits] * (1 + q) / (1 - q)
+        return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
+
+    def stirling_rest(z: Real) -> Real:
+        x = 1 / mp.sqrt(z)
+        return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+    erfc_reach = mp.mpf(by_width(11, 28))
     direct_log = Fit(
         "log(1 + f) = f + f^2 P(f)",
         lambda f: (mp.log1p(f) - f) / f**2,
@@ -181,6 +191,31 @@ def fits(bits: int) -> dict[str, Fit]:
             by_width(3, 5),
             by_width(7, 18),
         ),
+        "ERFC": Fit(
+            f"(1 + 2x) exp(x^2) erfc(x) = 1 + P(q), q = (x - {ERFC_PIVOT[bits]}) / (x + {ERFC_PIVOT[bits]})",
+            lambda q: scaled_erfc(q) - 1,
+            lambda q: 1 / scaled_erfc(q),
+            -1,
+            (erfc_reach - ERFC_PIVOT[bits]) / (erfc_reach + ERFC_PIVOT[bits]),
+            by_width(11, 23),
+        ),
+        "LOG_GAMMA": Fit(
+            "lgamma(2 + t) = t (1 - euler + t P(t))",
+            lambda t: (mp.loggamma(2 + t) / t - (1 - mp.euler)) / t,
+            lambda t: t * t / mp.loggamma(2 + t),
+            -0.5,
+            0.5,
+            by_width(8, 18),
+        ),
+        "STIRLING": Fit(
+            "lgamma(x) = (x - 1/2) log(x) - x + log(2 pi)/2 + P(z) / x, z = 1/x^2",
+            stirling_rest,
+            lambda z: mp.sqrt(z) * 4,
+            0,
+            mp.mpf(4) / 25,
+            by_width(4, 13),
+        ),
+        "SIN_PI": odd_fit("sin(pi x) / pi", lambda x: mp.sinpi(x) / mp.pi, 0.5, by_width(5, 8)),
     }
 
 
@@ -191,6 +226,9 @@ CONSTANTS = {
     "HALF_PI": (mp.pi / 2, 3),
     "TWO_OVER_PI": (2 / mp.pi, 1),
     "TWELFTH": (mp.mpf(1) / 12, 2),
+    "LOG10_E": (1 / mp.ln10, 2),
+    "ONE_MINUS_EULER": (1 - mp.euler, 2),
+    "STIRLING_OFFSET": (mp.log(2 * mp.pi) / 2 - 0.5, 2),
 }
 
 

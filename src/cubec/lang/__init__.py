@@ -4,6 +4,18 @@
 import inspect as _inspect
 
 from cubec import types as _types
+from cubec.lang.numerics.functions import (
+    cbrt,
+    erfc,
+    frexp,
+    gamma,
+    ldexp,
+    lgamma,
+    log10,
+    modf,
+    nextafter,
+    remainder,
+)
 from cubec.lang.values.annotations import (
     Aligned,
     Atomic,

@@ -5,16 +5,19 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import OPS as ALL_OPS
-from cubec.ir.ops.generic import FLOATS
+from cubec.ir.core import Op
+from cubec.ir.math.approximations import approximate, can_approximate
+from cubec.ir.ops.generic import FLOATS, Generic
 from cubec.lang.limits import bounded
-from cubec.lang.session import Misuse, session, without_our_frames
+from cubec.lang.session import Misuse, session
 from cubec.lang.values.annotations import value_type
-from cubec.lang.values.compounds import overridable
+from cubec.lang.values.exports import exported
 from cubec.lang.values.expr import (
     Expr,
     apply,
@@ -30,37 +33,55 @@ from cubec.lang.values.expr import (
 from cubec.lang.values.matrices import PLAIN_INTRINSICS, intrinsic_op
 from cubec.lang.values.memory import atomic
 from cubec.lang.values.quotients import rounded
+from cubec.lang.values.terms import on_terms
 from cubec.target.device import DeviceProperties
 
 Function = Callable[..., Any]
 Item = TypeVar("Item")
 
 
-def _typed(value: object) -> Expr:
+def typed(value: object) -> Expr:
+    """A Python number gets the type that it has on its own."""
     return convert(value, common_type(value))
 
 
-def _check_count(write: Function, opcode: str, operands: tuple[object, ...]) -> None:
-    try:
-        inspect.signature(write).bind(opcode, *operands)
-    except TypeError as error:
-        raise Misuse(f"{opcode}: {error}", "docs/ops.md gives each op's operands") from None
+def _signature(op: type[Op], names: str | None) -> inspect.Signature:
+    kind = inspect.Parameter
+    if issubclass(op, ops.IntrinsicOp):
+        listed = [part.name for part in op.parts]
+    elif issubclass(op, ops.AtomicAccess):
+        listed = ["item", *[[], ["value"], ["expected", "new"]][op.inputs]]
+    elif names is None:
+        count = len(op.takes) if issubclass(op, Generic) else 0
+        listed = ["x"] if count == 1 else list("abcdefgh"[:count])
+    else:
+        listed = names.split()
+    parameters = [
+        kind(name, kind.POSITIONAL_OR_KEYWORD, default=None if name.endswith("_step") else kind.empty)
+        for name in listed
+    ]
+    approx = [kind("approx", kind.KEYWORD_ONLY, default=False)] * can_approximate(op)
+    return inspect.Signature(parameters + approx)
 
 
-def _family(names: str, write: Function) -> dict[str, Function]:
-    def named(opcode: str) -> Function:
-        def function(*operands: object) -> Any:
-            try:
-                return write(opcode, *operands)
-            except TypeError:
-                _check_count(write, opcode, operands)
-                raise
+def _function(opcode: str, write: Function, names: str | None) -> Function:
+    op = ALL_OPS[opcode]
 
-        function.__name__ = function.__qualname__ = opcode
-        function.__doc__ = f"The op `{opcode}`."
-        return without_our_frames(overridable(opcode, function))
+    def function(*operands: object, approx: bool = False) -> Any:
+        if approx and t.element_of(ty := common_type(*operands)) is not t.F64:
+            if opcode == "div" and not t.element_of(ty).is_float:
+                raise Misuse("a division of integers has no approximation", "convert them, as in f32(a)")
+            ty = floating(ty)
+            return on_terms(partial(approximate, op), *(convert(each, ty) for each in operands))
+        return write(opcode, *operands)
 
-    return {opcode: named(opcode) for opcode in names.split()}
+    function.__name__ = function.__qualname__ = opcode
+    function.__doc__ = (inspect.getdoc(op) or "").partition("\n\n")[0].replace("%", "")
+    return exported(function, _signature(op, names))
+
+
+def _family(opcodes: str, write: Function, parameters: str | None = None) -> dict[str, Function]:
+    return {opcode: _function(opcode, write, parameters) for opcode in opcodes.split()}
 
 
 def _opcodes(base: type) -> str:
@@ -79,6 +100,10 @@ def _to_whole(opcode: str, x: object) -> Any:
         result.ratio = whole, 1
         return result
     return apply(opcode, x, adjust=floating)
+
+
+def _on_floats(opcode: str, *operands: object) -> Any:
+    return apply(opcode, *operands, adjust=floating)
 
 
 def _by_formula(opcode: str, *operands: object) -> Any:
@@ -102,20 +127,26 @@ OPS = {
     **_family("minimum maximum", lambda opcode, a, b: choose(opcode, a, b)),
     **_family("floor ceil trunc", _to_whole),
     **_family(
-        "sqrt rsqrt recip exp exp2 expm1 log log2 log1p hypot erf sin cos tan asin acos atan atan2 "
-        "sinh cosh tanh asinh acosh atanh copysign is_nan is_inf magnitude normalize",
-        lambda opcode, *operands: apply(opcode, *operands, adjust=floating),
+        "sqrt rsqrt recip exp exp2 expm1 log log2 log1p hypot erf sin cos tan asin acos atan "
+        "sinh cosh tanh asinh acosh atanh is_nan is_inf magnitude normalize",
+        _on_floats,
     ),
-    **_family("powi", _powi),
+    **_family("atan2", _on_floats, "y x"),
+    **_family("copysign", _on_floats, "x sign"),
+    **_family("powi", _powi, "x n"),
     **_family(" ".join(name for name, op in ALL_OPS.items() if getattr(op, "formula", None)), _by_formula),
-    **_family("assume_uniform plane_uniform", lambda opcode, x: emit(opcode, _typed(x))),
-    **_family("plane_all plane_any plane_ballot", lambda opcode, x: emit(opcode, truth(x))),
-    **_family(_opcodes(ops.PlaneExchange), lambda name, x, lane: emit(name, _typed(x), lane_number(lane))),
+    **_family("clamp", _by_formula, "x low high"),
+    **_family("assume_uniform plane_uniform", lambda opcode, x: emit(opcode, typed(x))),
+    **_family("plane_all plane_any plane_ballot", lambda opcode, x: emit(opcode, truth(x)), "condition"),
+    **_family(
+        _opcodes(ops.PlaneExchange), lambda name, x, lane: emit(name, typed(x), lane_number(lane)), "x i"
+    ),
     **_family(_opcodes(ops.AtomicAccess), atomic),
     **_family(" ".join(PLAIN_INTRINSICS), intrinsic_op),
 }
 
 
+@exported
 def rint(x: Any) -> Any:
     """The op `round`: the nearest integer, as a float. Python's own `round` gives an integer."""
     return _to_whole("round", x)
@@ -123,12 +154,12 @@ def rint(x: Any) -> Any:
 
 def bitcast(value: Any, type: Any) -> Any:
     """The same bits as another type of the same size."""
-    return emit("bitcast", _typed(value), type=value_type(type))
+    return emit("bitcast", typed(value), type=value_type(type))
 
 
 def inline_ptx(text: str, *operands: Any, type: Any = None) -> Any:
     """PTX of one's own, in which `$0` is the result if `type` is given. Other targets refuse it."""
-    return emit("inline_ptx", text, *map(_typed, operands), type=None if type is None else value_type(type))
+    return emit("inline_ptx", text, *map(typed, operands), type=None if type is None else value_type(type))
 
 
 def device() -> DeviceProperties:

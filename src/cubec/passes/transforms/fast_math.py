@@ -4,14 +4,13 @@ Nothing later knows the flags. So the expansions, whose error-free steps depend 
 exact, and every target fuses the same pairs.
 """
 
-import math
 from dataclasses import replace
 
 from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Literal, Op, defining_op
 from cubec.ir.functions import Kernel
-from cubec.ir.ops.generic import Lanewise
+from cubec.ir.math.approximations import approximate, can_approximate
 from cubec.ir.terms import Term
 from cubec.ir.writer import Writer
 from cubec.passes.context import Context
@@ -52,20 +51,6 @@ def _fused(op: Op, writer: Writer) -> Term | None:
 
 
 def _approximated(op: Op, writer: Writer) -> Term | None:
-    is_native = isinstance(op, Lanewise) and op.has_approximation
-    if not is_native and not isinstance(op, ops.Exp | ops.Log | ops.Tanh):
+    if not can_approximate(type(op)):
         return None
-
-    def approximate(kind: type[Op], *terms: Term) -> Term:
-        return Term(writer, writer.op(kind, *(term.value for term in terms), detail=ops.APPROXIMATE))
-
-    x, *others = [Term(writer, arg).cast(t.F32) for arg in op.args]
-    if isinstance(op, ops.Exp):
-        result = approximate(ops.Exp2, x * math.log2(math.e))
-    elif isinstance(op, ops.Log):
-        result = approximate(ops.Log2, x) * math.log(2)
-    elif isinstance(op, ops.Tanh):
-        result = approximate(ops.Recip, approximate(ops.Exp2, x * (2 * math.log2(math.e))) + 1).fma(-2, 1)
-    else:
-        result = approximate(type(op), x, *others)
-    return result.cast(t.element_of(op.result.ty))
+    return approximate(type(op), *(Term(writer, arg) for arg in op.args))
