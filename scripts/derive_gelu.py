@@ -1,4 +1,4 @@
-"""Derives the polynomial of the short GELU in the library's activations.py, and prints it for pasting."""
+"""Derives the polynomial of the short GELU in lang/blocks/activations.py, and prints it for pasting."""
 
 from derive_coefficients import Fit, Real, mp
 

@@ -1,16 +1,21 @@
-"""Writes the types of the Builder's op methods, for type checkers and editors, from the ops' declarations."""
+"""Writes the stubs of the Builder's op methods and of `cubec.lang`, for type checkers and editors."""
 
 import inspect
 import textwrap
 from pathlib import Path
 
+from cubec import lang
 from cubec.ir import ops
+from cubec.ir.core import OPS as ALL_OPS
 from cubec.ir.core import Op
 from cubec.ir.op_methods import METHODS
 from cubec.ir.ops.generic import Generic, Lanewise, Slot
+from cubec.lang.values.intrinsics import OPS
 
 STUB = Path(__file__).parent.parent / "src" / "cubec" / "ir" / "op_methods.pyi"
+LANG_STUB = STUB.parent.parent / "lang" / "__init__.pyi"
 _WIDTH = 110
+_OPS_MARK = "# scripts/generate_stub.py writes the rest, from the ops' declarations.\n"
 _HEAD = """# Written by scripts/generate_stub.py. Change the declarations, and run it again.
 
 from collections.abc import Sequence
@@ -113,5 +118,35 @@ def stub() -> str:
     return "\n".join([*lines, ""])
 
 
+def _lang_parameter(op: type[Op], parameter: inspect.Parameter) -> str:
+    if parameter.name == "approx":
+        return "*, approx: bool = False"
+    is_count = any(part.is_count and part.name == parameter.name for part in getattr(op, "parts", ()))
+    return f"{parameter.name}: {'int' if is_count else 'Any'}" + " = None" * (parameter.default is None)
+
+
+def _gives_value(op: type[Op]) -> bool:
+    return _forms(op)[0][1] != "None"
+
+
+def lang_stub() -> str:
+    """The part above the mark is written by hand."""
+    lines = [LANG_STUB.read_text(encoding="utf-8").partition(_OPS_MARK)[0] + _OPS_MARK]
+    for name in OPS:
+        function, op = getattr(lang, name), ALL_OPS[name]
+        listed = ", ".join(
+            _lang_parameter(op, each) for each in inspect.signature(function).parameters.values()
+        )
+        summary = textwrap.fill(f'"""{function.__doc__}"""', _WIDTH - 4)
+        summary = summary[:-3] + '\n"""' if "\n" in summary else summary
+        lines += [
+            f"def {name}({listed}) -> {'Any' if _gives_value(op) else 'None'}:",
+            textwrap.indent(summary, " " * 4),
+            "",
+        ]
+    return "\n".join(lines)
+
+
 if __name__ == "__main__":
+    LANG_STUB.write_text(lang_stub(), encoding="utf-8")
     STUB.write_text(stub(), encoding="utf-8")

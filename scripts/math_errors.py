@@ -1,30 +1,38 @@
 """Measures the worst error of each math function, and prints a Markdown table.
 
-NumPy judges the samples, in the next wider float. It judges the exhaustive column too, except on a GPU,
-where CUDA's own double functions do, through CuPy. The exit status is 1 if a bound is broken.
+NumPy or the C library judges the results, in the next wider float. The exhaustive column of an op on a GPU
+is judged by CUDA's own double functions, through CuPy. The exit status is 1 if a bound is broken.
 """
 
 import argparse
+import ctypes
+import ctypes.util
 import math
 import sys
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import mpmath
 import numpy as np
 from numpy.typing import NDArray
 
 import cubec
+from cubec import lang
 from cubec.clients import Client
 from cubec.ir import ops
 from cubec.ir.core import OPS
+from cubec.lang import Buffer, Comptime, MutBuffer, Vec, absolute_pos, bitcast, f32, u32
 
 Floats = NDArray[Any]
+T = TypeVar("T")
+_LANES = "lanes"
 
 DTYPES: dict[str, Any] = {"f32": np.float32, "f64": np.float64}
 BOUNDS = {name: op.ulps for name, op in OPS.items() if issubclass(op, ops.MathOp)} | {"rem": 0}
+FRONTEND_BOUNDS = {"log10": 1, "cbrt": 1, "erfc": 4, "gamma": 4, "lgamma": 2}
+"""Of the functions of `cubec.lang` that are no ops."""
 BINARY = ("pow", "powi", "hypot", "atan2", "rem")
 LONG_DOUBLE_IS_WIDER = np.finfo(np.longdouble).nmant > 60
 CUBE_DIM = 256
@@ -42,11 +50,30 @@ def _erf(x: Floats) -> Floats:
     return np.where(abs(x) >= 6.5, np.sign(x), result)
 
 
+class _LongDouble(ctypes.c_longdouble):
+    """ctypes rounds a result to a Python float, unless its type is a subclass."""
+
+
+def _from_c(name: str) -> Callable[[Floats], Floats]:
+    def function(x: Floats) -> Floats:
+        library = ctypes.CDLL(ctypes.util.find_library("m"))
+        if x.dtype == np.float64:
+            double = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)((name, library))
+            return np.fromiter(map(double, x.tolist()), np.float64, x.size)
+        wide = ctypes.CFUNCTYPE(_LongDouble, ctypes.c_longdouble)((f"{name}l", library))
+        return np.frombuffer(b"".join(map(wide, x.astype(np.float64).tolist())), np.longdouble)
+
+    return function
+
+
 _REFERENCES: dict[str, Callable[..., Floats]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "powi": np.power,
     "erf": _erf,
     "rem": np.fmod,
+    "erfc": _from_c("erfc"),
+    "gamma": _from_c("tgamma"),
+    "lgamma": _from_c("lgamma"),
 }
 
 
@@ -72,6 +99,28 @@ def ulp_errors(found: Floats, exact: Floats) -> Floats:
     return np.where(np.isnan(exact), np.where(np.isnan(found), 0, np.inf), errors)
 
 
+def errors_of(name: str, found: Floats, *arguments: Floats) -> Floats:
+    """lgamma has roots among the negative numbers, where the last place is never taken below that of 1."""
+    exact = reference(name, *arguments)
+    errors = ulp_errors(found, exact)
+    if name == "lgamma":
+        near_root = (arguments[0] < 0) & (abs(exact) < 1)
+        errors[near_root] = abs(found[near_root] - exact[near_root]) / np.finfo(found.dtype).eps
+    return errors
+
+
+@cubec.kernel(cube_dim=CUBE_DIM)
+def _apply(
+    x: Buffer[Vec[T, _LANES]], out: MutBuffer[Vec[T, _LANES]], function: Comptime[Any], lanes: Comptime[int]
+) -> None:
+    out.padded[absolute_pos()] = function(x.padded[absolute_pos()])
+
+
+@cubec.kernel(cube_dim=CUBE_DIM)
+def _sweep(out: MutBuffer[f32], first: u32, stride: u32, function: Comptime[Any]) -> None:
+    out[absolute_pos()] = function(bitcast(u32(absolute_pos()) * stride + first, f32))
+
+
 def load(client: Client, name: str, element: str, lanes: int = 1) -> Callable[..., Floats]:
     """The function on NumPy arrays, whose length the lanes must divide."""
 
@@ -87,11 +136,12 @@ def load(client: Client, name: str, element: str, lanes: int = 1) -> Callable[..
           %result = {name} {", ".join(f"%{x}" for x in inputs)}
           store %out[%i], %result
         }}"""
-    kernel = client.kernel(cubec.parse(text))
+    kernel: Any = _apply if name in FRONTEND_BOUNDS else client.kernel(cubec.parse(text))
+    choices = (getattr(lang, name), lanes) if name in FRONTEND_BOUNDS else ()
 
     def apply(*arguments: Floats) -> Floats:
         out = client.array(np.full_like(arguments[0], -12345))
-        kernel.launch(-(-out.size // (lanes * CUBE_DIM)), *map(client.array, arguments), out)
+        kernel.launch(-(-out.size // (lanes * CUBE_DIM)), *map(client.array, arguments), out, *choices)
         results: Floats = out.numpy()
         return results
 
@@ -133,7 +183,7 @@ def random_cases(name: str, dtype: Any, count: int) -> list[Floats]:
             ratios = np.concatenate([spread(-info.nmant - 4, 8), spread(-2, 2), spread(-60, 8)])
             return [x, joined(any_bits(), x[size:] * ratios)]
         wide = spread(-info.nmant - 3, 45 if name in ("sin", "cos", "tan", "asinh", "acosh") else 11)
-        reach = 1 if name in ("asin", "acos", "atanh") else 4
+        reach = 1 if name in ("asin", "acos", "atanh") else {"erfc": 28, "gamma": 40}.get(name, 4)
         return [
             joined(any_bits(), wide, near_one * rng.choice([-1, 1], size), rng.uniform(-reach, reach, size))
         ]
@@ -176,6 +226,9 @@ def hard_cases(name: str, dtype: Any) -> list[Floats]:
     places += [2.0**n for n in (-info.nmant - 2, -info.nmant - 1, -info.nmant, info.nmant // 2, 17, 40, 64)]
     if name in ("sin", "cos", "tan"):
         places += [n * math.pi / 4 for n in range(1, 9)] + _nearest_to_quarter_turns(dtype)
+    if name in FRONTEND_BOUNDS:
+        places += [*range(1, 30), 2.4570247382208, 2.7476826467274, 35.04, 171.6243769563, 1e3, 1e10, 1e22]
+        places += [4.085e36, 2.5599833278516e305 if dtype == np.float64 else 10.05]
     sizes = np.array(places, dtype)
     return [_neighbours(np.concatenate([specials, sizes, -sizes]), 2)]
 
@@ -212,19 +265,9 @@ def sampled_error(
 ) -> tuple[float, list[float]]:
     """The worst error, and its arguments."""
     arguments = all_cases(name, DTYPES[element], count)
-    errors = ulp_errors(routine(*arguments), reference(name, *arguments))
+    errors = errors_of(name, routine(*arguments), *arguments)
     return errors.max(), [x[errors.argmax()].item() for x in arguments]
 
-
-_SWEEP = """
-kernel @sweep(%out: mut buffer<f32>, %first: u32, %stride: u32) cube_dim(CUBE_DIM) {
-  %i = absolute_pos
-  %n: u32 = cast %i
-  %bits = fma %n, %stride, %first
-  %x: f32 = bitcast %bits
-  %y = FUNCTION %x
-  store %out[%i], %y
-}"""
 
 # The rules of ulp_errors. The error goes above the input's bits, so that one maximum keeps both.
 _JUDGE = """
@@ -265,20 +308,19 @@ def _judge_on_gpu(name: str, results: Any, first: int, stride: int) -> tuple[flo
 
 def _judge_on_host(name: str, results: Any, first: int, stride: int) -> tuple[float, float]:
     x = (np.arange(results.size, dtype=np.uint32) * np.uint32(stride) + np.uint32(first)).view(np.float32)
-    errors = ulp_errors(results.numpy(), reference(name, x))
+    errors = errors_of(name, results.numpy(), x)
     return errors.max(), x[errors.argmax()].item()
 
 
 def swept_error(client: Client, name: str, stride: int) -> tuple[float, list[float]]:
     """The worst error over every `stride`th f32, and its argument. The last chunk may wrap round."""
-    on_gpu = client.name.startswith("cuda")
+    on_gpu = client.name.startswith("cuda") and name in BOUNDS
     judge = _judge_on_gpu if on_gpu else _judge_on_host
     cubes = min(1 << 20 if on_gpu else 1 << 10, -(-(1 << 32) // (stride * CUBE_DIM)))
-    sweep = client.kernel(cubec.parse(_SWEEP.replace("CUBE_DIM", str(CUBE_DIM)).replace("FUNCTION", name)))
     results = client.zeros(cubes * CUBE_DIM, np.float32)
     worst = []
     for first in range(0, 1 << 32, results.size * stride):
-        sweep.launch(cubes, results, first, stride)
+        _sweep.launch(cubes, results, first, stride, getattr(lang, name))
         client.sync()
         worst.append(judge(name, results, first, stride))
     error, x = max(worst)
@@ -294,7 +336,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--stride", type=int, default=1, help="with --exhaustive, take every Nth input")
     parser.add_argument("--where", action="store_true", help="show the arguments of each worst error")
     options = parser.parse_args(argv)
-    if unknown := set(options.functions) - set(BOUNDS):
+    bounds = BOUNDS | FRONTEND_BOUNDS
+    if unknown := set(options.functions) - set(bounds):
         parser.error(f"no such function: {', '.join(sorted(unknown))}")
     if not LONG_DOUBLE_IS_WIDER:
         parser.error("this machine has no float wider than f64 to judge by")
@@ -304,15 +347,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     titles = ["Function", "Bound", "f32, sampled", "f64, sampled", *[swept] * options.exhaustive]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     broken = False
-    for name in options.functions or BOUNDS:
+    for name in options.functions or bounds:
         results = [
             sampled_error(load(client, name, element), name, element, options.samples) for element in DTYPES
         ]
         if options.exhaustive and name not in BINARY:
             results.append(swept_error(client, name, options.stride))
-        cells = [f"`{name}`", str(BOUNDS[name])]
+        cells = [f"`{name}`", str(bounds[name])]
         for error, arguments in results:
-            over = error > BOUNDS[name]
+            over = error > bounds[name]
             broken |= over
             cells.append(f"{error:.2f}" + f" at {arguments}" * bool(over or options.where))
         print(f"| {' | '.join(cells + [''] * (len(titles) - len(cells)))} |", flush=True)

@@ -7,8 +7,7 @@ import pytest
 
 import cubec
 from cubec import kernels
-from cubec.kernels.operations.random.kernels import philox
-from cubec.lang import MutBuffer, cube_pos, u32, unroll
+from cubec.lang import MutBuffer, cube_pos, philox, u32, unroll
 from tests.kernels.devices import CUDA_PROFILES, assemble, assert_close, bf16, on
 
 # Those of the authors' Random123: a counter, a key, and what they give.

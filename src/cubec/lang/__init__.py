@@ -4,6 +4,20 @@
 import inspect as _inspect
 
 from cubec import types as _types
+from cubec.lang.blocks.activations import gelu, gelu_tanh, relu, sigmoid, silu
+from cubec.lang.blocks.collectives import (
+    cube_exclusive_sum,
+    cube_inclusive_sum,
+    cube_max,
+    cube_min,
+    cube_reduce,
+    cube_scan,
+    cube_sum,
+    plane_maximum,
+    plane_minimum,
+    plane_reduce,
+)
+from cubec.lang.blocks.random import RandomState, philox, random_bits, random_normal, random_uniform
 from cubec.lang.numerics.functions import (
     cbrt,
     erfc,

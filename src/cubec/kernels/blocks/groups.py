@@ -13,17 +13,16 @@ from cubec.lang import (
     bf16,
     bitcast,
     cube_pos,
+    cube_reduce,
     f32,
     index,
     maximum,
     minimum,
-    plane_shuffle_xor,
     select,
-    shared,
-    sync_cube,
     u32,
     unit_pos,
 )
+from cubec.lang.blocks.trees import butterfly
 from cubec.lang.kernels import func
 from cubec.lang.values.annotations import ValueType
 
@@ -95,26 +94,15 @@ def reduce_lanes(state: State, combine: Combine) -> State:
 
 def reduce_group(state: State, combine: Combine, group: int) -> State:
     """Gives each of `group` consecutive units their combined state. A group wider than a plane is a cube."""
-    state = _reduce_plane(state, combine, min(group, PLANE))
     if group <= PLANE:
-        return state
-    planes, unit = group // PLANE, unit_pos()
-    exchange = [shared(value.type, planes) for value in state]
-    when(unit % PLANE == 0, lambda: store_state(exchange, unit // PLANE, state))
-    sync_cube()
-    return _reduce_plane(tuple(array[unit % planes] for array in exchange), combine, planes)
+        return butterfly(state, combine, group)
+    total: State = cube_reduce(state, combine, commutative=True)
+    return total
 
 
 def store_state(exchange: list[Any], at: Any, state: State) -> None:
     for array, value in zip(exchange, state, strict=True):
         array[at] = value
-
-
-def _reduce_plane(state: State, combine: Combine, width: int) -> State:
-    # From the farthest lane, which on a CPU is only another register.
-    for bit in reversed(range(width.bit_length() - 1)):
-        state = combine(state, tuple(plane_shuffle_xor(value, 1 << bit) for value in state))
-    return state
 
 
 def group_pos(group: int, units: int) -> tuple[Any, Any]:

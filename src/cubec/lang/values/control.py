@@ -36,11 +36,11 @@ def while_loop(
     with session().builder.loop():
         before = [each.get() for each in variables]
         goes_on = condition(*before)
-        with when(
-            compute("reduce_max", convert(goes_on, t.like(goes_on.ty, t.U32))) == 0
-            if len(goes_on) > 1
-            else compute("not", goes_on)
-        ):
+        if len(goes_on) > 1:
+            is_over = compute("reduce_max", convert(goes_on, t.like(goes_on.ty, t.U32))) == 0
+        else:
+            is_over = compute("not", goes_on)
+        with when(is_over):
             emit("break")
         for variable, old, new in zip(variables, before, step(*before), strict=True):
             variable.set(select(goes_on, convert(new, old.ty), old) if len(goes_on) > 1 else new)

@@ -9,7 +9,6 @@ import numpy as np
 
 from cubec.clients import Client
 from cubec.diagnostics import LaunchError
-from cubec.kernels.blocks.activations import ACTIVATIONS
 from cubec.kernels.blocks.copies import crossing_axis, packed
 from cubec.kernels.blocks.elementwise import in_order_of, plan_elementwise, vector_of
 from cubec.kernels.framework.nesting import kernel_of, type_of
@@ -18,6 +17,7 @@ from cubec.kernels.framework.user_functions import one_number_from
 from cubec.kernels.framework.views import ArrayView, broadcast_shape
 from cubec.kernels.operations.operation import Operation
 from cubec.lang import f32
+from cubec.lang.blocks.activations import ACTIVATIONS
 from cubec.lang.kernels import func
 from cubec.lang.parameters.survey import Typed
 from cubec.lang.session import session

@@ -11,7 +11,6 @@ import numpy as np
 
 from cubec.clients import Client
 from cubec.diagnostics import suggestion
-from cubec.kernels.blocks.activations import ACTIVATIONS
 from cubec.kernels.blocks.copies import packed, reshaped
 from cubec.kernels.blocks.warpgroups import LONGEST, has_wgmma
 from cubec.kernels.framework.planning import FLOATS, Plan
@@ -24,6 +23,7 @@ from cubec.kernels.operations.matmul.simt import plan_simt
 from cubec.kernels.operations.matmul.split_k import plan_reduce_splits, split_k_workspace
 from cubec.kernels.operations.matmul.wgmma import plan_wgmma
 from cubec.kernels.operations.operation import Operation
+from cubec.lang.blocks.activations import ACTIVATIONS
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cubec import lang
 from cubec.clients import Client
 from cubec.diagnostics import LaunchError
 from cubec.kernels.framework.nesting import buffer, indices, launch_nested
 from cubec.kernels.framework.operands import option_value
 from cubec.kernels.framework.planning import FLOATS, Plan, Scalar, ceil_div
 from cubec.kernels.operations.operation import Operation
-from cubec.kernels.operations.random.kernels import Draw, draw_blocks, normal, raw_bits, uniform
-from cubec.lang import u64
+from cubec.kernels.operations.random.kernels import Draw, draw_blocks
 from cubec.lang.parameters.survey import Typed
 from cubec.runtime.arrays import as_shape
 from cubec.runtime.readback import is_scalar_array
@@ -29,7 +29,7 @@ _UNITS = 256
 def _plan_random(plan: Plan, draw: Draw, wanted: Any, phase: int, *lengths: Any) -> None:
     """`phase` is the offset modulo 4."""
     dtype = plan.dtype(wanted)
-    plan.check_dtype("dtype", dtype, ("uint32", "uint64") if draw is raw_bits else FLOATS)
+    plan.check_dtype("dtype", dtype, ("uint32", "uint64") if draw is lang.random_bits else FLOATS)
     try:
         shape = as_shape(lengths)
     except (TypeError, ValueError) as error:
@@ -39,7 +39,7 @@ def _plan_random(plan: Plan, draw: Draw, wanted: Any, phase: int, *lengths: Any)
     skipped = phase % per_block
     is_aligned = not skipped and out.alignment >= per_block * dtype.itemsize
     seed, block = Scalar(0, "seed"), Scalar(1 if per_block == 4 else 2, "offset")
-    numbers = Typed(u64, seed), Typed(u64, block), *indices(skipped)
+    numbers = Typed(lang.u64, seed), Typed(lang.u64, block), *indices(skipped)
     cubes = ceil_div(out.size + skipped, per_block * _UNITS) if out.size else 0
     args = buffer(out, writable=True), *numbers, draw, is_aligned
     launch_nested(plan, draw_blocks, cubes, args, units=_UNITS)
@@ -80,6 +80,10 @@ def _generator(name: str, draw: Draw, usual: Any, meaning: str) -> Any:
     return generate
 
 
-random_bits = _generator("random_bits", raw_bits, np.uint32, "Random uint32 or uint64 words.")
-random_uniform = _generator("random_uniform", uniform, np.float32, "Floats spread evenly over [0, 1).")
-random_normal = _generator("random_normal", normal, np.float32, "Normal floats, of mean 0 and variance 1.")
+random_bits = _generator("random_bits", lang.random_bits, np.uint32, "Random uint32 or uint64 words.")
+random_uniform = _generator(
+    "random_uniform", lang.random_uniform, np.float32, "Floats spread evenly over [0, 1)."
+)
+random_normal = _generator(
+    "random_normal", lang.random_normal, np.float32, "Normal floats, of mean 0 and variance 1."
+)

@@ -1,0 +1,1 @@
+"""Building blocks for any kernel, on every target. docs/building-blocks.md is the guide."""
