@@ -109,11 +109,10 @@ def _shape(draw: Draw, type: Any) -> tuple[t.Element, int]:
 
 
 def _made(values: Sequence[Expr], element: t.Element) -> Any:
-    return (
-        convert(values[0], element)
-        if len(values) == 1
-        else vector_of([convert(each, element) for each in values])
-    )
+    if len(values) == 3:
+        return vector_of([convert(each, element) for each in values])
+    wide = vector_of(values) if values[1:] else values[0]
+    return convert(wide, t.like(wide.ty, element))  # A GPU narrows two lanes at once.
 
 
 def _item(draw: Draw, seed: Any, n: Any, type: Any, subsequence: Any) -> Any:

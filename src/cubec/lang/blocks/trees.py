@@ -40,15 +40,14 @@ class Site(NamedTuple):
     def here(cls) -> Site:
         marker = defining_op(compute("unit_pos").value)
         assert marker is not None
-        around = [marker, *marker.ancestors()]
-        in_loop = any(isinstance(op, ops.Repetition) for op in around)
+        kernel: Any = session().builder._function
+        in_loop = any(isinstance(op, ops.Repetition) for op in marker.ancestors())
         if in_loop:  # A return that has not been translated yet may have run in an earlier iteration.
             may_return = any(
                 isinstance(node, ast.Return) for node in _own(session().frames[0].func.definition)
             )
         else:
-            may_return = any(isinstance(op, ops.Return) for op in around[-1].block.all_ops())
-        kernel: Any = session().builder._function
+            may_return = any(isinstance(op, ops.Return) for op in kernel.body.all_ops())
         return cls(kernel.units, kernel.plane_dim, in_loop, not may_return)
 
 

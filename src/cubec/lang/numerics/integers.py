@@ -119,7 +119,7 @@ def power_modulo(base: Any, exp: Any, mod: Any) -> Expr:
     return convert(select((m < 0) & (total != 0), total - size, total), m.ty)
 
 
-def round_to(x: Expr, digits: int) -> Expr:
+def round_to(x: Expr, digits: int) -> Any:
     """A tie goes to the even multiple."""
     (x,) = _integers("round", x)
     if digits >= 0:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import inspect
 import math
 import operator
@@ -16,6 +17,7 @@ from cubec.lang.numerics import functions, integers
 from cubec.lang.session import Misuse
 from cubec.lang.translator.math_functions import MATH
 from cubec.lang.values.annotations import ValueType
+from cubec.lang.values.complex_numbers import COMPLEX_FUNCTIONS, is_complex
 from cubec.lang.values.exports import exported
 from cubec.lang.values.expr import Expr, apply, choose, common_type, convert, floating, select, truth
 from cubec.lang.values.intrinsics import OPS, rint
@@ -115,6 +117,10 @@ _BY_NAME: dict[str, Function] = {
     "logical_not": lambda x: truth(x) ^ True,
     "clip": _clip,
     "where": select,
+    "conjugate": lambda z: z.conjugate() if is_complex(z) else z,
+    "real": lambda z: z.real if is_complex(z) else z,
+    "imag": lambda z: z.imag if is_complex(z) else convert(0, z.ty),
+    "angle": COMPLEX_FUNCTIONS[cmath.phase],
 }
 _ELEMENTS = {np.float16: t.F16, np.float32: t.F32, np.float64: t.F64, np.bool_: t.BOOL} | {
     np.dtype(f"{kind}{bits // 8}").type: element
