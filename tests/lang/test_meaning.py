@@ -444,7 +444,7 @@ def test_editors_see_every_name():
     stub = ast.parse(Path(lang.__file__).with_suffix(".pyi").read_text())
     names = {getattr(node, "asname", None) for node in ast.walk(stub)}
     names |= {node.name for node in stub.body if isinstance(node, ast.FunctionDef)}
-    names |= {node.target.id for node in stub.body if isinstance(node, ast.AnnAssign)}
+    names |= {node.targets[0].id for node in stub.body if isinstance(node, ast.Assign)}
     assert names - {None} == set(lang.__all__)
 
 

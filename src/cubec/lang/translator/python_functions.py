@@ -23,6 +23,7 @@ from cubec.lang.translator.numpy_functions import numpy_form
 from cubec.lang.translator.type_queries import ANSWERS, refusing_inspections
 from cubec.lang.translator.variables import carried
 from cubec.lang.values.annotations import ValueType
+from cubec.lang.values.compounds import Overriding
 from cubec.lang.values.expr import (
     Expr,
     apply,
@@ -170,7 +171,9 @@ def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
                 inspect.signature(function).bind(*args, **keywords)
             except TypeError as error:
                 raise Misuse(f"in a kernel, {name}: {error}", "leave out its optional arguments") from None
-    elif (form := numpy_form(function)) and is_run_time([*args, *keywords.values()]):
+    elif (form := numpy_form(function)) and any(
+        is_run_time(each) or issubclass(type(each), Overriding) for each in (*args, *keywords.values())
+    ):
         return form(*args, **keywords)
     guards = session().guards
     is_harmless = not (guards.may_be_impure or guards.inspects) or is_translated(function)
