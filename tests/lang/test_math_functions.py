@@ -269,3 +269,11 @@ def test_the_stub_has_the_signatures_and_summaries_of_the_code():
     assert generator["lang_stub"]() == generator["LANG_STUB"].read_text(), "run scripts/generate_stub.py"
     assert str(inspect.signature(lang.rsqrt)) == "(x, *, approx=False)"
     assert [name for name in lang.__all__ if not getattr(lang, name).__doc__] == []
+
+
+@pytest.mark.parametrize("call", ["np.sqrt(v)", "math.log10(v)"])
+def test_an_ordinary_helper_is_told_to_become_a_func(call):
+    helper = f"def helper(v):\n    return {call}\n"
+    with pytest.raises(cubec.CompileError, match=r"@cubec\.func"):
+        results(kernel_of("out[i] = helper(n)", helper))
+    assert SENTINEL not in results(kernel_of("out[i] = helper(n)", f"@cubec.func\n{helper}"))

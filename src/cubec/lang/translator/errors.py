@@ -117,7 +117,7 @@ def _explain(error: Exception) -> tuple[str, str]:
         return "this needs more memory than there is at compile time", "keep large data in a Buffer"
     text, remedy = str(error), _RAISED_BY_PYTHON
     if "'Expr'" in text and "ufunc" in text:
-        return NOT_FOR_NUMPY, _WHAT_VALUES_TAKE
+        return NOT_FOR_NUMPY, "call the ufunc on numbers, in a kernel or a function marked @cubec.func"
     for ours, theirs in (("'Expr'", "a run-time number"), ("'Memory'", "memory")):
         if ours in text:
             text = text.replace(f"{ours} object", theirs).replace(ours, theirs)

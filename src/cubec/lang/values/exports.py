@@ -12,6 +12,8 @@ from cubec.lang.session import Misuse, without_our_frames
 from cubec.lang.values.compounds import overridable
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_IN_USAGE = {"item": "x[i]", "value": "v"}
+"""An atomic function's first parameter is written as a subscript."""
 
 
 def checked(function: _F, signature: inspect.Signature | None = None) -> _F:
@@ -19,6 +21,7 @@ def checked(function: _F, signature: inspect.Signature | None = None) -> _F:
     name, known = function.__name__, signature or inspect.signature(function)
     positional = [each for each in known.parameters.values() if each.kind is not each.KEYWORD_ONLY]
     required = [each.name for each in positional if each.default is each.empty]
+    usage = ", ".join(_IN_USAGE.get(each, each) if "item" in required else each for each in required)
 
     @wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
@@ -30,7 +33,7 @@ def checked(function: _F, signature: inspect.Signature | None = None) -> _F:
         try:
             bound = known.bind(*args, **keywords)
         except TypeError as error:
-            raise Misuse(f"{name}: {error}", f"write {name}({', '.join(required)})") from None
+            raise Misuse(f"{name}: {error}", f"write {name}({usage})") from None
         return function(*bound.args, **bound.kwargs)
 
     call.__signature__ = known  # type: ignore[attr-defined]
