@@ -4,32 +4,6 @@
 import inspect as _inspect
 
 from cubec import types as _types
-from cubec.lang.blocks.activations import gelu, gelu_tanh, relu, sigmoid, silu
-from cubec.lang.blocks.collectives import (
-    cube_exclusive_sum,
-    cube_inclusive_sum,
-    cube_max,
-    cube_min,
-    cube_reduce,
-    cube_scan,
-    cube_sum,
-    plane_maximum,
-    plane_minimum,
-    plane_reduce,
-)
-from cubec.lang.blocks.random import RandomState, philox, random_bits, random_normal, random_uniform
-from cubec.lang.numerics.functions import (
-    cbrt,
-    erfc,
-    frexp,
-    gamma,
-    ldexp,
-    lgamma,
-    log10,
-    modf,
-    nextafter,
-    remainder,
-)
 from cubec.lang.values.annotations import (
     Aligned,
     Atomic,
@@ -53,6 +27,7 @@ from cubec.lang.values.intrinsics import bitcast, device, inline_ptx, rint, unro
 from cubec.lang.values.matrices import ldmatrix, matrix, mma_position, stmatrix, wgmma_tile
 from cubec.lang.values.memory import barriers, constant, local, shared
 from cubec.lang.values.vectors import cross
+from cubec.support.lazy import lazy_exports as _lazy_exports
 
 _TYPES = {name: _ValueType(element) for name, element in _types.ELEMENTS.items() if name != "bool"}
 _TYPES["e2m1x2"] = _ValueType(_types.E2M1X2)
@@ -62,3 +37,11 @@ for _op in _OPS.values():
 
 # Importing a submodule binds its name here too.
 __all__ = [name for name, value in globals().items() if name[0] != "_" and not _inspect.ismodule(value)]
+
+# The stub's other imports, the building blocks and the math that is no op, are loaded on first use.
+__getattr__, _, _IN_STUB = _lazy_exports(__name__)
+__all__ += [name for name in _IN_STUB if name not in __all__]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -16,7 +16,7 @@ def lazy_exports(package: str) -> tuple[Callable[[str], object], Callable[[], li
     """
     names = vars(sys.modules[package])
     with open(f"{names['__path__'][0]}/__init__.pyi", encoding="utf-8") as stub:
-        imports = [line.split() for line in stub if line.startswith("from ")]
+        imports = [line.split() for line in stub if line.startswith("from ") and " as " in line]
     homes = {name: module for _, module, _, name, _, _ in imports}
 
     def load(name: str) -> object:

@@ -1,12 +1,17 @@
 """The hardware's estimates of f32 functions, and the functions that follow from those in a step or two."""
 
+from __future__ import annotations
+
 import math
+from typing import TYPE_CHECKING
 
 from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Op
 from cubec.ir.ops.generic import Lanewise
-from cubec.ir.terms import Term
+
+if TYPE_CHECKING:
+    from cubec.ir.terms import Term
 
 
 def can_approximate(op: type[Op]) -> bool:

@@ -33,7 +33,6 @@ from cubec.lang.values.expr import (
 from cubec.lang.values.matrices import PLAIN_INTRINSICS, intrinsic_op
 from cubec.lang.values.memory import atomic
 from cubec.lang.values.quotients import rounded
-from cubec.lang.values.terms import on_terms
 from cubec.target.device import DeviceProperties
 
 Function = Callable[..., Any]
@@ -71,6 +70,8 @@ def _function(opcode: str, write: Function, names: str | None) -> Function:
         if approx and t.element_of(ty := common_type(*operands)) is not t.F64:
             if opcode == "div" and not t.element_of(ty).is_float:
                 raise Misuse("a division of integers has no approximation", "convert them, as in f32(a)")
+            from cubec.lang.values.terms import on_terms
+
             ty = floating(ty)
             return on_terms(partial(approximate, op), *(convert(each, ty) for each in operands))
         return write(opcode, *operands)
