@@ -52,7 +52,7 @@ def takes_two(x, y):
         (lambda x: x & 1, "return kernels.", "f32"),
         (kernels.gelu, "return kernels.", "it is a value in a kernel"),
         (lambda x: math.sqrt(x), "math.sqrt(x)", "mark its caller @cubec.func"),
-        (np.sqrt, "return kernels.", "NumPy cannot take"),
+        (np.mean, "return kernels.", "NumPy cannot take"),
     ],
 )
 def test_a_fault(operation, function, line, cause):
@@ -67,3 +67,4 @@ def test_a_fault(operation, function, line, cause):
 @on("cpu", "cuda")
 def test_pythons_own_functions_serve_as_activations(device):
     assert (device.call(kernels.matmul, X, X, activation=math.log2, like=X) == 3).all()
+    assert (device.call(kernels.matmul, X, X, activation=np.cbrt, like=X) == 2).all()
