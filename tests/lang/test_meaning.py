@@ -444,8 +444,10 @@ def test_editors_see_every_name():
     stub = ast.parse(Path(lang.__file__).with_suffix(".pyi").read_text())
     names = {getattr(node, "asname", None) for node in ast.walk(stub)}
     names |= {node.name for node in stub.body if isinstance(node, ast.FunctionDef)}
-    names |= {node.targets[0].id for node in stub.body if isinstance(node, ast.Assign)}
-    assert names - {None} == set(lang.__all__)
+    (branches,) = [node for node in stub.body if isinstance(node, ast.If)]
+    types = {node.target.id for node in branches.body}
+    assert types == {target.id for node in branches.orelse for target in node.targets}
+    assert (names | types) - {None} == set(lang.__all__)
 
 
 def test_atomics_give_each_old_value_once():

@@ -50,44 +50,53 @@ from cubec.lang.values.memory import local as local
 from cubec.lang.values.memory import shared as shared
 from cubec.lang.values.vectors import cross as cross
 
-# Each is both an annotation and a function, which only Any can be. pyright takes no declared variable.
+# Each is both an annotation and a function, which only Any can be. mypy needs it declared so, whereas pyright
+# takes only an undeclared variable as a type, and skips the first branch.
 _any: Any
-Aligned = _any
-Atomic = _any
-Buffer = _any
-Contiguous = _any
-MutBuffer = _any
-MutTensor = _any
-MutTensorMap = _any
-NoAlias = _any
-Swizzled = _any
-Tensor = _any
-TensorMap = _any
-Vec = _any
-i8 = _any
-i16 = _any
-i32 = _any
-i64 = _any
-u8 = _any
-u16 = _any
-u32 = _any
-u64 = _any
-index = _any
-f16 = _any
-bf16 = _any
-f32 = _any
-f64 = _any
-complex64 = _any
-complex128 = _any
-flex32 = _any
-tf32 = _any
-e4m3 = _any
-e5m2 = _any
-e2m3 = _any
-e3m2 = _any
-e2m1 = _any
-ue8m0 = _any
-e2m1x2 = _any
+if False:
+    Aligned: Any
+    Atomic: Any
+    Buffer: Any
+    Contiguous: Any
+    MutBuffer: Any
+    MutTensor: Any
+    MutTensorMap: Any
+    NoAlias: Any
+    Swizzled: Any
+    Tensor: Any
+    TensorMap: Any
+    Vec: Any
+    i8: Any
+    i16: Any
+    i32: Any
+    i64: Any
+    u8: Any
+    u16: Any
+    u32: Any
+    u64: Any
+    index: Any
+    f16: Any
+    bf16: Any
+    f32: Any
+    f64: Any
+    complex64: Any
+    complex128: Any
+    flex32: Any
+    tf32: Any
+    e4m3: Any
+    e5m2: Any
+    e2m3: Any
+    e3m2: Any
+    e2m1: Any
+    ue8m0: Any
+    e2m1x2: Any
+else:
+    Aligned = Atomic = Buffer = Contiguous = MutBuffer = MutTensor = MutTensorMap = _any
+    NoAlias = Swizzled = Tensor = TensorMap = Vec = i8 = i16 = _any
+    i32 = i64 = u8 = u16 = u32 = u64 = index = _any
+    f16 = bf16 = f32 = f64 = complex64 = complex128 = flex32 = _any
+    tf32 = e4m3 = e5m2 = e2m3 = e3m2 = e2m1 = ue8m0 = _any
+    e2m1x2 = _any
 
 # scripts/generate_stub.py writes the rest, from the ops' declarations.
 
