@@ -34,7 +34,7 @@ def struct_dtype(value: object) -> np.dtype[Any] | None:
     dtype: Any = getattr(value, "dtype", None)
     if isinstance(dtype, np.dtype):
         return dtype if dtype.names or dtype.kind == "c" else None
-    return _TORCH_DTYPES.get(str(dtype)) if getattr(dtype, "is_complex", False) else None
+    return _TORCH_DTYPES.get(str(dtype)) if getattr(dtype, "is_complex", False) is True else None
 
 
 def is_dense(array: Any) -> bool:
