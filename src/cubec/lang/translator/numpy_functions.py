@@ -17,11 +17,13 @@ from cubec.lang.numerics import functions, integers
 from cubec.lang.session import Misuse
 from cubec.lang.translator.math_functions import MATH
 from cubec.lang.values.annotations import ValueType
-from cubec.lang.values.complex_numbers import COMPLEX_FUNCTIONS, is_complex
+from cubec.lang.values.complex_numbers import COMPLEX_FUNCTIONS, complex64, complex128, is_complex
+from cubec.lang.values.compounds import overridable
 from cubec.lang.values.exports import exported
 from cubec.lang.values.expr import Expr, apply, choose, common_type, convert, floating, select, truth
 from cubec.lang.values.intrinsics import OPS, rint
 from cubec.lang.values.memory import Memory
+from cubec.lang.values.vectors import Vector, cross, lane_by_lane
 
 Function = Callable[..., Any]
 
@@ -106,7 +108,7 @@ _BY_NAME: dict[str, Function] = {
     "sinc": _sinc,
     "isnan": OPS["is_nan"],
     "isinf": OPS["is_inf"],
-    "isfinite": MATH[math.isfinite],
+    "isfinite": overridable("isfinite", MATH[math.isfinite]),
     "isclose": _isclose,
     "gcd": integers.gcd,
     "lcm": integers.lcm,
@@ -129,6 +131,13 @@ _ELEMENTS = {np.float16: t.F16, np.float32: t.F32, np.float64: t.F64, np.bool_: 
 }
 _FORMS: dict[int, Function] = {id(getattr(np, name)): form for name, form in _BY_NAME.items()}
 _FORMS |= {id(kind): ValueType(element) for kind, element in _ELEMENTS.items()}
+_FORMS |= {id(np.complex64): complex64, id(np.complex128): complex128}
+_ACROSS_LANES: dict[int, Function] = {
+    id(np.dot): OPS["dot"],
+    id(np.cross): cross,
+    id(np.linalg.norm): OPS["magnitude"],
+}
+_FORMS |= _ACROSS_LANES
 
 
 def numpy_form(function: object) -> Function | None:
@@ -156,4 +165,6 @@ def _call(function: Any, /, *args: Any, **keywords: Any) -> Any:
         raise Misuse(f"in a kernel, np.{name} takes only its operands", "leave out out=, dtype= and the like")
     if any(isinstance(each, tuple | list | Memory) for each in args):
         raise Misuse(f"in a kernel, np.{name} takes numbers, not arrays", "call it on each item, as in x[i]")
+    if id(function) not in _ACROSS_LANES and any(isinstance(each, Vector) for each in args):
+        return lane_by_lane(f"np.{name}", partial(form, **keywords), *args)
     return form(*args, **keywords)

@@ -16,7 +16,8 @@ from cubec.ir.math.approximations import approximate, can_approximate
 from cubec.ir.ops.generic import FLOATS, Generic
 from cubec.lang.limits import bounded
 from cubec.lang.session import Misuse, session
-from cubec.lang.values.annotations import value_type
+from cubec.lang.values.annotations import Vec, compound_type, value_type
+from cubec.lang.values.complex_numbers import Complex
 from cubec.lang.values.exports import exported
 from cubec.lang.values.expr import (
     Expr,
@@ -33,6 +34,7 @@ from cubec.lang.values.expr import (
 from cubec.lang.values.matrices import PLAIN_INTRINSICS, intrinsic_op
 from cubec.lang.values.memory import atomic
 from cubec.lang.values.quotients import rounded
+from cubec.lang.values.vectors import Vec3
 from cubec.target.device import DeviceProperties
 
 Function = Callable[..., Any]
@@ -155,6 +157,13 @@ def rint(x: Any) -> Any:
 
 def bitcast(value: Any, type: Any) -> Any:
     """The same bits as another type of the same size."""
+    target = compound_type(type, session().bound)
+    if isinstance(value, Vec3) and target and target.lanes == 3:
+        return target(*(bitcast(lane, target.element) for lane in value))
+    if isinstance(value, Complex):
+        value = emit("vec", *value.parts)
+    if target and target.lanes == 1:
+        return target(*bitcast(value, Vec[target.element, 2]))
     return emit("bitcast", typed(value), type=value_type(type))
 
 
