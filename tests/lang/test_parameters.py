@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import cubec
+from cubec.cli.python_files import PythonFile
 from cubec.lang import Buffer, Comptime, MutBuffer, Vec, absolute_pos, complex64, f32, f64, i32
 
 T = TypeVar("T")
@@ -107,7 +108,7 @@ def test_a_module_takes_choices_by_path():
     [
         (Params(Grid(1.5, np.ones(2, "f4")), 2), r"'params.grid.nx' \(i32\) takes an integer"),
         (Params(3, 2), "'params.grid' takes a Grid, not the int 3"),
-        (Params(Grid(1, None), 2), "'params.grid.values' gets no element type from NoneType"),
+        (Params(Grid(1, None), 2), "'params.grid.values' takes an array, not None"),
         (None, "'params' takes a Params, not None"),
     ],
 )
@@ -253,3 +254,73 @@ def test_tuning_copies_and_compares_the_arrays_in_a_structure():
         tuned.launch(cubec.units(size), given := state(size))
         assert (given.out == 2).all()
     assert len(tuned._search._rankings) == 2
+
+
+class Settings:
+    size: int
+
+
+@pytest.mark.parametrize(
+    ("wrong", "hint", "right", "value"),
+    [
+        (np.ndarray, r"as in Buffer\[f32\]", Buffer[f32], np.ones(1, np.float32)),
+        (tuple, r"tuple\[f32, ...\]", tuple[f32, ...], (1, 2)),
+        (list, "say what it holds", list[f32], [1, 2]),
+        (int | float, "use a TypeVar", T, 1),
+        (
+            Settings,
+            r"make Settings a dataclass, or make it Comptime\[Settings\]",
+            Comptime[Settings],
+            Settings(),
+        ),
+        (Buffer[f32], r"add '\| None' to its annotation", Buffer[f32] | None, None),
+    ],
+)
+def test_each_hint_works(wrong, hint, right, value):
+    def kernel_for(annotation):
+        @cubec.kernel(cube_dim=1)
+        def k(out: MutBuffer[f32], given: annotation):
+            out[absolute_pos()] = 1
+
+        return k
+
+    with pytest.raises(cubec.CubecError, match=hint):
+        run(kernel_for(wrong), value)
+    assert run(kernel_for(right), value) == [1, 1]
+
+
+def test_a_complex_number_may_be_an_array_with_no_axes():
+    @cubec.kernel(cube_dim=1)
+    def k(out: MutBuffer[f32], z: complex64):
+        out[absolute_pos()] = z.real + 10 * z.imag
+
+    number = np.array(1 + 2j, np.complex64)
+    assert run(k, number) == run(k, cubec.client("cpu").array(number)) == [21, 21]
+
+
+def test_the_arguments_that_a_pass_adds_follow_the_structures():
+    def add_parameter(kernel):
+        kernel.add_parameter("extra", "f32")
+
+    @cubec.kernel(cube_dim=1, passes=[add_parameter])
+    def k(out: MutBuffer[f32], span: Span):
+        out[absolute_pos()] = span.width
+
+    assert run(k, Span(1, 3), 0.0) == run(k, Span(1, 3), extra=0.0) == [2, 2]
+    assert run(k.load(np.zeros(1, np.float32), Span(0, 0), 0.0), Span(1, 4), 0.0) == [3, 3]
+
+
+def test_the_command_takes_choices_by_path(tmp_path):
+    (path := tmp_path / "k.py").write_text(
+        "import cubec, typing\n"
+        "from cubec.lang import *\n"
+        "class P(typing.NamedTuple):\n"
+        "    n: int\n"
+        "    order: Comptime[int]\n"
+        "@cubec.kernel(cube_dim=1)\n"
+        "def k(out: MutBuffer[i32], p: P, xs: tuple[int, ...], bias: Buffer[i32] | None):\n"
+        "    out[0] = p.order * p.n + sum(xs)\n"
+    )
+    choices = {"p.order": "3", "xs": "2", "bias": "None"}
+    module = PythonFile(str(path), path.read_text(), None, choices).module(cubec.properties("host"))
+    assert names(module) == ["out", "p.n", "xs.0", "xs.1"]

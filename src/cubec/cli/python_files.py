@@ -23,6 +23,7 @@ from cubec import lang
 from cubec.diagnostics import CompileError, InternalError, Location, suggestion
 from cubec.lang.inspection.libraries import is_library
 from cubec.lang.kernels import PythonKernel
+from cubec.lang.modules import choices_of
 from cubec.lang.tuning.autotune import TunedKernel
 from cubec.lang.values.annotations import ValueType
 from cubec.lang.values.compounds import CompoundType
@@ -165,7 +166,7 @@ class PythonFile(PythonModule):
     def _choices_of(self, kernel: PythonKernel, given: Mapping[str, str]) -> dict[str, object]:
         """A name that no kernel has goes to all, so that the first refuses it."""
         lengths = {name: int(text) for name, text in given.items() if text.isdecimal()}
-        offers = {each: each._specialiser.choices(lengths) for each in self.kernels.values()}
+        offers = {each: choices_of(each._specialiser, lengths) for each in self.kernels.values()}
         own, taken = offers[kernel], {name for each in offers.values() for name in each}
         known = taken | {name for each in offers for name in given if _takes(each, name)}
         return {

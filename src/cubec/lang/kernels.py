@@ -13,6 +13,7 @@ from cubec.clients import Client
 from cubec.diagnostics import CompileError, CubecError, LaunchError
 from cubec.lang.calls import checked_call, mistyped_keyword
 from cubec.lang.methods import bound
+from cubec.lang.modules import module_of
 from cubec.lang.parameters.variants import LoadedKernel, Splitter, Variant, and_same_fields
 from cubec.lang.passes import added_arguments, split_arguments
 from cubec.lang.pickling import Picklable
@@ -33,6 +34,8 @@ Size = int | str
 """A number, or the name of a `Comptime` parameter."""
 
 _EXAMPLE = "write @cubec.kernel(cube_dim=256)"
+_MAX_EARLIER = 3
+_Launched = tuple[Callable[[], bool], Any, Client | None, Splitter | None]
 
 
 @checked_call(_EXAMPLE)
@@ -91,8 +94,10 @@ class PythonKernel(Picklable):
         self._sizes, self._attributes, self._options = sizes, attributes, options
         self._specialiser = Specialiser(func, sizes, attributes, options)
         self._with_attributes: dict[Hashable, PythonKernel] = {}
-        self._last: tuple[Callable[[], bool], Any, Client | None, Splitter | None] = (bool, None, None, None)
+        self._last: _Launched = (bool, None, None, None)
         """What the last launch used. `bool()` is false, so the first takes the long way."""
+        self._earlier: list[_Launched] = []
+        """For calls that take turns, as two instances' do."""
         update_wrapper(self, func.function)
 
     @entry_point
@@ -112,13 +117,20 @@ class PythonKernel(Picklable):
                 # A fast launch launches only with arguments of the classes, dtypes and device that it knows.
                 if run_time is not None and loaded._fast_launch(cube_count, run_time, stream):
                     return
+            for unchanged, loaded, last_client, run_time_part in self._earlier:
+                run_time = run_time_part(args, keywords) if run_time_part else None if keywords else args
+                is_same = run_time is not None and client is last_client and unchanged()
+                if is_same and loaded._fast_launch(cube_count, run_time, stream):
+                    return
             variant, run_time = self._variant(args, keywords, client, stream)
             variant.kernel.launch(cube_count, *run_time, stream=stream)
         except CubecError as error:
             error.__traceback__ = None  # As without_our_frames does, but at no cost to a launch.
             raise
         splitter = variant.splitter(self._func.signature, len(args), tuple(keywords))
-        self._last = variant.unchanged, variant.kernel, client, splitter
+        used = variant.unchanged, variant.kernel, client, splitter
+        earlier = [each for each in (self._last, *self._earlier) if each != used and each[1]]
+        self._last, self._earlier = used, earlier[:_MAX_EARLIER]
 
     @without_our_frames
     def bind(self, cube_count: Any, *args: Any, client: Client | None = None, **keywords: Any) -> BoundLaunch:
@@ -156,7 +168,7 @@ class PythonKernel(Picklable):
         if not isinstance(properties, DeviceProperties | None):
             place, remedy = self._func.source.place(self._func.definition), 'pass cubec.properties("sm_90")'
             raise CompileError.at(place, f"{properties!r} is no device's properties", remedy)
-        return self._specialiser.module(properties or profile_of("host"), choices, owner)
+        return module_of(self._specialiser, properties or profile_of("host"), choices, owner)
 
     def __get__(self, instance: object, kind: type | None = None) -> Any:
         return bound(self, self._specialiser.owner, instance, kind)

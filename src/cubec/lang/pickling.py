@@ -11,9 +11,8 @@ import sys
 import typing
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from operator import attrgetter
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any, SupportsIndex
 from weakref import WeakValueDictionary
 
@@ -107,7 +106,7 @@ class Surroundings:
         known = function.__globals__
         self._function = function
         self._globals = {name: known[name] for name in annotation_names if name in known}
-        self._sources: list[tuple[FunctionType, FunctionSource]] = []
+        self._sources: list[tuple[FunctionType, FunctionSource]] = [(function, source_of(function))]
         self._hints: list[tuple[type, dict[str, Any]]] = []
         """The types of a struct's fields. If they are postponed, only the class's module can give them."""
         waiting, seen = [function, *self._globals.values(), *values], dict[int, object]()
@@ -119,9 +118,9 @@ class Surroundings:
     def _visit(self, value: Any) -> Iterator[Any]:
         kind = type(value)
         if kind is FunctionType and (value is self._function or not is_library(value.__module__)):
-            # An ordinary function may have to be translated too.
-            with suppress(CompileError):
-                self._sources.append((value, source_of(value)))
+            if value.__code__.co_name == "<lambda>" and value is not self._function:
+                with suppress(CompileError):
+                    self._sources.append((value, source_of(value)))
             yield from _used_by(value)
         elif issubclass(kind, type) and not is_library(value.__module__):
             with suppress(Exception):  # An annotation may be any expression. A kernel that needs it says so.
@@ -137,10 +136,6 @@ class Surroundings:
             yield from value._parts
         elif kind in (staticmethod, classmethod, property):
             yield value.fget if kind is property else value.__func__
-        elif kind is MethodType:
-            yield from (value.__func__, value.__self__)
-        elif kind is partial:
-            yield from (value.func, value.args, value.keywords)
         elif not is_library(kind.__module__):
             yield from (kind, getattr(value, "__dict__", None))
         else:
@@ -150,11 +145,7 @@ class Surroundings:
         for name, value in self._globals.items():  # An importable function has them already.
             self._function.__globals__.setdefault(name, value)
         for function, source in self._sources:
-            is_imported = function.__globals__ is getattr(
-                sys.modules.get(function.__module__), "__dict__", None
-            )
-            if not is_imported:
-                keep_source(function, source)
+            keep_source(function, source)
         UNPICKLED_HINTS.update(self._hints)
 
 

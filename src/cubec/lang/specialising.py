@@ -9,23 +9,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 from cubec import types as t
 from cubec.clients import Client
-from cubec.diagnostics import CompileError, LaunchError, suggestion
+from cubec.diagnostics import CompileError, LaunchError
 from cubec.ir import ops
 from cubec.ir.core import Value
 from cubec.lang.devices import chosen_client
 from cubec.lang.parameters.nodes import Leaf, Mismatch, Node
 from cubec.lang.parameters.owners import ABSENT, Unread, Usage
-from cubec.lang.parameters.struct_arrays import StructArray
-from cubec.lang.parameters.survey import Open, Owner, Survey, is_comptime, resolved
+from cubec.lang.parameters.resolution import Open, resolved
+from cubec.lang.parameters.survey import Owner, Survey, is_comptime
 from cubec.lang.parameters.variants import Variant, flattened
 from cubec.lang.passes import rewritten
 from cubec.lang.session import Misuse
 from cubec.lang.translator.errors import errors_at
 from cubec.lang.translator.funcs import Func
 from cubec.lang.translator.translation import Specialisation, translate
-from cubec.lang.values.annotations import compound_type
 from cubec.lang.values.launch_sizes import Measure, SharedSizes, measure
-from cubec.lang.values.structs import item_type
 from cubec.options import CompileOptions
 from cubec.runtime.kernel import Kernel
 from cubec.target.device import DeviceProperties
@@ -46,7 +44,7 @@ class _Translation(NamedTuple):
     sizes: SharedSizes
 
 
-class _Learned(Exception):
+class Learned(Exception):
     """More is known of what a method does with its attributes, so its arguments must be surveyed again."""
 
 
@@ -54,7 +52,7 @@ class Specialiser:
     def __init__(
         self, func: Func, sizes: dict[str, Any], attributes: dict[str, Any], options: dict[str, Any]
     ) -> None:
-        self._func, self._name = func, func.function.__name__
+        self.func, self.name = func, func.function.__name__
         self._sizes, self._attributes, self._options = sizes, attributes, options
         self._definition = func.definition
         self._variants: dict[Hashable, list[Variant]] = {}
@@ -65,16 +63,16 @@ class Specialiser:
     # The signature
 
     def refresh(self) -> None:
-        self._func.refresh()
-        if self._func.definition is not self._definition:
-            self._definition, self._usage = self._func.definition, Usage()
+        self.func.refresh()
+        if self.func.definition is not self._definition:
+            self._definition, self._usage = self.func.definition, Usage()
             for cached in ("annotations", "comptime_names", "owner", "_nodes"):
                 vars(self).pop(cached, None)
 
     @cached_property
     def owner(self) -> str | None:
         """The name of its first parameter, if it is a method."""
-        function, name = self._func.function, next(iter(self._func.signature.parameters), None)
+        function, name = self.func.function, next(iter(self.func.signature.parameters), None)
         is_in_class = (
             not function.__qualname__.rpartition(".")[0].endswith("<locals>") and "." in function.__qualname__
         )
@@ -87,7 +85,7 @@ class Specialiser:
 
     @cached_property
     def _nodes(self) -> dict[str, Any]:
-        arguments = self._func.source.definition.args
+        arguments = self.func.source.definition.args
         listed = [
             *arguments.posonlyargs,
             *arguments.args,
@@ -97,14 +95,14 @@ class Specialiser:
         ]
         return {node.arg: node for node in listed if node}
 
-    def _at(self, name: str | None) -> Any:
-        return errors_at(self._func.source.place(self._nodes.get(name or "", self._func.definition)))
+    def at(self, name: str | None) -> Any:
+        return errors_at(self.func.source.place(self._nodes.get(name or "", self.func.definition)))
 
     @cached_property
     def annotations(self) -> dict[str, Any]:
-        function, found = self._func.function, dict[str, Any]()
-        for name, parameter in self._func.signature.parameters.items():
-            with self._at(name):
+        function, found = self.func.function, dict[str, Any]()
+        for name, parameter in self.func.signature.parameters.items():
+            with self.at(name):
                 if (
                     parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
                     or name in OWN_KEYWORDS
@@ -120,7 +118,7 @@ class Specialiser:
                         f"'{name}' has no type",
                         f"write {name}: f32, {name}: Buffer[f32] or {name}: Comptime[int]",
                     )
-                found[name] = Owner if name == self.owner else self._func.annotation(name)
+                found[name] = Owner if name == self.owner else self.func.annotation(name)
                 if parameter.default is None and not is_comptime(found[name]):
                     found[name] = Union[found[name], None]  # noqa: UP007
         return found
@@ -136,10 +134,10 @@ class Specialiser:
         survey, trees, annotations = Survey(self._usage, choices), {}, self.annotations
         for name, value in given.items():
             try:
-                default = ABSENT if choices is None else self._func.signature.parameters[name].default
+                default = ABSENT if choices is None else self.func.signature.parameters[name].default
                 trees[name] = survey.node(name, annotations[name], value, default)
             except Misuse:
-                with self._at(name):
+                with self.at(name):
                     raise
         return survey, trees
 
@@ -152,10 +150,10 @@ class Specialiser:
         while True:
             try:
                 return self._variant(given, client, others)
-            except _Learned:
+            except Learned:
                 continue
             except Mismatch as mismatch:
-                raise LaunchError(f"kernel '{self._name}': {mismatch}") from None
+                raise LaunchError(f"kernel '{self.name}': {mismatch}") from None
 
     def _variant(
         self, given: Mapping[str, Any], wanted: object, others: Sequence[Any]
@@ -163,7 +161,7 @@ class Specialiser:
         try:
             survey, trees = self.survey(given)
         except RecursionError:
-            raise LaunchError(f"kernel '{self._name}': a Comptime argument is nested too deeply") from None
+            raise LaunchError(f"kernel '{self.name}': a Comptime argument is nested too deeply") from None
         client = chosen_client(wanted, [*[value for _, value in survey.open], *others])
         survey.bind_variables()
         run_time = [value for name, value in given.items() if name not in self.comptime_names]
@@ -184,19 +182,19 @@ class Specialiser:
     def _compile(
         self, survey: Survey, trees: _Trees, values: Sequence[Any], client: Client, is_again: bool
     ) -> Variant:
-        nodes, default_float = self._resolved(trees, survey.bound)
+        nodes, default_float = self.resolved(trees, survey.bound)
         run_time = [node for name, node in nodes.items() if name not in self.comptime_names]
         leaves, flat = [leaf for node in run_time for leaf in node.leaves()], flattened(run_time, values)
         measures = _Measures(leaves, flat)
-        self._learn_writes(survey, trees, client.properties, measures)
+        self.learn_writes(survey, trees, client.properties, measures)
         for is_exact in (False, True):
             sizes = SharedSizes(measures, is_exact)
-            module, unchanged, sizes = self._translate(
+            module, unchanged, sizes = self.translate(
                 client.properties, nodes, survey.bound, default_float, sizes
             )
-            if problem := _lack_of_room(module, sizes, client.properties):
+            if problem := lack_of_room(module, sizes, client.properties):
                 if is_exact:
-                    raise LaunchError(f"kernel '{self._name}': {problem}; launch with a smaller size")
+                    raise LaunchError(f"kernel '{self.name}': {problem}; launch with a smaller size")
                 continue
             try:
                 loaded = self._reloaded(client, module) if is_again else self._loaded(client, module)
@@ -226,75 +224,9 @@ class Specialiser:
             loaded = self._recent[key] = self._loaded(client, module)
         return loaded
 
-    # With no arguments
-
-    def choices(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The names that `module` takes, other than bounds on sizes, each with its annotation."""
-        survey, _ = self.survey(dict.fromkeys(self.annotations, ABSENT), given)
-        return dict.fromkeys(variable.__name__ for variable in survey.variables()) | survey.offered
-
-    def module(
-        self, properties: DeviceProperties, choices: Mapping[str, Any], owner: Sequence[Any]
-    ) -> Module:
-        given = dict.fromkeys(self.annotations, ABSENT) | dict(zip(self.annotations, owner, strict=False))
-        while True:
-            try:
-                return self._module(properties, given, choices)
-            except _Learned:
-                continue
-            except Mismatch as mismatch:
-                raise CompileError.at(self._func.source.place(self._func.definition), str(mismatch)) from None
-
-    def _module(
-        self, properties: DeviceProperties, given: dict[str, Any], choices: Mapping[str, Any]
-    ) -> Module:
-        survey, trees = self.survey(given, choices)
-        variables = {
-            each.__name__: each for each, (_, value) in survey.variables().items() if value is ABSENT
-        }
-        known = [*variables, *survey.offered]
-
-        def refuse(name: str) -> None:
-            with self._at(None):
-                hint = suggestion(name, known) or f"it has: {', '.join(known) or 'none'}"
-                raise Misuse(f"{self._name} has no choice '{name}'", hint)
-
-        for name in choices.keys() - known:
-            if name.partition(".")[0] not in trees:
-                refuse(name)
-        survey.bind_variables()
-        with self._at(None):
-            for name in (*survey.missing, *(name for name in variables if name not in choices)):
-                written = f"**{{'{name}': …}}" if "." in name else f"{name}=…"
-                raise Misuse(
-                    f"{self._name} needs a value for {name}", f"give {written}, or -D {name}=… to the command"
-                )
-            for name, variable in variables.items():
-                survey.bound[variable] = compound_type(choices[name], {}) or item_type(choices[name], {})
-        nodes, default_float = self._resolved(trees, survey.bound)
-        leaves = {leaf.path: leaf for node in nodes.values() for leaf in node.leaves()}
-        with self._at(None):
-            bounds = {
-                name: _bound(leaves[name], choices[name]) for name in choices.keys() - known if name in leaves
-            }
-        owned = [nodes[name] for name, value in given.items() if value is not ABSENT]
-        flat = flattened(owned, [value for value in given.values() if value is not ABSENT])
-        measures = {
-            leaf.path: measure(leaf.ty, value) for leaf, value in zip(leaves.values(), flat, strict=False)
-        }
-        self._learn_writes(survey, trees, properties, measures | bounds)
-        module, _, sizes = self._translate(
-            properties, nodes, survey.bound, default_float, SharedSizes(measures | bounds)
-        )
-        for name in choices.keys() - known - sizes.read.keys():
-            refuse(name)
-        if problem := _lack_of_room(module, sizes, properties):
-            raise CompileError.at(sizes.found[-1].place, problem, "give a smaller bound")
-        return module
-
     # Translating
 
-    def _resolved(self, trees: _Trees, bound: dict[object, Any]) -> tuple[_Trees, t.Element]:
+    def resolved(self, trees: _Trees, bound: dict[object, Any]) -> tuple[_Trees, t.Element]:
         """With the default float."""
         for default_float in (t.F32, t.F64):
             nodes = {}
@@ -302,13 +234,13 @@ class Specialiser:
                 try:
                     nodes[name] = tree.replaced(partial(resolved, bound=bound, default_float=default_float))
                 except Misuse:
-                    with self._at(name):
+                    with self.at(name):
                         raise
             if not any(t.F64 in leaf.elements() for node in nodes.values() for leaf in node.leaves()):
                 break
         return nodes, default_float
 
-    def _learn_writes(
+    def learn_writes(
         self, survey: Survey, trees: _Trees, properties: DeviceProperties, measures: Mapping[str, Measure]
     ) -> None:
         """An attribute with no annotation is writable only if the kernel stores to it."""
@@ -320,16 +252,16 @@ class Specialiser:
                 return replace(node, annotation=replace(node.annotation, _mutable=True))
             return node
 
-        nodes, default_float = self._resolved(
+        nodes, default_float = self.resolved(
             {name: tree.replaced(writable) for name, tree in trees.items()}, survey.bound
         )
-        module = self._translate(properties, nodes, survey.bound, default_float, SharedSizes(measures)).module
+        module = self.translate(properties, nodes, survey.bound, default_float, SharedSizes(measures)).module
         params = module.functions[module.kernels[0]].params
         if written := {str(each.name) for each in params if not _is_used_only_by(each, ops.Load)} & unsure:
             self._usage.written |= written
-            raise _Learned
+            raise Learned
 
-    def _translate(
+    def translate(
         self,
         properties: DeviceProperties,
         nodes: _Trees,
@@ -338,14 +270,14 @@ class Specialiser:
         sizes: SharedSizes,
     ) -> _Translation:
         kernel = Specialisation(
-            self._func, nodes, self._sizes, self._attributes, properties, bound, default_float, sizes
+            self.func, nodes, self._sizes, self._attributes, properties, bound, default_float, sizes
         )
         try:
             module, guards, sizes = translate(kernel)
         except Unread as unread:
             names = self._usage.reads.setdefault(unread.owner, [])
             names += [unread.name] * (unread.name not in names)
-            raise _Learned from None
+            raise Learned from None
         if not self._options["passes"]:
             return _Translation(module, guards.unchanged(), sizes)
         options = CompileOptions.choose(properties=properties, **self._options | {"mode": self.mode})
@@ -368,23 +300,7 @@ class _Measures(dict[str, Measure]):
         self._arguments.clear()
 
 
-def _bound(leaf: Leaf, given: Any) -> Measure:
-    """From the largest value, length or shape that a module must serve."""
-    if not isinstance(leaf.ty, t.Buffer | t.Tensor):
-        if (number := measure(leaf.ty, given)) is None or (type(number) is float and leaf.ty not in t.FLOATS):
-            raise Misuse(f"{given!r} is no bound for '{leaf.path}'", f"give a value of {leaf.ty}")
-        return number
-    shape = tuple(given) if isinstance(given, tuple | list) else (given,)
-    if not all(type(length) is int for length in shape):
-        raise Misuse(f"{given!r} is no bound for '{leaf.path}'", "give its largest length or shape")
-    if isinstance(leaf, StructArray) and not leaf.layout.is_vector:
-        shape = (*shape, leaf.layout.words) if leaf.rank else (shape[0] * leaf.layout.words, *shape[1:])
-    if len(shape) != leaf.ty.rank:
-        raise Misuse(f"{given!r} is no bound for '{leaf.path}'", "give a length for each of its axes")
-    return shape
-
-
-def _lack_of_room(module: Module, sizes: SharedSizes, properties: DeviceProperties) -> str | None:
+def lack_of_room(module: Module, sizes: SharedSizes, properties: DeviceProperties) -> str | None:
     if not sizes.found:
         return None
     from cubec.passes.analysis.arrays import allocations, lay_out

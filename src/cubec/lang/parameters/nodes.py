@@ -21,6 +21,7 @@ from cubec.lang.values.structs import Form, Record
 from cubec.lang.values.vectors import Vector
 from cubec.runtime.arrays import Array
 from cubec.runtime.interop.registry import is_foreign_array
+from cubec.runtime.readback import is_scalar_array
 from cubec.runtime.scalars import describe
 
 
@@ -205,11 +206,11 @@ class Components(Fields):
 
 class ComplexParts(Fields):
     def flatten(self, value: Any) -> Sequence[Any]:
-        if type(value) is not complex:
-            value = value[()] if isinstance(value, np.ndarray) and not value.ndim else value
-            if not isinstance(value, complex | float | int | np.number):
-                raise Mismatch(self.path, f"takes a complex number, not {describe(value)}")
-        return value.real, value.imag
+        if type(value) is not complex and is_scalar_array(value):
+            return (value.real, value.imag) if "complex" in str(value.dtype) else (value, 0)
+        if not isinstance(value, complex | float | int | np.number):
+            raise Mismatch(self.path, f"takes a complex number, not {describe(value)}")
+        return (value.real, value.imag) if isinstance(value, complex | np.complexfloating) else (value, 0)
 
 
 def parts_of(path: str, form: Form, value: Any) -> Sequence[Any]:

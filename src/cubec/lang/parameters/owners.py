@@ -20,7 +20,11 @@ from cubec.lang.session import Misuse, session
 
 ABSENT: Any = inspect.Parameter.empty
 _SEARCH_DEPTH = 4
-_FORWARDED = ("__call__", "__getitem__", "__setitem__", "__len__", "__iter__", "__contains__")
+_OPERATORS = ("add", "sub", "mul", "truediv", "matmul")
+_FORWARDED = (
+    *("__call__", "__getitem__", "__setitem__", "__len__", "__iter__", "__contains__", "__neg__"),
+    *(f"__{side}{name}__" for name in _OPERATORS for side in ("", "r")),
+)
 
 
 class Unread(BaseException):
@@ -105,7 +109,7 @@ class StandIn:
     def __getattr__(self, name: str) -> Any:
         node = self.__node
         if name not in self.__made:
-            if name.startswith("__") and name.endswith("__") and name not in _FORWARDED:
+            if name.startswith("__") and name.endswith("__") and name not in (*_FORWARDED, "__bool__"):
                 raise AttributeError(name)
             raise Unread(node.path, node.kind, name)
         found = self.__made[name]
@@ -125,7 +129,9 @@ class StandIn:
         raise Misuse(f"a kernel cannot assign to {path}", f"make it an array, and store to {path}[0]")
 
     def __bool__(self) -> bool:
-        return True
+        if hasattr(self.__node.kind, "__bool__"):
+            return bool(self.__getattr__("__bool__")())
+        return bool(len(self)) if hasattr(self.__node.kind, "__len__") else True
 
     def __repr__(self) -> str:
         return f"<{self.__node.kind.__name__}>"

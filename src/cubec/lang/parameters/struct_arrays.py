@@ -33,8 +33,8 @@ def struct_dtype(value: object) -> np.dtype[Any] | None:
     """The dtype of an array or a scalar, if that is a record or a complex number."""
     dtype: Any = getattr(value, "dtype", None)
     if isinstance(dtype, np.dtype):
-        return dtype if dtype.names or dtype.kind == "c" else None
-    return _TORCH_DTYPES.get(str(dtype)) if getattr(dtype, "is_complex", False) is True else None
+        return dtype if dtype.names or dtype.kind == "c" else None  # type: ignore[return-value]
+    return _TORCH_DTYPES.get(str(dtype)) if getattr(dtype, "is_complex", False) else None
 
 
 def is_dense(array: Any) -> bool:

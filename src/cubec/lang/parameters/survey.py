@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping, Sequence
 from enum import Enum
 from functools import cache
 from types import UnionType
@@ -11,16 +10,10 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args
 
 import numpy as np
 
-from cubec import types as t
-from cubec.lang.devices import client_of
 from cubec.lang.parameters.nodes import (
     Alternative,
-    ComplexParts,
-    Components,
     Fields,
     Fixed,
-    Lanes,
-    Leaf,
     Mismatch,
     Node,
     Present,
@@ -38,12 +31,12 @@ from cubec.lang.parameters.owners import (
     holds_arrays,
     member_of,
 )
-from cubec.lang.parameters.struct_arrays import StructArray, is_dense, struct_dtype
+from cubec.lang.parameters.resolution import Open, item_of, paths_in
+from cubec.lang.parameters.struct_arrays import is_dense, struct_dtype
 from cubec.lang.session import Misuse
-from cubec.lang.values.annotations import COMPTIME, TypeForm, ValueType, compound_type, resolve
+from cubec.lang.values.annotations import COMPTIME, TypeForm, ValueType
 from cubec.lang.values.compounds import CompoundType
-from cubec.lang.values.structs import Form, Struct, fields_of, item_type
-from cubec.lang.values.vectors import ELEMENT_OF, Vector
+from cubec.lang.values.structs import Form, fields_of
 
 _SIMPLE = (TypeForm, ValueType, TypeVar, CompoundType)
 _MAX_DEPTH = 32
@@ -61,16 +54,6 @@ class Typed(NamedTuple):
 
     annotation: Any
     value: Any = ABSENT
-
-
-@dataclass(eq=False)
-class Open(Node):
-    """An annotation whose meaning waits for the type variables and the compile-time values."""
-
-    annotation: Any
-    dtype: np.dtype[Any] | None = None
-    """The argument's, if that is a record or a complex number."""
-    is_dense: bool = True
 
 
 def is_simple(annotation: object) -> bool:
@@ -120,7 +103,7 @@ class Survey:
             return self._owner(path, value)
         if annotation is Typed:
             return self._typed(path, self._chosen(path, None) if value is ABSENT else value)
-        if origin is tuple and arguments[1:] == (...,):
+        if (origin is tuple and arguments[1:] == (...,)) or (origin in (list, Sequence) and arguments):
             count = self._length(path) if value is ABSENT else len(items_of(path, value))
             return self._fields(path, Form(tuple, tuple(range(count))), arguments[:1] * count, value)
         if isinstance(annotation, np.dtype) or (found := fields_of(annotation)) is None:
@@ -130,6 +113,8 @@ class Survey:
         return self._fields(path, *found, value)
 
     def _open(self, path: str, annotation: Any, value: Any) -> Node:
+        if value is None and type(annotation) is TypeForm and annotation._is_array:
+            raise Mismatch(path, "takes an array, not None; to allow that, add '| None' to its annotation")
         node = Open(path, annotation)
         if type(annotation) is not ValueType and value is not ABSENT:
             node.dtype = struct_dtype(value)
@@ -188,7 +173,7 @@ class Survey:
         self.key.append(form)
         children = [
             self.node(inner, annotation, part, _default_of(form.kind, inner) if part is ABSENT else ABSENT)
-            for inner, annotation, part in zip(_paths(path, form), annotations, parts, strict=True)
+            for inner, annotation, part in zip(paths_in(path, form), annotations, parts, strict=True)
         ]
         return Fields(path, form, children)
 
@@ -199,7 +184,7 @@ class Survey:
         if not _has_typed(value):
             return self._fixed(path, value)
         self.key.append(form := Form(type(value), tuple(range(len(value)))))
-        return Fields(path, form, list(map(self._typed, _paths(path, form), value)))
+        return Fields(path, form, list(map(self._typed, paths_in(path, form), value)))
 
     def _owner(self, path: str, owner: Any) -> Node:
         if owner is ABSENT:
@@ -228,13 +213,16 @@ class Survey:
             return self._owner(path, value)
         form = Form(type(value), tuple(value if type(value) is dict else range(len(value))))
         self.key.append(form)
-        parts = zip(_paths(path, form), parts_of(path, form, value), strict=True)
+        parts = zip(paths_in(path, form), parts_of(path, form, value), strict=True)
         return Fields(path, form, [self._attribute(inner, None, part) for inner, part in parts])
 
     def _array(self, path: str, array: Any) -> Node:
         """Its type variable is its own, so that it takes the array's dtype."""
         rank, item = len(array.shape), _own_variable(path)
-        is_buffer = rank == 0 or (rank == 1 and (is_dense(array) or array.shape[0] < 2))
+        if not rank:
+            self.key.append((path, rank))
+            return self._open(path, item, array)
+        is_buffer = rank == 1 and (is_dense(array) or array.shape[0] < 2)
         is_written = path in self._usage.written
         self.guessed.append(path)
         self.key.append((path, is_buffer, rank, is_written))
@@ -260,7 +248,7 @@ class Survey:
     def bind_variables(self) -> None:
         for variable, (node, value) in self.variables().items():
             if value is not ABSENT:
-                item = self.bound[variable] = _item_of(node, value)
+                item = self.bound[variable] = item_of(node, value)
                 self.key.append(item)
 
 
@@ -289,11 +277,6 @@ def _is_ours(annotation: Any) -> bool:
     return get_origin(annotation) in (Union, UnionType, tuple) and any(map(_is_ours, get_args(annotation)))
 
 
-def _paths(path: str, form: Form) -> list[str]:
-    names = getattr(form.kind, "_fields", form.names)
-    return [f"{path}.{name if f'_{name}'.isidentifier() else place}" for place, name in enumerate(names)]
-
-
 def _default_of(kind: type, path: str) -> Any:
     name = path.rpartition(".")[2]
     return (
@@ -301,65 +284,3 @@ def _default_of(kind: type, path: str) -> Any:
         if hasattr(kind, "_field_defaults")
         else getattr(kind, name, ABSENT)
     )
-
-
-def _item_of(node: Open, value: Any) -> Any:
-    """What a type variable stands for."""
-    if (
-        isinstance(value, tuple | list | Vector)
-        and len(value)
-        and getattr(node.annotation, "_name", "") == "Vec"
-    ):
-        value = next((each for each in value if type(each) is not int), value[0])
-    if node.dtype is not None or type(value) is complex:
-        dtype = np.dtype("c8") if node.dtype is None else node.dtype
-        try:
-            return item_type(dtype, {}) if dtype.names else compound_type(dtype, {}) or resolve(dtype, {})
-        except Misuse as error:
-            raise Mismatch(node.path, f"gets no item type from {dtype}: {error}") from None
-    if type(value) in (bool, int, float):
-        return resolve(type(value), {})
-    found = getattr(value, "dtype", None)
-    if not isinstance(found, np.dtype) and hasattr(value, "__dlpack__"):
-        found = client_of([value]).from_dlpack(value).dtype
-    if not isinstance(found, np.dtype) or found.name not in ELEMENT_OF:
-        source = type(value).__name__ if found is None else found
-        raise Mismatch(node.path, f"gets no element type from {source}")
-    return ELEMENT_OF[found.name]
-
-
-def resolved(node: Node, bound: dict[object, Any], default_float: t.Element) -> Node:
-    """For `Node.replaced`."""
-    if type(node) is not Open:
-        return node
-    path, given = node.path, node.annotation
-    if default_float is t.F64 and (given is float or given is complex):
-        given = t.F64 if given is float else np.dtype("c16")
-    try:
-        if type(given) is TypeForm and given._is_array and given._parts:
-            if not isinstance(item := item_type(given._parts[0], bound), Struct):
-                return Leaf(path, resolve(given, bound))
-            array = resolve(replace(given, _parts=(t.U8, *given._parts[1:])), bound)
-            assert isinstance(array, t.Buffer | t.Tensor)
-            return StructArray.of(path, item, array, node.dtype, node.is_dense)
-        return _scalars(path, item_type(given, bound))
-    except Misuse as error:
-        if "." not in path:
-            raise
-        remedy = error.remedy
-        if isinstance(given, type):
-            remedy += f", or make it Comptime[{given.__name__}]"
-        raise Misuse(f"in '{path}': {error.message}", remedy) from None
-
-
-def _scalars(path: str, item: Struct | t.Type) -> Node:
-    if isinstance(item, t.Vector):
-        lanes = tuple(range(item.lanes))
-        return Lanes(path, Form(tuple, lanes), [Leaf(f"{path}.{lane}", item.element) for lane in lanes])
-    if not isinstance(item, Struct):
-        return Leaf(path, item)
-    form, paths, node = item.form, _paths(path, item.form), Fields
-    if hasattr(form.kind, "_of"):
-        is_complex = hasattr(form.kind, "imag")
-        node, paths = (ComplexParts, [f"{path}.real", f"{path}.imag"]) if is_complex else (Components, paths)
-    return node(path, form, list(map(_scalars, paths, item.fields)))

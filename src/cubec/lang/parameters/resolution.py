@@ -1,0 +1,115 @@
+"""Gives a parameter's leaves their types, once the type variables and compile-time values are known."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from types import UnionType
+from typing import Any, Union, get_origin
+
+import numpy as np
+
+from cubec import types as t
+from cubec.lang.devices import client_of
+from cubec.lang.inspection.libraries import is_library
+from cubec.lang.parameters.nodes import (
+    ComplexParts,
+    Components,
+    Fields,
+    Lanes,
+    Leaf,
+    Mismatch,
+    Node,
+)
+from cubec.lang.parameters.struct_arrays import StructArray
+from cubec.lang.session import Misuse
+from cubec.lang.values.annotations import TypeForm, compound_type, resolve
+from cubec.lang.values.structs import Form, Struct, fields_of, item_type
+from cubec.lang.values.vectors import ELEMENT_OF, Vector
+
+
+@dataclass(eq=False)
+class Open(Node):
+    """An annotation whose meaning waits for the type variables and the compile-time values."""
+
+    annotation: Any
+    dtype: np.dtype[Any] | None = None
+    """The argument's, if that is a record or a complex number."""
+    is_dense: bool = True
+
+
+def paths_in(path: str, form: Form) -> list[str]:
+    names = getattr(form.kind, "_fields", form.names)
+    return [f"{path}.{name if f'_{name}'.isidentifier() else place}" for place, name in enumerate(names)]
+
+
+def item_of(node: Open, value: Any) -> Any:
+    """What a type variable stands for."""
+    if (
+        isinstance(value, tuple | list | Vector)
+        and len(value)
+        and getattr(node.annotation, "_name", "") == "Vec"
+    ):
+        value = next((each for each in value if type(each) is not int), value[0])
+    if node.dtype is not None or type(value) is complex:
+        dtype = np.dtype("c8") if node.dtype is None else node.dtype
+        try:
+            return item_type(dtype, {}) if dtype.names else compound_type(dtype, {}) or resolve(dtype, {})
+        except Misuse as error:
+            raise Mismatch(node.path, f"gets no item type from {dtype}: {error}") from None
+    if type(value) in (bool, int, float):
+        return resolve(type(value), {})
+    found = getattr(value, "dtype", None)
+    if not isinstance(found, np.dtype) and hasattr(value, "__dlpack__"):
+        found = client_of([value]).from_dlpack(value).dtype
+    if not isinstance(found, np.dtype) or found.name not in ELEMENT_OF:
+        source = type(value).__name__ if found is None else found
+        raise Mismatch(node.path, f"gets no element type from {source}")
+    return ELEMENT_OF[found.name]
+
+
+def resolved(node: Node, bound: dict[object, Any], default_float: t.Element) -> Node:
+    """For `Node.replaced`."""
+    if type(node) is not Open:
+        return node
+    path, given = node.path, node.annotation
+    if default_float is t.F64 and (given is float or given is complex):
+        given = t.F64 if given is float else np.dtype("c16")
+    try:
+        if type(given) is TypeForm and given._is_array and given._parts:
+            if not isinstance(item := item_type(given._parts[0], bound), Struct):
+                return Leaf(path, resolve(given, bound))
+            array = resolve(replace(given, _parts=(t.U8, *given._parts[1:])), bound)
+            assert isinstance(array, t.Buffer | t.Tensor)
+            return StructArray.of(path, item, array, node.dtype, node.is_dense)
+        return _scalars(path, item_type(given, bound))
+    except Misuse as error:
+        message = f"in '{path}': {error.message}" if "." in path else error.message
+        raise Misuse(message, _way_out(given) or error.remedy) from None
+
+
+def _way_out(given: Any) -> str | None:
+    """For an annotation of Python's or of a framework's that is no kernel type."""
+    if get_origin(given) in (Union, UnionType):
+        return "use a TypeVar, which takes the argument's type; only '| None' can be added to a type"
+    kind = get_origin(given) or given
+    if not isinstance(kind, type) or issubclass(kind, np.generic) or fields_of(given):
+        return None
+    if hasattr(kind, "__dlpack__"):
+        return "say what it holds, as in Buffer[f32], MutBuffer[f32] or Tensor[f32, 2]"
+    if kind in (tuple, list):
+        return f"say what it holds, as in tuple[f32, ...], or make it Comptime[{kind.__name__}]"
+    own = "" if is_library(kind.__module__) else f"make {kind.__name__} a dataclass, "
+    return f"use one of cubec.lang, such as f32, {own}or make it Comptime[{kind.__name__}]"
+
+
+def _scalars(path: str, item: Struct | t.Type) -> Node:
+    if isinstance(item, t.Vector):
+        lanes = tuple(range(item.lanes))
+        return Lanes(path, Form(tuple, lanes), [Leaf(f"{path}.{lane}", item.element) for lane in lanes])
+    if not isinstance(item, Struct):
+        return Leaf(path, item)
+    form, paths, node = item.form, paths_in(path, item.form), Fields
+    if hasattr(form.kind, "_of"):
+        is_complex = hasattr(form.kind, "imag")
+        node, paths = (ComplexParts, [f"{path}.real", f"{path}.imag"]) if is_complex else (Components, paths)
+    return node(path, form, list(map(_scalars, paths, item.fields)))
