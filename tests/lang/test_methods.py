@@ -215,3 +215,16 @@ def test_a_bound_launch_sees_new_attributes():
     counter.value = 5
     bound()
     assert (out == 10).all()
+
+
+def test_the_class_of_self_is_its_own():
+    class Typed:
+        base = 4
+
+        @cubec.kernel(cube_dim=1)
+        def fill(self, out: MutBuffer[i32]):
+            out[absolute_pos()] = type(self).base + 10 * (self.__class__ is Typed)
+
+    assert filled(Typed().fill) == 14
+    Typed.base = 5
+    assert filled(Typed().fill) == 15

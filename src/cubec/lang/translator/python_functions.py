@@ -16,6 +16,7 @@ from cubec import types as t
 from cubec.lang.calls import check_keywords
 from cubec.lang.inspection.libraries import is_ours
 from cubec.lang.limits import bounded
+from cubec.lang.parameters.owners import StandIn
 from cubec.lang.session import Misuse, session
 from cubec.lang.translator.effects import refusing_effects
 from cubec.lang.translator.math_functions import MATH
@@ -161,6 +162,9 @@ def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         return ANSWERS[function](*args, **keywords)
     if (function is type or function is isinstance) and args and isinstance(args[0], FormatString):
         return function("", *args[1:])
+    if function is type and len(args) == 1 and type(args[0]) is StandIn:
+        session().guards.value(args[0].__class__)
+        return args[0].__class__
     if function is map and args and (args[0] is type or args[0] is id):
         return (call(args[0], [item], {}) for item in args[1])
     if is_builtin and function in _AT_RUN_TIME:
