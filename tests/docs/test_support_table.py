@@ -59,6 +59,7 @@ FORMS = {
     "inline_ptx": ['%r: $T = inline_ptx "// $$0 $$1", %a'],
     "assert": ["assert %a"],
     "fault_unless": ['fault_unless %flag, "assert", "{}", %a'],
+    "check_bounds": ['%r = check_bounds %a, %b, "a row"'],
     "to_index": ["%r = to_index %a"],
     "if": ["if %a { store %memory[%at], %b }"],
     "switch": ["switch %a { case 1 { store %memory[%at], %b } }"],

@@ -146,7 +146,11 @@ def write_var(g):
 
 
 def report(g):
-    if g.chance(0.5):
+    if g.chance(0.15):
+        # In bounds, since out of them it would be undefined in unchecked mode.
+        position = g.op("and", named(g, t.INDEX), g.pick([1, 7, 255]))
+        g.define(t.BOOL, f'check_bounds {position}, 256, "a {{row}}"', position)
+    elif g.chance(0.5):
         holds = g.op("or", condition(g), g.op("ne", named(g, t.INDEX), 3, ty=t.BOOL))
         if g.chance(0.4):
             g.emit(f'assert {holds}, "a {{brace}}"')

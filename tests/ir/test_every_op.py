@@ -40,6 +40,7 @@ _BY_HAND = {
     "assert": 'assert %c, "never"',
     "inline_ptx": '%r: f32 = inline_ptx "add.f32 $0, $1, $2;", %f, 1: f32',
     "fault_unless": 'fault_unless %c, "validate", "{} of {}", %n, 3: index',
+    "check_bounds": '%r = check_bounds %i, 3, "the {row}"',
     "fault_site": 'fault_site "print", "{}", "f32"',
 }
 _VALUES = {"f32": "%f", "i32": "%n", "bool": "%c", "index": "%i"}

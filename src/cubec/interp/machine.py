@@ -225,6 +225,15 @@ class Machine(Walker):
             shown = [int(spread(value[0], len(mask))[unit]) for value in values]
             self.reports.fail(op, self.batch, unit, text.format(*shown))
 
+    def _check_bounds(self, op: ops.CheckBounds, mask: Mask, index: Values, length: Values) -> Values:
+        inside: Values = index < length
+        if self.mode != "checked" and (failing := restrict(mask, ~inside[0])) is not None:
+            unit, written = int(np.argmax(failing)), self.values[ops.as_written(op.args[0])]
+            text = op.message.format(*(int(spread(each[0], len(mask))[unit]) for each in (written, length)))
+            undefined = "; in unchecked mode that is undefined" * (self.mode == "unchecked")
+            self.reports.fail(op, self.batch, unit, text + undefined)
+        return inside
+
     def _lowered_buffer(self, op: ops.FaultBuffer, mask: Mask) -> Window:
         prints = any(site["kind"] == "print" for site in self._launch.sites)
         words = int(FaultWord.END if prints else FaultWord.RECORDS)
@@ -275,6 +284,7 @@ _RULES: dict[type[Op], Callable[..., Any]] = {
     ops.Print: lambda self, op, mask, *values: self.reports.print(op, self.batch, mask, values),
     ops.Assert: Machine._assert,
     ops.FaultUnless: Machine._fault_unless,
+    ops.CheckBounds: Machine._check_bounds,
     ops.FaultBuffer: Machine._lowered_buffer,
     ops.FaultSite: Machine._lowered_site,
 }

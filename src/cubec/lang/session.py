@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeVar
 
 from cubec import types as t
 from cubec.diagnostics import CubecError, Location
@@ -16,11 +16,14 @@ from cubec.target.device import DeviceProperties
 
 if TYPE_CHECKING:
     from cubec.ir import Builder
+    from cubec.ir.core import Op, Value
     from cubec.lang.translator.frames import Frame
     from cubec.lang.values.launch_sizes import SharedSizes
+    from cubec.lang.values.memory import Memory
+    from cubec.lang.values.objects import Tracked
 
-Decision = tuple[int, Location | None]
-"""Its number, in the order in which decisions are made, and its place."""
+Decision = tuple[int, object]
+"""Its number, in the order in which decisions are made, and its place. A lesson has the number 0."""
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
@@ -47,6 +50,10 @@ def without_our_frames(function: Callable[_P, _R]) -> Callable[_P, _R]:
             raise
 
     return call
+
+
+class NeedsTranslation(Misuse):
+    """Ordinary Python asked for what only a translation of it can give, such as a run-time value's truth."""
 
 
 class Restart(BaseException):
@@ -85,6 +92,17 @@ class Session:
     mutation_guards: list[Guards] = field(default_factory=list)
     """For each open block of run-time control, the Python objects that are older than it."""
 
+    older: dict[int, object] = field(default_factory=dict)
+    """What was read out of an opaque object, and so is older than the kernel, by its id."""
+    tracked: dict[int, Tracked] = field(default_factory=dict)
+    """The objects whose changes need a store or a check, by their id."""
+    arrays: list[Memory] = field(default_factory=list)
+    """The parameters and allocations. Their numbers, unlike their values, outlive a restart."""
+    tables: dict[object, Memory] = field(default_factory=dict)
+    """The constants that hold Python's tables, by their contents."""
+    tentative: list[tuple[Value, list[Op]]] = field(default_factory=list)
+    """Loads from atomic memory, each with its ops. One that only names an item for an atomic goes again."""
+
     draw: Location | None = None
     """The first call during which a global generator of random numbers moved on."""
     shared_sizes: SharedSizes | None = None
@@ -101,6 +119,14 @@ class Session:
             del self.hints[later]
         self.hints[decision] = hint
         self.is_revised = True
+
+    def lesson(self, subject: object) -> Any:
+        """What an earlier translation has learned about a place or a function, wherever that is met."""
+        return self.hints.get((0, subject))
+
+    def learn(self, subject: object, lesson: object) -> NoReturn:
+        self.revise((0, subject), lesson, reorders=True)
+        raise Restart
 
 
 CURRENT: ContextVar[Session | None] = ContextVar("cubec.lang", default=None)

@@ -43,7 +43,7 @@ _SETTINGS: Kinds = {
 KERNEL: Kinds = {"sym_name": StringAttr, "names": ArrayAttr, **_SETTINGS}
 _OF_FAMILY: Sequence[tuple[tuple[type[Op], ...], Kinds]] = (
     ((ops.Access, MatrixAccess), {"padded": UnitAttr, "inbounds": UnitAttr}),
-    ((TemplateOp, ops.Assert), {"text": _TEXT}),
+    ((TemplateOp, ops.Assert, ops.CheckBounds), {"text": _TEXT}),
     ((ops.FaultUnless, ops.FaultSite), {"texts": ArrayAttr}),
     ((TensorAxis,), {"axis": IntegerAttr}),
     ((ops.Switch,), {"case_sizes": DenseArrayBase}),

@@ -122,6 +122,42 @@ class FaultUnless(Op):
         return (t.BOOL, *types), ()
 
 
+class CheckBounds(Op):
+    """`check_bounds %i, %n, "axis 1 of %tile"` gives whether the subscript `%i` is below the length `%n`.
+
+    It is for the arrays that a frontend makes itself, and follows the mode as an access does: `validate`
+    reports a subscript that is out of bounds, and `unchecked` assumes that there is none.
+    """
+
+    effect = Effect.ACTS
+    detail: str
+
+    @classmethod
+    def from_arguments(cls, arguments: Sequence[Argument], flag: str | None) -> tuple[list[Operand], Any]:
+        match arguments:
+            case [position, length, str(what)]:
+                return super().from_arguments([position, length], flag)[0], what
+        raise TypingError(
+            "check_bounds takes a subscript, a length and the name of what has that length",
+            'write check_bounds %i, %n, "the row"',
+        )
+
+    def to_arguments(self) -> tuple[Sequence[Argument], str | None]:
+        return [*self.args, self.detail], None
+
+    @classmethod
+    def signature(cls, site: TypingSite) -> Signature:
+        expect_operands(cls, site, 2)
+        _expect_unicode(site.detail)
+        return (t.INDEX, t.INDEX), (t.BOOL,)
+
+    @property
+    def message(self) -> str:
+        """With `{}` for the subscript and the length."""
+        what = self.detail.replace("{", "{{").replace("}", "}}")
+        return f"a subscript is out of bounds: index {{}}, but {what} has length {{}}"
+
+
 class FaultBuffer(Op):
     """The buffer through which `print` reaches the host. Only passes insert this op."""
 

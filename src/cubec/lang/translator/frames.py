@@ -126,5 +126,7 @@ class Frame:
                 self.starts.pop(name, None)
             self.variables[name] = value
             self.depths[name] = session().builder.depth
-        if isinstance(value, Expr | Memory | OpHandle) and value.value.name is None:
+        if isinstance(value, Expr | OpHandle) and value.value.name is None:
             value.value.name = name
+        elif isinstance(value, Memory):
+            value._name(name)

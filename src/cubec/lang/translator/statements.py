@@ -67,9 +67,13 @@ class Translator(Loops):
         frames = session().frames
         frames.append(self.frame)
         try:
-            return self._run()
+            result = self._run()
         finally:
             frames.pop()
+        for value, ops in reversed(session().tentative) if self.frame.is_kernel else ():
+            for op in () if value.uses else reversed(ops):
+                op.remove()
+        return result
 
     def _run(self) -> Any:
         frame, body = self.frame, self.frame.func.definition.body

@@ -11,7 +11,7 @@ from cubec.ir.core import OPS, Value
 from cubec.lang.session import Misuse, session
 from cubec.lang.values.annotations import made_type, resolve, size, value_type
 from cubec.lang.values.expr import Expr, assign, describe, emit, is_number, subscript, truth
-from cubec.lang.values.memory import Memory, MemoryPlace
+from cubec.lang.values.memory import Memory, MemoryPlace, PlainMemory
 from cubec.target.mma import CUDA_TARGET
 
 PLAIN_INTRINSICS = [
@@ -55,7 +55,7 @@ def _argument(name: str, given: Any, first: Any) -> Any:
     if isinstance(given, MemoryPlace):
         return given.subscripted
     if isinstance(given, OpHandle | Memory):
-        return given.value
+        return (given if isinstance(given, OpHandle | PlainMemory) else given.ravel()).value
     if not is_number(given):
         return given
     if name in _WORDS:
@@ -83,7 +83,7 @@ def mma_position(use: Literal["a", "b", "acc"], index: int, element: Any) -> tup
 
 def ldmatrix(rows: Any, blocks: int, transposed: bool = False) -> Any:
     """Loads 1, 2 or 4 blocks. `rows` is the place at which this unit's row starts."""
-    item = rows.memory.ty.item if isinstance(rows, MemoryPlace) else None
+    item = rows.memory.item_type if isinstance(rows, MemoryPlace) else None
     if blocks not in (1, 2, 4):
         raise Misuse(f"ldmatrix cannot load {blocks} blocks", "it loads 1, 2 or 4")
     ty = t.with_lanes(item, 32 * blocks // item.bits) if isinstance(item, t.Element) and item.bits else None
@@ -97,6 +97,6 @@ def stmatrix(rows: Any, value: Any, transposed: bool = False) -> None:
 
 def wgmma_tile(start: Any, row: int, transposed: bool = False, panel: Any = 0) -> Any:
     """An operand of `wgmma` that starts at a place in shared memory, in swizzled rows of `row` items."""
-    item = start.memory.ty.item if isinstance(start, MemoryPlace) else t.F16
+    item = start.memory.item_type if isinstance(start, MemoryPlace) else t.F16
     ty = made_type("tile", item, size(row, session().bound), *[t.Word.TRANSPOSED] * transposed)
     return intrinsic_op("wgmma_tile", start, panel, type=ty)

@@ -31,6 +31,18 @@ def guard_accesses(
                 _report_if_broken(op, span, Writer.ahead_of(op, kernel.index_bits))
         elif isinstance(op, ops.FaultUnless) and op.detail[0] == "validate":
             op.set_detail(("assert", op.detail[1])) if chosen is Mode.VALIDATE else op.remove()
+        elif isinstance(op, ops.CheckBounds):
+            op.replace_with(_checked(op, chosen, Writer.ahead_of(op, kernel.index_bits)))
+
+
+def _checked(op: ops.CheckBounds, mode: Mode, writer: Writer) -> Value:
+    if mode is Mode.UNCHECKED:
+        return Constant(t.BOOL, 1)
+    index, length = op.args
+    inside = writer.op(ops.Lt, index, length)
+    if mode is Mode.VALIDATE:
+        writer.emit(ops.FaultUnless, (inside, ops.as_written(index), length), detail=("bounds", op.message))
+    return inside
 
 
 def _report_if_broken(op: ops.IntrinsicOp, span: ops.Span, writer: Writer) -> None:

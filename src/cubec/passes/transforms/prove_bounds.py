@@ -12,7 +12,7 @@ from cubec.passes.analysis.relations import extent
 from cubec.passes.context import Context
 from cubec.passes.remarks import Remark, name_of
 from cubec.passes.transforms.narrow import as_cast
-from cubec.passes.utils.jumps import replace_with_block
+from cubec.passes.utils.bounds_tests import bounds_tests, guarded_access, keep_tests
 
 _ORDERED = (ops.Lt, ops.Le, ops.Gt, ops.Ge, ops.Min, ops.Max)
 
@@ -20,7 +20,7 @@ _ORDERED = (ops.Lt, ops.Le, ops.Gt, ops.Ge, ops.Min, ops.Max)
 def prove_bounds(kernel: Kernel, context: Context) -> None:
     ranges = Ranges(kernel, context.launch)
     exact: list[ops.ToIndex] = []
-    needless: list[ops.If] = []
+    relaxed: dict[ops.If, list[Op]] = {}
     decided: dict[Op, int] = {}
 
     def visit(op: Op) -> None:
@@ -35,11 +35,14 @@ def prove_bounds(kernel: Kernel, context: Context) -> None:
                 context.remarks.append(_why_it_stays(op, doubtful[0], ranges))
         elif isinstance(op, ops.FaultUnless) and ranges.ensures(op.args[0]):
             op.remove()
-        elif isinstance(op, ops.If) and (access := _guarded_by_slice(op)):
-            if ranges.ensures(op.args[0]):
-                needless.append(op)
-            elif context.remarks is not None:
-                message = f"this {access.opcode} is tested against the length of its slice"
+        elif isinstance(op, ops.If) and (access := guarded_access(op)):
+            tests = bounds_tests(op)
+            if len(doubtful_tests := [test for test in tests if not ranges.ensures(test.result)]) < len(
+                tests
+            ):
+                relaxed[op] = doubtful_tests
+            if doubtful_tests and context.remarks is not None:
+                message = f"this {access.opcode} is tested against the length of its slice or view"
                 context.remarks.append(
                     Remark(op.loc, message, "compare the subscript with that length first")
                 )
@@ -56,23 +59,14 @@ def prove_bounds(kernel: Kernel, context: Context) -> None:
                 decided[op] = (a.high + gap[0] <= b.low) == isinstance(op, ops.Lt | ops.Le | ops.Min)
 
     ranges.walk(visit)
+    for branch, remaining in relaxed.items():
+        keep_tests(branch, remaining, kernel.index_bits)
     for op, is_first in decided.items():
         op.replace_with(
             op.args[not is_first] if isinstance(op, ops.Min | ops.Max) else Literal(t.BOOL, int(is_first))
         )
     for op in exact:
         as_cast(op, kernel.index_bits)
-    for branch in needless:
-        replace_with_block(branch, branch.then)
-
-
-def _guarded_by_slice(branch: ops.If) -> Op | None:
-    """`lower-slices` puts an access under an `if` that has the access's own place."""
-    test = defining_op(branch.args[0])
-    if not (isinstance(test, ops.Lt) and branch.otherwise.is_empty and branch.loc):
-        return None
-    accesses = (op for op in branch.then.statements() if isinstance(op, ops.Access) and op.subscripts)
-    return next((op for op in accesses if op.detail is ops.Guard.INBOUNDS and op.loc is branch.loc), None)
 
 
 def _why_it_stays(op: ops.Access, axis: int, ranges: Ranges) -> Remark:

@@ -6,6 +6,7 @@ Without their checks, the loads of several iterations can be in flight at once.
 
 from functools import reduce
 from operator import and_
+from typing import cast
 
 from cubec import types as t
 from cubec.ir import ops
@@ -15,6 +16,7 @@ from cubec.ir.terms import Term
 from cubec.ir.writer import Writer
 from cubec.options import Mode
 from cubec.passes.context import Context
+from cubec.passes.utils.bounds_tests import bounds_tests, guarded_access, keep_tests
 from cubec.passes.utils.cloning import clone_into
 
 _MAX_OPS = 100
@@ -83,16 +85,23 @@ class _Versioning:
             and op.memory not in self.variant
             and all(map(self._is_predictable, op.subscripts))
         ]
-        if not accesses:
+        guards = {
+            op: tests
+            for op in self.inside
+            if isinstance(op, ops.If) and guarded_access(op)
+            if all(map(self._is_decided_by_the_ends, tests := bounds_tests(op)))
+        }
+        if not (accesses or guards):
             return
         limits = {
             (index, op.memory, axis): None for op in accesses for axis, index in enumerate(op.subscripts)
         }
-        tests = [self._stays_below(index, self._extent(memory, axis)) for index, memory, axis in limits]
+        holds = [self._stays_below(index, self._extent(memory, axis)) for index, memory, axis in limits]
         checks = {op: below.args for op in self.inside if (below := self._bounds_check_of(op))}
-        tests += [self._stays_below(index, self._evaluated(length, {})) for index, length in checks.values()]
+        pairs = dict.fromkeys([*checks.values(), *(test.args for each in guards.values() for test in each)])
+        holds += [self._stays_below(index, self._evaluated(length, {})) for index, length in pairs]
 
-        branch = self.writer.open_if(reduce(and_, tests).value)
+        branch = self.writer.open_if(reduce(and_, holds).value)
         with self.writer.inside(branch.then):
             fast = self.writer.open_for(self.loop.args)
         fast.counter.name = self.loop.counter.name
@@ -102,13 +111,17 @@ class _Versioning:
             copies[access].set_detail(ops.Guard.INBOUNDS)
         for check in checks:
             copies[check].remove()
+        for guard in guards:
+            keep_tests(cast(ops.If, copies[guard]), (), 32)
         branch.otherwise.adopt([self.loop])
 
     def _bounds_check_of(self, op: Op) -> ops.Lt | None:
         below = defining_op(op.args[0]) if isinstance(op, ops.FaultUnless) else None
-        if not (isinstance(below, ops.Lt) and below.args[0].ty is t.INDEX):
-            return None
-        return below if self._is_predictable(below.args[0]) and below.args[1] not in self.variant else None
+        return below if isinstance(below, ops.Lt) and self._is_decided_by_the_ends(below) else None
+
+    def _is_decided_by_the_ends(self, below: Op) -> bool:
+        index, length = below.args
+        return index.ty is t.INDEX and self._is_predictable(index) and length not in self.variant
 
     def _extent(self, memory: Value, axis: int) -> Term:
         is_tensor = isinstance(memory.ty, t.Tensor)

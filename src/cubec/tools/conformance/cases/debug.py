@@ -1,4 +1,4 @@
-"""`print`, `assert` and `fault_unless`."""
+"""`print`, `assert`, `fault_unless` and `check_bounds`."""
 
 import io
 from contextlib import nullcontext, redirect_stdout
@@ -106,3 +106,26 @@ def fault_unless(trial: Trial, mode: str) -> None:
             kernel.launch(3, trial.client.array(x), out)
             trial.client.sync()
         trial.expect("with a negative item", out.numpy(), x)
+
+
+_CHECK_BOUNDS = """kernel @rows(%x: buffer<i64>, %out: mut buffer<i64>, %n: index) cube_dim(40) {
+  %i = absolute_pos; %v = load %x[%i]; %at = to_index %v
+  %inside = check_bounds %at, %n, "{the} row"
+  if %inside { store %out[%i], %v }
+}"""
+
+
+@case(["checked", "validate", "unchecked"])
+def check_bounds(trial: Trial, mode: str) -> None:
+    """It follows the mode, and a report shows the subscript as it was written."""
+    sound = wrap(range(120), "i64")
+    kernel = trial.load(_CHECK_BOUNDS, mode=mode)
+    trial.expect("in bounds", trial.launch(kernel, 3, sound, blank("i64", 120), 120)[1], sound)
+    if mode != "unchecked":
+        out, shown = trial.client.array(blank("i64", 120)), "index -3, but {the} row has length 120"
+        with (
+            trial.raises("out of bounds", KernelFault, ":3:", shown) if mode == "validate" else nullcontext()
+        ):
+            kernel.launch(3, trial.client.array(np.where(sound == 76, -3, sound)), out, 120)
+            trial.client.sync()
+        trial.expect("out of bounds", out.numpy(), np.where(sound == 76, blank("i64", 120), sound))

@@ -1,0 +1,144 @@
+"""Shared, local and constant arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from cubec import types as t
+from cubec.lang.limits import MAX_CONSTANT_ITEMS
+from cubec.lang.session import Misuse, session
+from cubec.lang.values.annotations import made_type, size
+from cubec.lang.values.compounds import Compound
+from cubec.lang.values.expr import Expr, is_number, subscript
+from cubec.lang.values.launch_sizes import capacity
+from cubec.lang.values.memory.base import Memory
+from cubec.lang.values.memory.containers import PlainMemory
+from cubec.lang.values.memory.records import RecordMemory
+from cubec.lang.values.memory.subscripts import Length, is_static, product
+from cubec.lang.values.memory.views import ReshapedMemory
+from cubec.lang.values.objects import split
+from cubec.lang.values.structs import Struct, item_type
+
+
+def shared(item: Any, shape: Any) -> Any:
+    """An array that the units of a cube share. Each place that calls this has its own.
+
+    Its lengths may be computed from the kernel's scalar parameters and its arrays' shapes.
+    """
+    return _allocate(t.Space.SHARED, item, shape)
+
+
+def barriers(count: int) -> Any:
+    """An array of barrier objects in shared memory. Each needs a `barrier_init`."""
+    return _allocate(t.Space.SHARED, t.BARRIER, count)
+
+
+def local(item: Any, shape: Any) -> Any:
+    """An array of the unit's own."""
+    return _allocate(t.Space.LOCAL, item, shape)
+
+
+def _allocate(space: t.Space, item: object, shape: Any) -> Memory:
+    current = session()
+    ty = item_type(item, current.bound)
+    given = shape if isinstance(shape, tuple | list) else [shape]
+    lengths = [subscript(x) if isinstance(x, Expr) else size(x, current.bound) for x in given]
+    if not lengths or any(is_static(length) and length < 1 for length in lengths if lengths[1:]):
+        raise Misuse(f"an array cannot have the shape {shape}", "give one or more positive lengths")
+    count = room = product(lengths)
+    if not is_static(count):
+        if space is not t.Space.SHARED:
+            raise Misuse(
+                "the length of a local array must be known at compile time",
+                "make it a Comptime parameter, or allocate the most that is needed and take a slice",
+            )
+        room = capacity(count, sum(t.size_of(each, current.index_bits) for each in _column_types(ty)))
+    arrays = [_array(space, each, room) for each in _column_types(ty)]
+    return _shaped(ty, arrays if is_static(count) else [x._slice(0, count) for x in arrays], lengths)
+
+
+def _column_types(item: Struct | t.Type) -> list[t.Type]:
+    """Each leaf of a struct gets an array of its own, which avoids bank conflicts and padding."""
+    if not isinstance(item, Struct):
+        return [item]
+    leaves = list(item.leaves())
+    is_pair = issubclass(item.form.kind, Compound) and len(leaves) == 2
+    return [t.Vector(t.element_of(leaves[0]), 2)] if is_pair else leaves
+
+
+def _array(space: t.Space, item: t.Type, length: int, *contents: list[Any]) -> PlainMemory:
+    return PlainMemory(session().builder.op("alloc", *contents, type=made_type(space.value, item, length)))
+
+
+def _shaped(item: Struct | t.Type, arrays: Sequence[Memory], shape: Sequence[Length]) -> Memory:
+    columns = [ReshapedMemory(array, shape) if shape[1:] else array for array in arrays]
+    return RecordMemory(item, columns) if isinstance(item, Struct) else columns[0]
+
+
+def constant(item: Any, values: Iterable[Any]) -> Any:
+    """A read-only table of what is known at compile time. Nested sequences give it several axes."""
+    ty = item_type(item, session().bound)
+    shape, items = _table(values, ty)
+    columns = _column_types(ty)
+    if not isinstance(ty, Struct):
+        contents = (
+            [items if is_number(items[0]) else [lane for each in items for lane in each]] if items else [[]]
+        )
+    else:
+        rows = [list(_numbers(each, ty)) for each in items]
+        contents = [[*column] for column in zip(*rows, strict=True)]
+        contents = [[x for row in rows for x in row]] if len(columns) < len(contents) else contents
+    arrays = []
+    for column, numbers in zip(columns, contents, strict=True):
+        if any(isinstance(number, Expr) for number in numbers):
+            raise Misuse("a constant holds numbers that are known at compile time", "use a local array")
+        plain = [number.item() if hasattr(number, "item") else number for number in numbers]
+        arrays.append(_array(t.Space.CONSTANT, column, len(items), plain))
+    return _shaped(ty, arrays, shape)
+
+
+def _table(values: Iterable[Any], item: Struct | t.Type) -> tuple[list[int], list[Any]]:
+    """Its shape, and its items in order."""
+    most = MAX_CONSTANT_ITEMS
+    items = list(islice(values, most + 1))
+    shape = [len(items)]
+    while len(items) <= most and items and _depth(items[0]) > _item_depth(item):
+        lengths = {len(row) if _depth(row) else None for row in items}
+        if len(lengths) > 1:
+            raise Misuse("the rows of this table differ in length", "pad them, or keep them end to end")
+        shape.append(len(items[0]))
+        items = list(islice((each for row in items for each in row), most + 1))
+    if len(items) > most:
+        raise Misuse(f"this constant has over {most:,} items", "pass the table in a Buffer")
+    return shape, items
+
+
+def _depth(value: Any) -> int:
+    """How many plain sequences lie around its first number or struct."""
+    if isinstance(value, np.ndarray):
+        return value.ndim
+    is_sequence = type(value) in (tuple, list, range, bytes)
+    return 1 + (_depth(value[0]) if len(value) else 0) if is_sequence else 0
+
+
+def _item_depth(item: Struct | t.Type) -> int:
+    """Plain sequences may spell an item too."""
+    if isinstance(item, Struct):
+        return 0 if hasattr(item.form.kind, "imag") else 1 + _item_depth(item.fields[0])
+    return int(isinstance(item, t.Vector))
+
+
+def _numbers(value: Any, item: Struct | t.Type) -> Iterable[Any]:
+    if not isinstance(item, Struct):
+        if isinstance(item, t.Vector):
+            raise Misuse("a constant struct cannot hold a vector", "keep the vectors in a table of their own")
+        return [value]
+    if hasattr(item.form.kind, "imag") and not isinstance(value, Compound):
+        value = value.real, value.imag
+    found = split(value)
+    parts = found[1][: len(item.fields)] if found else list(value)
+    return [x for part, field in zip(parts, item.fields, strict=True) for x in _numbers(part, field)]

@@ -1,0 +1,116 @@
+"""Python's objects that hold run-time values: how each comes apart, and who must hear when it changes."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from types import MemberDescriptorType
+from typing import Any
+
+from cubec.lang.inspection.libraries import full_name, is_library, is_ours
+from cubec.lang.session import session
+from cubec.lang.values.compounds import Compound
+from cubec.lang.values.expr import Expr
+from cubec.lang.values.structs import Form, Record
+
+_PLAIN_BASES = ("builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol")
+_LEAVES = frozenset((Expr, int, float, bool, str, type(None)))
+
+
+@lru_cache(maxsize=1024)
+def is_struct_class(kind: type) -> bool:
+    """Whether an instance is nothing but its attributes."""
+    if kind is Record or is_ours(kind.__module__):
+        return kind is Record
+    return kind is not object and all(
+        full_name(base) in _PLAIN_BASES or dataclasses.is_dataclass(base) or not is_library(base.__module__)
+        for base in kind.__mro__
+    )
+
+
+def is_mutable(kind: Any) -> bool:
+    if kind is list or kind is dict:
+        return True
+    return is_struct_class(kind) and not getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
+
+
+def split(value: Any) -> tuple[Form, list[Any]] | None:
+    """Its form and its parts, if it is a tuple, a list, a dict, a compound or a struct."""
+    kind = type(value)
+    if kind in _LEAVES:
+        return None
+    if kind is list or issubclass(kind, tuple | Compound):
+        parts = list(value.parts if issubclass(kind, Compound) else value)
+        return Form(kind, tuple(range(len(parts)))), parts
+    if kind is dict:
+        return Form(dict, tuple(value)), list(value.values())
+    if not is_struct_class(kind):
+        return None
+    names = (*getattr(value, "__dict__", ()), *(name for name in _slots(kind) if hasattr(value, name)))
+    return Form(kind, names), [object.__getattribute__(value, name) for name in names]
+
+
+@lru_cache(maxsize=1024)
+def _slots(kind: type) -> tuple[str, ...]:
+    members = (item for base in kind.__mro__ for item in vars(base).items())
+    return tuple(name for name, member in members if type(member) is MemberDescriptorType)
+
+
+def put(value: Any, form: Form, parts: Sequence[Any]) -> None:
+    """Gives a mutable object these parts. That is no change by the kernel, so nobody hears of it."""
+    for name, part in zip(form.names, parts, strict=True):
+        value.__setitem__(name, part) if form.kind in (list, dict) else object.__setattr__(value, name, part)
+    if tracked := session().tracked.get(id(value)):
+        tracked.parts = list(parts)
+
+
+def is_older(value: object) -> bool:
+    """Than the kernel: it is reached from a global, a closure or a `Comptime` argument."""
+    current = session()
+    return current.guards.knows(value) or id(value) in current.guards.opaque or id(value) in current.older
+
+
+def leaves(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    """What is in it and has no parts, but for what is in older objects."""
+    if (found := split(value)) is None:
+        yield value
+    elif not is_older(value) and id(value) not in (seen := seen or set()):
+        seen.add(id(value))
+        for part in found[1]:
+            yield from leaves(part, seen)
+
+
+class Aliases:
+    """Objects that are copies here, but of which any two may be one object in Python."""
+
+    def __init__(self) -> None:
+        self.members: list[Tracked] = []
+        self.has_changed = False
+
+
+@dataclasses.dataclass(eq=False)
+class Tracked:
+    value: Any
+    form: Form
+    parts: list[Any]
+    """As they were when it was last looked at."""
+    write: Callable[[int, Any, Any], Any] | None = None
+    """If it was read out of an array or a list, what stores a part there, from its old and its new value."""
+    aliases: Aliases | None = None
+    is_copy: bool = False
+
+    @property
+    def is_dropped(self) -> bool:
+        """Whether nothing else refers to the object."""
+        return sys.getrefcount(self.value) <= 2
+
+
+def track(value: Any) -> Tracked:
+    tracked = session().tracked
+    if id(value) not in tracked:
+        found = split(value)
+        assert found is not None
+        tracked[id(value)] = Tracked(value, *found)
+    return tracked[id(value)]
