@@ -38,6 +38,7 @@ _FORMS: dict[type[Op], list[tuple[str, str]]] = {
     ops.Assert: [("condition: Value | bool; message: str = ...; /", "None")],
     ops.Bitcast: [(f"a: Value; /; *; {_NEEDED_TYPE}; {_NAME}", "Value")],
     ops.Cast: [(f"a: Value | bool; /; *; {_NEEDED_TYPE}; {_NAME}", "Value")],
+    ops.CheckBounds: [(f"index: Value | int; length: Value | int; what: str; /; *; {_RESULT}", "Value")],
     ops.InlinePtx: [
         (f"text: str; /; *operands: Value | bool; {_NEEDED_TYPE}; {_NAME}", "Value"),
         ("text: str; /; *operands: Value | bool; type: None = None", "None"),

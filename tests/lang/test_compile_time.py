@@ -343,7 +343,7 @@ def make():
     ],
 )
 def test_a_change_under_run_time_control(before, body):
-    with pytest.raises(cubec.CompileError, match=f"cannot change under|{ITERATOR}"):
+    with pytest.raises(cubec.CompileError, match=f"cannot change in this way under|{ITERATOR}"):
         kernel_of(body, before).module()
 
 

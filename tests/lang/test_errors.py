@@ -23,11 +23,6 @@ def forever(a):
 def sometimes(a):
     if a:
         return 1
-@cubec.func
-def late(items, a):
-    if a:
-        return
-    items[0] = 5
 import functools
 @functools.wraps(push)
 def wrapper(items, scale):
@@ -54,9 +49,8 @@ BAD = [
     ("local(i32, 2**70)", "local(i32, 2**70)", "does not fit 64 bits"),
     ("out[n / 2] = 1", "out[n / 2]", "a subscript is one integer"),
     ("u64(n) + n", "u64(n) + n", "no type holds both"),
-    ("x + 1", "x + 1", "memory and 'int'"),
+    ("x + 1", "x + 1", "no arithmetic as a whole"),
     ("np.mean(n)", "np.mean(n)", "NumPy cannot take"),
-    ("np.arange(3)[n]", "np.arange(3)[n]", "NumPy cannot take"),
     ("max(n, 1, key=abs)", "max(n, 1, key=abs)", "in a kernel, max"),
     ("assert device() is None", "assert device() is None", "fails at compile time"),
     ("wrapper([], scale=3)", "return scale + None", "unsupported operand"),
@@ -65,14 +59,13 @@ BAD = [
     ("~(n > 0)", "~(n > 0)", "~ of a bool"),
     ("(n > 0) is True", "(n > 0) is True", "`is` compares"),
     ("if Vec[i32, 2](n) > 0:\n    pass", "if Vec[i32, 2](n) > 0:", "not a vector"),
-    ("(1, 2)[n]", "(1, 2)[n]", "known only when the kernel runs"),
     ("[a for a in (1, 2) if a > n]", "[a for a in (1, 2) if a > n]", "length cannot depend"),
     ("for a in range(0, n, 0):\n    pass", "for a in range(0, n, 0):", "cannot be zero"),
-    ("if range(n):\n    pass", "range(n)", "only a for statement"),
+    ("if range(n):\n    pass", "range(n)", "known only when the kernel runs"),
     ("for a in (1, 2):\n    if n:\n        break", "break", "cannot be left at run time"),
     ("match f32(n):\n    case 1:\n        pass", "match f32(n):", "one integer"),
     ("print('{}'.format(n))", "'{}'.format(n)", "no text"),
-    ("branch(n)", "return 1 if a else 2", "ordinary Python cannot branch"),
+    ("sorted([n], key=branch)", "return 1 if a else 2", "ordinary Python cannot branch"),
     ("sometimes(n)", "if a:", "cannot be None"),
     ("if n:\n    y = 1\nout[i] = y", "y", "may have no value"),
     ("if n:\n    y = 1\nif n > 1:\n    y = 2\nout[i] = y", "y", "may have no value"),
@@ -80,19 +73,15 @@ BAD = [
     ("for a in range(2):\n    if n:\n        continue\n    y = 1\nout[i] = y", "y", "may have no value"),
     ("while n:\n    y = n = 0\nout[i] = y", "y", "may have no value"),
     ("def f():\n    n += 1\nf()", "n", "has no value"),
-    ("v = Vec[i32, 2](0)\ndef f():\n    v[0] = 1\nf()", "v[0]", "only a local variable"),
-    ("a = x\nif n:\n    a = out\na[0]", "a", "on one path"),
-    ("a = [0]\nif n:\n    a[0] = 1", "a[0] = 1", CHANGES),
+    ("v = Vec[i32, 2](0)\ndef f():\n    v[0] = 1\nf()", "v[0]", "no local variable"),
+    ("a = x\nif n:\n    a = out\na[0]", "a", "cannot choose between"),
     ("a = []\nfor _ in range(n):\n    b = a\n    b.append(1)", "b.append(1)", CHANGES),
     ("a = []\nif n:\n    push(a)", "push(a)", CHANGES),
     ("a = []\nn and not push(a)", "n and not push(a)", CHANGES),
     ("a = [1, 2]\nwhile a.pop() > n:\n    pass", "while a.pop() > n:", CHANGES),
-    ("late([0], n)", "items[0] = 5", CHANGES),
     ("if n:\n    log()", "log()", CHANGES),
     ("a = iter((1, 2))\nif n:\n    next(a)", "a", "an iterator"),
-    (ATOMIC + "if a[0]:\n    pass", "a[0]", "only the atomic_ functions"),
-    (ATOMIC + "a[0] == 0", "a[0] == 0", "only the atomic_ functions"),
-    (ATOMIC + "a[0] += 1", "a[0] += 1", "only the atomic_ functions"),
+    (ATOMIC + "a[0] *= 2", "a[0] *= 2", "takes only +="),
     ("atomic_add(out[0], 1)", "atomic_add(out[0], 1)", "takes an item of atomic memory"),
     ("exp()", "exp()", "exp: missing a required argument: 'x'"),
     ("plane_shuffle(n)", "plane_shuffle(n)", "plane_shuffle: missing a required argument: 'i'"),
@@ -130,9 +119,8 @@ def test_bad_kernel(body, place, cause):
         ("math.sqr(n)", "sqrt"),
         ("x.paded[i]", "padded"),
         ("n.type.lane", "lanes"),
-        ("shared(f32, lenght=4)", "length"),
+        ("shared(f32, shap=4)", "shape"),
         ("bitcast(n, typ=f32)", "type"),
-        ("late([0], aa=n)", "a"),
         ("branch(aa=1)", "a"),
     ],
 )

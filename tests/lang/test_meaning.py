@@ -419,6 +419,7 @@ def k(n: i32, f: f32, x: MutBuffer[f32], t: Tensor[f32, 2], a: MutBuffer[Atomic[
     n + n - n * n // n % n, -n, abs(n), min(n, n), max(n, n), f**f, rint(f), bitcast(f, u32)
     n & n | n ^ ~n << n >> n, n == n, n != n, n < n, n <= n, n > n, n >= n
     x[1:].view(u32)[0] = len(x) + t.shape[0] + t.strides[0]
+    t[0, 1:][n]
     inline_ptx("exit;")
     print(x[n], n << n)
     assert n

@@ -182,5 +182,5 @@ def test_a_maps_function_is_validated():
         return constant(i32, [5, 6, 7])[k]
 
     assert kernels.map(look_up, np.array([2, 0], np.int32)).tolist() == [7, 5]
-    with pytest.raises(cubec.KernelFault, match="index -2, but the length is 3"):
+    with pytest.raises(cubec.KernelFault, match="index -2, but memory has length 3"):
         kernels.map(look_up, np.array([2, -2], np.int32))

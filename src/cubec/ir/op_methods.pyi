@@ -392,6 +392,22 @@ class OpMethods:
         """`assert %ok, "message"` raises `KernelFault` on failure. It runs in every mode. The unit
         continues.
         """
+    def check_bounds(
+        self,
+        index: Value | int,
+        length: Value | int,
+        what: str,
+        /,
+        *,
+        type: Type | str | None = None,
+        name: str | None = None,
+    ) -> Value:
+        """`check_bounds %i, %n, "axis 1 of %tile"` gives whether the subscript `%i` is below the length
+        `%n`.
+
+        It is for the arrays that a frontend makes itself, and follows the mode as an access does:
+        `validate` reports a subscript that is out of bounds, and `unchecked` assumes that there is none.
+        """
     def sqrt(
         self, a: Operand, /, *, type: Type | str | None = None, name: str | None = None, approx: bool = False
     ) -> Value:

@@ -60,6 +60,10 @@ class Restart(BaseException):
     """The translation cannot go on from a decision that has been revised, and so starts again."""
 
 
+class Widened(Restart):
+    """A variable needs a wider type than it was read with. The other variables may still be looked at."""
+
+
 @dataclass
 class Session:
     builder: Builder

@@ -37,27 +37,14 @@ from cubec.lang.values.expr import (
     widened,
 )
 from cubec.lang.values.intrinsics import typed
-from cubec.lang.values.structs import Form, Record
+from cubec.lang.values.objects import split
 
 Function = Callable[[Any, Any], Any]
 
 
-def _fields(value: Any) -> tuple[Form, list[Any]] | None:
-    kind = type(value)
-    if issubclass(kind, Compound | tuple | list):
-        parts = list(value.parts if issubclass(kind, Compound) else value)
-        return Form(kind, tuple(range(len(parts)))), parts
-    if dataclasses.is_dataclass(kind) or kind is Record:
-        names = (
-            tuple(vars(value)) if kind is Record else tuple(each.name for each in dataclasses.fields(kind))
-        )
-        return Form(kind, names), [getattr(value, name) for name in names]
-    return None
-
-
 def _state(value: Any, like: Any = None) -> State:
     """A Python number takes its type from `like`, whose fields it must have."""
-    found, wanted = _fields(value), _fields(value if like is None else like)
+    found, wanted = split(value), split(value if like is None else like)
     if wanted and not found and issubclass(wanted[0].kind, Compound):
         found = wanted[0], list(like._parts_of(value, len(wanted[1])))
     if not found and not wanted:
@@ -75,7 +62,7 @@ def _value(state: State, like: Any) -> Any:
     leaves = iter(state)
 
     def make(model: Any) -> Any:
-        found = _fields(model)
+        found = split(model)
         return found[0].make([make(part) for part in found[1]]) if found else next(leaves)
 
     return make(like)

@@ -30,7 +30,7 @@ def names_read(node: ast.AST) -> set[str]:
 
 
 def names_assigned(nodes: Iterable[ast.AST]) -> dict[str, bool]:
-    """In order. False marks a name that is only subscripted: `v[0] = x` rebinds a vector."""
+    """In order. False marks a name that is only changed in part: `v[0] = x` rebinds a vector."""
     found: dict[str, bool] = {}
     pending = list(nodes)[::-1]
     while pending:
@@ -38,7 +38,9 @@ def names_assigned(nodes: Iterable[ast.AST]) -> dict[str, bool]:
         match node:
             case ast.Name(name, ast.Store()) | ast.FunctionDef(name):
                 found[name] = True
-            case ast.Subscript(value=ast.Name(name), ctx=ast.Store()):
+            case ast.Subscript(ast.Name(name), ctx=ast.Store()) | ast.Attribute(
+                ast.Name(name), ctx=ast.Store()
+            ):
                 found.setdefault(name, False)
         if not isinstance(node, _NESTED):
             pending += list(ast.iter_child_nodes(node))[::-1]

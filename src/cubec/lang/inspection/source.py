@@ -7,9 +7,11 @@ import inspect
 import linecache
 import os
 import weakref
-from functools import cache
+from copy import deepcopy
+from functools import cache, lru_cache
+from itertools import pairwise
 from tokenize import TokenError
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from cubec.diagnostics import CompileError, Location
@@ -17,6 +19,7 @@ from cubec.lang.inspection.libraries import is_ours
 from cubec.lang.inspection.liveness import Liveness
 from cubec.lang.inspection.stale_source import is_text_of
 
+_NAMES = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg", ast.FunctionDef: "name"}
 _sources: dict[int, FunctionSource] = {}
 
 
@@ -43,16 +46,19 @@ class FunctionSource:
     def __init__(self, function: FunctionType) -> None:
         code = function.__code__
         self.file, place = code.co_filename, Location(code.co_filename, code.co_firstlineno)
-        if code.co_name == "<lambda>" or code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-            raise CompileError.at(
-                place, "only a plain def can be a kernel or a func", "write def, not lambda or async"
-            )
+        if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            raise CompileError.at(place, "only a plain def can be a kernel or a func", "leave async out")
         try:
             linecache.checkcache(self.file)
             # getsourcelines would unwrap a function, and for its code would search every module.
             lines, start = inspect.findsource(function)
-            self.lines, self.first_line = inspect.getblock(lines[start:]), start + 1
-            found = _parse(self.lines, start)
+            if code.co_name == "<lambda>":
+                found = _find_lambda(lines, code)
+                start, self.lines = found.lineno - 1, lines[found.lineno - 1 : found.end_lineno]
+            else:
+                self.lines = inspect.getblock(lines[start:])
+                found = _parse(self.lines, start)
+            self.first_line = start + 1
         except (OSError, SyntaxError, TokenError, ValueError, IndexError):
             found = None
         except (RecursionError, MemoryError):
@@ -72,7 +78,7 @@ class FunctionSource:
                 f"the source of {code.co_name} is not the text that Python ran",
                 "its file may have changed; import it again",
             )
-        self.definition = found
+        self.definition = _mangled(found, code.co_qualname)
         self._start_caches()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -109,3 +115,35 @@ def _parse(lines: list[str], lines_before: int) -> ast.stmt:
     first = ast.parse("if 1:\n" * indented + "".join(lines)).body[0]
     found = first.body[0] if isinstance(first, ast.If) else first
     return ast.increment_lineno(found, lines_before - indented)
+
+
+@lru_cache(maxsize=8)
+def _lambdas(text: str) -> list[ast.Lambda]:
+    return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Lambda)]
+
+
+def _find_lambda(lines: list[str], code: CodeType) -> ast.stmt:
+    """As a def. Of those on its line, it is the innermost whose body holds all its instructions."""
+    spans = [((line, start), (last, end)) for line, last, start, end in code.co_positions() if end]
+
+    def is_it(node: Any) -> bool:
+        body = node.body
+        first, last = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+        return node.lineno == code.co_firstlineno and all(first <= a and b <= last for a, b in spans)
+
+    node = deepcopy([each for each in _lambdas("".join(lines)) if is_it(each)][-1])
+    body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
+    definition = ast.FunctionDef(name=code.co_name, args=node.args, body=body, decorator_list=[])
+    return ast.copy_location(definition, node)
+
+
+def _mangled(definition: ast.FunctionDef, qualified_name: str) -> ast.FunctionDef:
+    """In a class, Python puts the class's name before each private name."""
+    scopes = qualified_name.split(".")
+    classes = [name for name, inner in pairwise(scopes) if "<" not in name and inner != "<locals>"]
+    prefix = f"_{classes[-1].lstrip('_')}" if classes else ""
+    for node in ast.walk(definition) if prefix.strip("_") else ():
+        field = _NAMES.get(type(node)) if node is not definition else None
+        if field and (name := getattr(node, field)).startswith("__") and not name.endswith("__"):
+            setattr(node, field, prefix + name)
+    return definition

@@ -84,10 +84,17 @@ def _is_edited(function: FunctionType) -> bool:
 
 def _compiled(definition: ast.FunctionDef, like: CodeType) -> CodeType:
     """Inside a function that gives it the same closure."""
-    outer = ast.parse(f"def outer({', '.join(like.co_freevars)}):\n    global {definition.name}")
-    wrapper = outer.body[0]
+    outer = ast.parse(f"def outer({', '.join(like.co_freevars)}): pass")
+    wrapper, first = outer.body[0], definition.body[0]
     assert isinstance(wrapper, ast.FunctionDef)
-    wrapper.body = [*wrapper.body * (definition.name not in like.co_freevars), definition]
+    if definition.name == "<lambda>" and isinstance(first, ast.Return) and first.value:
+        wrapper.body = [ast.Expr(ast.copy_location(ast.Lambda(definition.args, first.value), definition))]
+    else:
+        wrapper.body = [
+            *[ast.Global([definition.name])] * (definition.name not in like.co_freevars),
+            definition,
+        ]
+    ast.fix_missing_locations(outer)
     flags = like.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):  # Python gave them at the import.
         module = compile(outer, like.co_filename, "exec", flags, dont_inherit=True)

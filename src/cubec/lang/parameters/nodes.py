@@ -16,7 +16,7 @@ from cubec.ir.core import Value
 from cubec.lang.session import session
 from cubec.lang.values.annotations import TypeForm, ValueType
 from cubec.lang.values.expr import Expr, emit
-from cubec.lang.values.memory import Memory
+from cubec.lang.values.memory import array_of
 from cubec.lang.values.structs import Form, Record
 from cubec.lang.values.vectors import Vector
 from cubec.runtime.arrays import Array
@@ -78,7 +78,7 @@ class Leaf(Node):
         return flat
 
     def make(self, params: Iterator[Value]) -> Any:
-        return (Memory if isinstance(self.ty, t.Container) else Expr)(next(params))
+        return (array_of if isinstance(self.ty, t.Container) else Expr)(next(params))
 
 
 @dataclass(eq=False)

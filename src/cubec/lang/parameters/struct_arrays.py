@@ -17,6 +17,7 @@ from cubec.ir.core import Value
 from cubec.lang.devices import client_of
 from cubec.lang.parameters.nodes import Leaf, Mismatch, is_array
 from cubec.lang.session import Misuse
+from cubec.lang.values.memory import array_of
 from cubec.lang.values.layouts import Layout, c_dtype, layout_of
 from cubec.lang.values.structs import Struct
 from cubec.runtime.arrays import Array
@@ -73,8 +74,6 @@ class StructArray(Leaf):
         return map(t.element_of, self.layout.struct.leaves())
 
     def make(self, params: Iterator[Value]) -> Any:
-        from cubec.lang.values.records import array_of
-
         return array_of(next(params), self.layout)
 
     @cached_property

@@ -6,17 +6,20 @@ import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
 from typing import Any
 
 from cubec import types as t
-from cubec.lang.session import Misuse, session
+from cubec.lang.session import Misuse
 from cubec.lang.translator.comparisons import negate
+from cubec.lang.translator.constructs import Construct
 from cubec.lang.translator.expressions import Evaluator, condition
-from cubec.lang.translator.frames import OpenBlock
-from cubec.lang.translator.mutations import guarding_objects
-from cubec.lang.translator.variables import Cell
+from cubec.lang.translator.frames import Frame, OpenBlock
+from cubec.lang.translator.references import count_references, variables
+from cubec.lang.translator.variables import Cell, each_of
 from cubec.lang.values.expr import Expr, convert, counted, emit
 from cubec.lang.values.promotion import fits
+from cubec.lang.values.vectors import Vector
 
 
 class Unreachable(BaseException):
@@ -36,6 +39,11 @@ Paths = list[frozenset[str]]
 
 
 class Branches(Evaluator, ABC):
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame)
+        self._open: list[tuple[Construct, set[str]]] = []
+        """Each with the variables that are needed after it."""
+
     @abstractmethod
     def block(self, body: Sequence[ast.stmt]) -> None:
         """Translates statements."""
@@ -46,42 +54,48 @@ class Branches(Evaluator, ABC):
 
         It gives a list, for the paths that go on after it.
         """
-        frame, returns = self.frame, self.frame.returns
-        cells = {}
+        frame, returns, is_loop = self.frame, self.frame.returns, isinstance(node, ast.While | ast.For)
+        construct, cells = Construct(is_loop), {}
+        references = cache(partial(count_references, list(variables())))
         for name, whole in frame.func.liveness.assigned_in(node).items():
             before = frame.variables.get(name)
-            is_kept = name in frame.func.liveness.kept[node]
-            if is_kept and not isinstance(before, Cell) and (whole or isinstance(before, Expr)):
-                cells[name] = cell = Cell(f"'{name}'", name)
+            if type(before) is Cell:
+                construct.variables[name] = before
+            elif name in frame.func.liveness.kept[node] and (whole or isinstance(before, Expr | Vector)):
+                cells[name] = construct.variables[name] = cell = Cell(f"'{name}'", name, is_in_loop=is_loop)
                 if name in frame.variables:
-                    cell.set(before)
+                    cell.set(before, references)
                     if name in frame.carried:
                         cell.get()  # Which settles the type of a Python number, as in a run-time loop.
                 else:
                     frame.unsure |= {name}
                 frame.variables[name] = cell
         paths: Paths = []
+        self._open.append((construct, frame.func.liveness.kept[node]))
         yield paths
+        self._open.pop()
+        construct.finish()
         if not paths:
             # Even a loop that only a return ends is followed by the way out of the loops around it.
             if frame.returns > returns and isinstance(node, ast.While) and frame.is_in_loop:
                 emit("break")
             raise Unreachable
         frame.unsure = frozenset().union(*paths)
-        for name, cell in cells.items():
-            if cell.is_set:
+        for name, cell in construct.variables.items():
+            if (name in cells and cell.is_set) or cell.gives_mutable:
                 frame.variables[name] = cell.get()
-            else:
+            elif name in cells:
                 del frame.variables[name]
         if frame.returns > returns:
-            self._skip_if_returned(after_loop=isinstance(node, ast.While | ast.For))
+            self._skip_if_returned(after_loop=is_loop)
 
     def _skip_if_returned(self, after_loop: bool) -> None:
-        frame, wrappers = self.frame, self.frame.regions[-1].wrappers
+        frame, region = self.frame, self.frame.regions[-1]
         if not frame.is_in_loop:
-            wrappers.enter_context(self.builder.if_(negate(emit("load", frame.returned)).value))
-            # What is this call's alone may change freely, since nothing reads it after a return.
-            wrappers.enter_context(guarding_objects(session().frames[:-1], frame.arguments))
+            rest = Construct(after_return=True)
+            region.construct = region.construct or rest
+            region.wrappers.enter_context(self.builder.if_(negate(emit("load", frame.returned)).value))
+            region.wrappers.enter_context(rest.guarding())
         elif after_loop:
             with self.builder.if_(emit("load", frame.returned).value):
                 emit("break")
@@ -90,18 +104,38 @@ class Branches(Evaluator, ABC):
         self, opened: AbstractContextManager[Any], run: Callable[[Any], object], is_loop: bool = False
     ) -> Paths:
         """Translates into one of the IR's blocks. Gives the path to its end, if there is one."""
-        frame = self.frame
+        frame, (construct, _) = self.frame, self._open[-1]
         outer = dict(frame.variables), dict(frame.depths), frame.unsure
-        frame.regions.append(OpenBlock(is_loop))
+        frame.regions.append(OpenBlock(is_loop, construct))
         try:
-            with guarding_objects(session().frames), opened as given, frame.regions[-1].wrappers:
+            with construct.guarding(), opened as given, frame.regions[-1].wrappers:
+                construct.enter()
+                frame.variables |= {
+                    name: x.get() for name, x in construct.variables.items() if x.gives_mutable
+                }
                 run(given)
+                self._leave(-1)
             return [frame.unsure]
         except Unreachable:
             return []
         finally:
             frame.regions.pop()
             frame.variables, frame.depths, frame.unsure = outer
+
+    def _leave(self, number: int) -> None:
+        """Stores what one of the open branches and loops carries, on a way out of its block."""
+        construct, kept = self._open[number]
+        construct.store()
+        held = {name: self.frame.variables.get(name, cell) for name, cell in construct.variables.items()}
+        later = [
+            (path, value) for path, value in variables() if path[0] or path[1] in kept or path[1] in held
+        ]
+        references = cache(partial(count_references, later))
+        each_of(
+            partial(cell.set, held[name].get() if type(held[name]) is Cell else held[name], references)
+            for name, cell in construct.variables.items()
+            if held[name] is not cell and (type(held[name]) is not Cell or held[name].is_set)
+        )
 
     def _arm(self, opened: AbstractContextManager[Any], body: Sequence[ast.stmt]) -> Paths:
         return self._region(opened, lambda _: self.block(body))
@@ -159,7 +193,7 @@ class Branches(Evaluator, ABC):
         if frame.is_kernel:
             emit("return")
         else:
-            frame.result.set(value)
+            self._give(value)
             if frame.returned is None:
                 frame.returned = self.builder.declare(t.BOOL, depth=frame.depth, name="returned")
             frame.returns += 1
@@ -167,3 +201,10 @@ class Branches(Evaluator, ABC):
             if frame.is_in_loop:
                 emit("break")
         raise Unreachable
+
+    def _give(self, value: object) -> None:
+        """Stores a result, and the changes to the caller's objects."""
+        for region in self.frame.regions:
+            if region.construct:
+                region.construct.store()
+        self.frame.result.set(value, cache(lambda: count_references([*variables(1), ((0, ""), value)])))

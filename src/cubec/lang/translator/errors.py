@@ -16,6 +16,7 @@ from cubec.diagnostics import CompileError, Diagnostic, Location, Note, diagnost
 from cubec.lang.inspection.libraries import is_library, is_ours
 from cubec.lang.limits import check_step
 from cubec.lang.session import Misuse, session
+from cubec.lang.translator.ordinary import note_failure
 from cubec.lang.values.expr import NOT_FOR_NUMPY
 
 _MAX_CALLS_SHOWN = 3
@@ -60,6 +61,7 @@ class At:
         current.place = current.builder._place = self.outer
         current.depth -= 1
         if error is not None:
+            note_failure(error)
             _raise_at(error, self.place)
 
 

@@ -5,22 +5,28 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType
 from typing import Any
 
 from cubec import types as t
-from cubec.lang.inspection.liveness import names_assigned, names_read
+from cubec.lang.inspection.liveness import names_read
 from cubec.lang.limits import MAX_ITERATIONS, bounded
 from cubec.lang.session import Misuse, session
 from cubec.lang.translator.comparisons import COMPARISONS, negate
+from cubec.lang.translator.comprehensions import REDUCTIONS, Comprehension, Reduction
+from cubec.lang.translator.constructs import Construct
 from cubec.lang.translator.errors import At
 from cubec.lang.translator.frames import Frame
-from cubec.lang.translator.mutations import check_objects, guarding_objects
+from cubec.lang.translator.iteration import has_run_time_length
+from cubec.lang.translator.ordinary import operate
 from cubec.lang.translator.python_functions import FormatString, is_run_time
 from cubec.lang.translator.reads import attribute, named, plain, result_of, subscript
+from cubec.lang.translator.targets import assign, marked
 from cubec.lang.translator.variables import Cell
 from cubec.lang.values.expr import Expr, convert, is_float_constant, truth
-from cubec.lang.values.memory import FromEnd, Memory
+from cubec.lang.values.memory import Memory
 from cubec.lang.values.promotion import fits, holds, own_type
+from cubec.lang.values.vectors import is_vector
 
 BINARY: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -41,22 +47,14 @@ _UNARY: dict[type[ast.AST], Callable[[Any], Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
     ast.Invert: operator.invert,
-    ast.Not: negate,
 }
 
 
 def condition(value: object) -> Expr | bool:
     test = truth(value)
-    if isinstance(test, Expr) and isinstance(test.ty, t.Vector):
+    if is_vector(test):
         raise Misuse("a condition is one value, not a vector", "use select(c, a, b), any(c) or all(c)")
     return test
-
-
-def _marked(node: ast.expr, key: Any) -> Any:
-    if isinstance(node, ast.Tuple) and len(node.elts) == len(key):
-        return tuple(map(_marked, node.elts, key))
-    is_written = isinstance(node, ast.UnaryOp) and isinstance(node.operand, ast.Constant)
-    return FromEnd(key) if is_written and isinstance(key, int) else key
 
 
 class Evaluator:
@@ -75,7 +73,7 @@ class Evaluator:
         with self.at(node):
             return plain(self._evaluate(node))
 
-    def _part(self, node: ast.expr) -> Any:
+    def part(self, node: ast.expr) -> Any:
         """Of an attribute, a subscript or a call, which can record a read from something opaque."""
         if isinstance(node, ast.Constant):
             return node.value
@@ -88,9 +86,10 @@ class Evaluator:
             case ast.Name():
                 return named(self.frame.get(node.id))
             case ast.Attribute():
-                return attribute(self._part(node.value), node.attr)
+                return attribute(self.part(node.value), node.attr)
             case ast.Subscript():
-                return subscript(*self.subscripted(node, self._part))
+                owner, key = self.part(node.value), self.part(node.slice)
+                return subscript(owner, marked(node.slice, key) if isinstance(owner, Memory) else key)
             case ast.Slice():
                 return slice(*(part and evaluate(part) for part in (node.lower, node.upper, node.step)))
             case ast.Tuple():
@@ -104,17 +103,17 @@ class Evaluator:
                 return {evaluate(key): evaluate(value) for key, value in pairs}
             case ast.BinOp():
                 sides = [(side, evaluate(side)) for side in (node.left, node.right)]
-                return BINARY[type(node.op)](*self.operands(node.op, *sides))
+                return operate(BINARY[type(node.op)], *self.operands(node.op, *sides))
             case ast.UnaryOp(op=ast.Not()):
                 return negate(self.test(node.operand))
             case ast.UnaryOp():
-                return _UNARY[type(node.op)](evaluate(node.operand))
+                return operate(_UNARY[type(node.op)], evaluate(node.operand))
             case ast.BoolOp():
                 return self._short_circuit(node.op, node.values, evaluate)
             case ast.Compare():
                 return self._compare(evaluate(node.left), node.ops, node.comparators)
             case ast.IfExp():
-                return self._choose(
+                return self.choose(
                     self.test(node.test), lambda: evaluate(node.body), lambda: evaluate(node.orelse)
                 )
             case ast.Call():
@@ -122,7 +121,7 @@ class Evaluator:
             case ast.Lambda():
                 return self.frame.func.nested(node, evaluate, self.frame)
             case ast.ListComp() | ast.GeneratorExp():
-                return self._inner_scope()._comprehension(node.elt, node.generators)
+                return Comprehension(self._inner_scope()).items(node.elt, node.generators)
             case ast.JoinedStr():
                 return self._text(node)
         raise Misuse(
@@ -152,11 +151,6 @@ class Evaluator:
         suits = holds(lane, number) if type(value) is int else fits(number, lane)
         return convert(number, lane) if suits and not any(map(self.frame.has, names_read(node))) else value
 
-    def subscripted(self, node: ast.Subscript, evaluate: Callable[[ast.expr], Any]) -> tuple[Any, Any]:
-        """What is subscripted, and by what."""
-        owner, key = evaluate(node.value), evaluate(node.slice)
-        return owner, _marked(node.slice, key) if isinstance(owner, Memory) else key
-
     def test(self, node: ast.expr) -> Any:
         """Only the truth of an expression, so that the operands of `and` and `or` need no common type."""
         with self.at(node):
@@ -170,21 +164,20 @@ class Evaluator:
             if isinstance(node, ast.Starred):
                 items += bounded(self.evaluate(node.value))
             else:
-                items.append(self._part(node) if are_parts else self.evaluate(node))
+                items.append(self.part(node) if are_parts else self.evaluate(node))
         return items
 
-    def _choose(self, test: object, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    def choose(self, test: object, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         """Only the chosen side runs."""
         decided = condition(test)
         if not isinstance(decided, Expr):
             return then() if decided else otherwise()
-        result = Cell("this expression")
-        with guarding_objects(session().frames):
-            with self.builder.if_(decided.value):
-                result.set(then())
-            with self.builder.else_():
-                result.set(otherwise())
-            check_objects()
+        result, construct = Cell("this expression"), Construct()
+        with construct.block(self.builder.if_(decided.value)):
+            result.set(then())
+        with construct.block(self.builder.else_()):
+            result.set(otherwise())
+        construct.finish()
         return result.get()
 
     def _short_circuit(
@@ -194,9 +187,9 @@ class Evaluator:
         if len(nodes) == 1:
             return first
         is_and, rest, are_bools = isinstance(op, ast.And), nodes[1:], evaluate == self.test
-        return self._and_or(is_and, first, lambda: self._short_circuit(op, rest, evaluate), rest, are_bools)
+        return self.and_or(is_and, first, lambda: self._short_circuit(op, rest, evaluate), rest, are_bools)
 
-    def _and_or(
+    def and_or(
         self, is_and: bool, first: Any, rest: Callable[[], Any], nodes: Sequence[ast.expr], are_bools: bool
     ) -> Any:
         """`first and rest()`, or the same with `or`. `nodes` are what `rest` evaluates."""
@@ -213,9 +206,9 @@ class Evaluator:
         if is_bool and are_bools and not any(map(self.frame.func.source.may_fault, nodes)):
             result = first & evaluate_rest() if is_and else first | evaluate_rest()
         elif is_and:
-            result = self._choose(first, evaluate_rest, lambda: first)
+            result = self.choose(first, evaluate_rest, lambda: first)
         else:
-            result = self._choose(first, lambda: first, evaluate_rest)
+            result = self.choose(first, lambda: first, evaluate_rest)
         # `run_time and False` is known to be false, so it may guard code that would not compile.
         return second if is_bool and second is (not is_and) else result
 
@@ -224,51 +217,50 @@ class Evaluator:
         result = COMPARISONS[type(ops[0])](left, right)
         if len(ops) == 1:
             return result
-        return self._and_or(True, result, lambda: self._compare(right, ops[1:], nodes[1:]), nodes[1:], True)
+        return self.and_or(True, result, lambda: self._compare(right, ops[1:], nodes[1:]), nodes[1:], True)
 
     def _call(self, node: ast.Call) -> Any:
-        function = self._part(node.func)
-        match node.args:
-            case [ast.GeneratorExp(element, [clause])] if function is any or function is all:
-                return self._inner_scope()._search(function is all, element, clause)
+        function = self.part(node.func)
+        if function is super and not node.args:
+            return self.frame.super()
+        is_reduction = type(function) is BuiltinFunctionType and function in REDUCTIONS and bool(node.args)
+        if is_reduction and isinstance(first := node.args[0], ast.GeneratorExp | ast.ListComp):
+            return self._reduce(function, first, node)
         args = self._spread(node.args, are_parts=True)
         if (function is min or function is max) and len(args) == len(node.args) == 2:
             args = list(self.operands(None, *zip(node.args, args, strict=True)))
+        keywords = self._keywords(node)
+        if is_reduction and args and has_run_time_length(args[0]):
+            return Reduction(self._inner_scope(), function, args[1:], keywords).of_items(args[0])
+        return result_of(function, args, keywords)
+
+    def _keywords(self, node: ast.Call) -> dict[str, Any]:
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
-            value = (self._part if keyword.arg else self.evaluate)(keyword.value)
+            value = (self.part if keyword.arg else self.evaluate)(keyword.value)
             keywords |= value if keyword.arg is None else {keyword.arg: value}
-        return result_of(function, args, keywords)
+        return keywords
+
+    def _reduce(self, function: Any, source: ast.GeneratorExp | ast.ListComp, node: ast.Call) -> Any:
+        scope, subject, clauses = self._inner_scope(), (session().place, "reduction"), source.generators
+        if session().lesson(subject):
+            reduction = Reduction(scope, function, self._spread(node.args[1:]), self._keywords(node))
+            return reduction.of_clauses(source.elt, clauses)
+        unrolled = Comprehension(scope, subject)
+        if (
+            function in (any, all)
+            and isinstance(source, ast.GeneratorExp)
+            and len(node.args) == len(clauses) == 1
+        ):
+            return unrolled.search(function is all, source.elt, clauses[0])
+        with self.at(source):
+            items = unrolled.items(source.elt, clauses)
+        return result_of(
+            function, [items, *self._spread(node.args[1:], are_parts=True)], self._keywords(node)
+        )
 
     def _inner_scope(self) -> Evaluator:
         return Evaluator(Frame(self.frame.func, around=self.frame))
-
-    def _comprehension(self, element: ast.expr, clauses: Sequence[ast.comprehension]) -> list[Any]:
-        if not clauses:
-            return [self.evaluate(element)]
-        results = []
-        self.frame.counters |= names_assigned([clauses[0].target]).keys()
-        for item in bounded(self.evaluate(clauses[0].iter)):
-            self.assign(clauses[0].target, item)
-            if all(map(self._filter, clauses[0].ifs)):
-                results += self._comprehension(element, clauses[1:])
-        return results
-
-    def _search(self, is_all: bool, element: ast.expr, clause: ast.comprehension) -> Any:
-        """`any` and `all` stop at the first item that decides."""
-        result: Any = is_all
-        for item in bounded(self.evaluate(clause.iter)):
-            self.assign(clause.target, item)
-            if all(map(self._filter, clause.ifs)):
-                result = self._and_or(is_all, result, lambda: self.test(element), [element], True)
-            if result is (not is_all):
-                break
-        return result
-
-    def _filter(self, node: ast.expr) -> bool:
-        if isinstance(test := self.test(node), Expr):
-            raise Misuse("a list's length cannot depend on a run-time value", "write a if condition else b")
-        return bool(test)
 
     def _text(self, node: ast.JoinedStr) -> FormatString | str:
         pieces = [
@@ -286,35 +278,4 @@ class Evaluator:
         return format(value, self.evaluate(part.format_spec)) if part.format_spec else value
 
     def assign(self, target: ast.expr, value: Any) -> None:
-        with self.at(target):
-            match target:
-                case ast.Name():
-                    self.frame.set(target.id, value)
-                case ast.Tuple() | ast.List():
-                    self._unpack(target.elts, list(bounded(value)))
-                case ast.Subscript():
-                    self.store(target, *self.subscripted(target, self.evaluate), value)
-                case ast.Attribute():
-                    setattr(self.evaluate(target.value), target.attr, value)
-
-    def _unpack(self, targets: Sequence[ast.expr], items: list[Any]) -> None:
-        for place, target in enumerate(targets):
-            if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
-                end = len(items) - (len(targets) - place - 1)
-                items[place:end] = [items[place:end]]
-        if len(items) != len(targets):
-            raise Misuse(
-                f"{len(items)} values cannot be unpacked into {len(targets)} names", "match their numbers"
-            )
-        for target, item in zip(targets, items, strict=True):
-            self.assign(target.value if isinstance(target, ast.Starred) else target, item)
-
-    def store(self, target: ast.Subscript, owner: Any, key: Any, value: Any) -> None:
-        if isinstance(owner, Expr):
-            if not (isinstance(target.value, ast.Name) and target.value.id in self.frame.variables):
-                raise Misuse(
-                    "only a local variable's lane can be assigned", "write v = x[i]; v[0] = …; x[i] = v"
-                )
-            return self.frame.set(target.value.id, owner.with_lane(key, value))
-        owner[key] = value
-        return None
+        assign(self, target, value)

@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cubec import types as t
 from cubec.diagnostics import Location
@@ -20,6 +20,10 @@ from cubec.lang.values.annotations import ValueType
 from cubec.lang.values.expr import Expr
 from cubec.lang.values.matrices import OpHandle
 from cubec.lang.values.memory import Memory
+from cubec.lang.values.objects import holds_mutable
+
+if TYPE_CHECKING:
+    from cubec.lang.translator.constructs import Construct
 
 
 @dataclass
@@ -27,6 +31,7 @@ class OpenBlock:
     """A block of the IR that a frame has opened for run-time control flow."""
 
     is_loop: bool = False
+    construct: Construct | None = None
     wrappers: ExitStack = field(default_factory=ExitStack)
     """The `if not returned` blocks that enclose the rest of it."""
 
@@ -83,6 +88,18 @@ class Frame:
             return ValueType(found) if isinstance(found := session().bound[value], t.Type) else found
         return value
 
+    def super(self) -> Any:
+        """What `super()` means here."""
+        method = self
+        while outer := method.around or method.func.enclosing:
+            method = outer
+        if (
+            "__class__" not in method.func.function.__code__.co_freevars
+            or not method.func.signature.parameters
+        ):
+            raise Misuse("super() has no class here", "call it in a method, or write super(Class, instance)")
+        return super(method.get("__class__"), method.get(next(iter(method.func.signature.parameters))))
+
     @property
     def is_in_loop(self) -> bool:
         """One that runs at run time."""
@@ -117,7 +134,8 @@ class Frame:
 
     def set(self, name: str, value: Any) -> None:
         self.unsure -= {name}
-        if type(cell := self.variables.get(name)) is Cell:
+        # An object may yet be changed in place, so it goes into the var only when the block ends.
+        if type(cell := self.variables.get(name)) is Cell and not holds_mutable(value):
             cell.set(value)
         else:
             if name in self.carried:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 class Func:
     """A function with its source and its signature."""
 
-    def __init__(self, function: Callable[..., Any], caller: FrameType) -> None:
+    def __init__(self, function: Callable[..., Any], caller: FrameType | None) -> None:
         if not isinstance(function, FunctionType):
             raise CompileError.at(None, f"{function!r} is not a Python function", "decorate a def")
         self.function = function

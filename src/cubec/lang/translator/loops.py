@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
-from cubec import types as t
 from cubec.lang.inspection.liveness import names_assigned
 from cubec.lang.limits import bounded
 from cubec.lang.session import Decision, Misuse, Restart, session
@@ -16,12 +15,15 @@ from cubec.lang.translator.branches import Branches, Paths, StaticJump, Unreacha
 from cubec.lang.translator.comparisons import negate
 from cubec.lang.translator.expressions import condition
 from cubec.lang.translator.frames import Frame
+from cubec.lang.translator.iteration import Items, RunTimeRange, loop_over
 from cubec.lang.translator.mutations import check_objects
-from cubec.lang.translator.python_functions import RunTimeRange
-from cubec.lang.values.expr import Expr, common_type, convert, counted, emit, validate
+from cubec.lang.values.expr import Expr, emit
 from cubec.lang.values.intrinsics import Unrolled
 from cubec.lang.values.memory import Memory
-from cubec.lang.values.promotion import width
+
+_MOST_UNROLLED = 64
+"""Of an `enumerate`, `zip` or `reversed` of an array whose length is known at compile time."""
+_RANGE_ITERATOR = type(reversed(range(0)))
 
 
 @dataclass
@@ -30,6 +32,8 @@ class _OpenLoop:
     """If Python unrolls it, how many regions are open around its body."""
     decision: Decision | None = None
     """To unroll it here, if the IR could do that instead."""
+    construct: int = 0
+    """If it runs at run time, its place among the open branches and loops."""
     breaks: Paths = field(default_factory=list)
     continues: Paths = field(default_factory=list)
 
@@ -40,7 +44,7 @@ class Loops(Branches):
         self._loops: list[_OpenLoop] = []
 
     def _run_time_loop(self, opened: AbstractContextManager[Any], run: Callable[[Any], object]) -> _OpenLoop:
-        self._loops.append(loop := _OpenLoop())
+        self._loops.append(loop := _OpenLoop(construct=len(self._open) - 1))
         loop.continues.extend(self._region(opened, run, is_loop=True))
         return self._loops.pop()
 
@@ -53,6 +57,7 @@ class Loops(Branches):
             elif isinstance(test, Expr):
                 self._loops[-1].breaks.append(self.frame.unsure)
                 with self.builder.if_(negate(test).value):
+                    self._leave(-1)
                     emit("break")
             self.block(node.body)
 
@@ -61,36 +66,23 @@ class Loops(Branches):
 
     def _for(self, node: ast.For) -> None:
         items = self.evaluate(node.iter)
-        if isinstance(items, range | RunTimeRange | Memory):
+        is_long = type(items) is Items and (type(items.count) is not int or items.count > _MOST_UNROLLED)
+        if is_long or isinstance(items, range | RunTimeRange | Memory):
             return self._counted(node, items, unroll=False)
+        if type(items) is _RANGE_ITERATOR and isinstance(node.iter, ast.Call):
+            _, (whole,), *done = items.__reduce__()
+            items = Unrolled(whole[done[0] or 0 :])
         decision = session().next_decision()
         if decision not in session().hints:
             return self._unrolled(node, items, decision)
         # A jump that is decided at run time needs a counter that is, too. The IR unrolls that.
-        return self._counted(node, items.items, unroll=True)
+        return self._counted(node, items.items if type(items) is Unrolled else items, unroll=True)
 
     def _counted(self, node: ast.For, items: Any, unroll: bool) -> None:
-        if isinstance(items, range):
-            bounds = [items.start, items.stop, items.step]
-        else:
-            bounds = list(items.shape[:1] if isinstance(items, Memory) else items.bounds)
-        if not 1 <= len(bounds) <= 3:
-            raise Misuse(f"range takes 1 to 3 arguments, not {len(bounds)}", "write range(start, stop, step)")
-        # The IR reads a step as signed, so a negative number does not make the counter signed.
-        step = bounds.pop() if len(bounds) == 3 and isinstance(bounds[2], int) else None
-        if step == 0:
-            raise Misuse("the step of a range cannot be zero", "use while")
-        ty = counted(common_type(*bounds, *([] if step is None else [2 * max(step, ~step)])))
-        if not t.is_integer(ty):
-            raise Misuse(f"range takes integers, not {ty}", "convert with int(x), or divide with //")
-        if width(ty) < 32:
-            ty = t.I32
-        if len(bounds) == 3 and isinstance(bounds[2], Expr):
-            validate(bounds[2] != 0, "the step of a range cannot be zero")
-        operands = [convert(bound, ty).value for bound in bounds] + ([] if step is None else [step])
+        operands, item_at = loop_over(items)
 
         def iteration(counter: Any) -> None:
-            self.assign(node.target, items[Expr(counter)] if isinstance(items, Memory) else Expr(counter))
+            self.assign(node.target, item_at(Expr(counter)))
             self.block(node.body)
 
         with self._construct(node) as paths:
@@ -99,8 +91,10 @@ class Loops(Branches):
             paths += (runs_once and loop.breaks + loop.continues) or [self.frame.unsure]
 
     def _unrolled(self, node: ast.For, items: Any, decision: Decision) -> None:
-        is_range = isinstance(items, Unrolled) and isinstance(items.items, range)
-        self._loops.append(_OpenLoop(len(self.frame.regions), decision if is_range else None))
+        is_counted = isinstance(items.items if type(items) is Unrolled else items, Items) or (
+            type(items) is Unrolled and isinstance(items.items, range)
+        )
+        self._loops.append(_OpenLoop(len(self.frame.regions), decision if is_counted else None))
         frame, targets = self.frame, names_assigned([node.target]).keys()
         frame.counters |= targets
         assigned = frame.func.liveness.assigned_in(node).keys() & frame.func.liveness.kept[node]
@@ -125,6 +119,7 @@ class Loops(Branches):
         loop = self._loops[-1]
         if loop.regions is None:
             (loop.breaks if isinstance(node, ast.Break) else loop.continues).append(self.frame.unsure)
+            self._leave(loop.construct)
             emit("break" if isinstance(node, ast.Break) else "continue")
             raise Unreachable
         if loop.regions == len(self.frame.regions):

@@ -1,9 +1,10 @@
-"""Python runs a block once, so under run-time control it must leave older objects as they are."""
+"""Python runs a block once, so under run-time control it may change only what `constructs.py` can carry."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from operator import is_
 from typing import Any
 
 from cubec.lang.inspection.guards import Guards
@@ -11,13 +12,27 @@ from cubec.lang.session import Misuse, session
 from cubec.lang.translator.effects import check_iterators
 from cubec.lang.translator.frames import Frame
 from cubec.lang.translator.funcs import PythonFunc
-from cubec.lang.translator.variables import Cell
-from cubec.lang.values.expr import Expr
+from cubec.lang.translator.references import count_references, variables
+from cubec.lang.translator.variables import Cell, aliased
+from cubec.lang.values.expr import Expr, describe
+from cubec.lang.values.objects import Tracked, put, split
 from cubec.runtime.interop.registry import adapter_for
 
 
 class MutationGuards(Guards):
     """The objects that are older than one block of run-time control."""
+
+    def __init__(self, carried: Collection[int]) -> None:
+        super().__init__()
+        self._carried = carried
+
+    def value(self, value: Any) -> None:
+        if id(value) not in self._carried:
+            super().value(value)
+        elif id(value) not in self._seen and (found := split(value)):
+            self._seen[id(value)] = value
+            self._tests[id(value)] = ("{0}({1})[0] == {2}", (split, value, found[0]))
+            self._each(found[1])
 
     def frame(self, frame: Frame) -> None:
         for value in frame.variables.values():
@@ -53,8 +68,8 @@ class MutationGuards(Guards):
 
 
 @contextmanager
-def guarding_objects(frames: Iterable[Frame], others: tuple[object, ...] = ()) -> Iterator[None]:
-    guard, guards = MutationGuards(), session().mutation_guards
+def guarding_objects(frames: Iterable[Frame], others: object, carried: Collection[int]) -> Iterator[None]:
+    guard, guards = MutationGuards(carried), session().mutation_guards
     for frame in frames:
         guard.frame(frame)
     guard.value(others)
@@ -67,8 +82,41 @@ def guarding_objects(frames: Iterable[Frame], others: tuple[object, ...] = ()) -
 
 def check_objects() -> None:
     check_iterators()
-    if not all(guard.holds() and guard.advanced() is None for guard in session().mutation_guards):
+    current = session()
+    if not all(guard.holds() and guard.advanced() is None for guard in current.mutation_guards):
         raise Misuse(
-            "a Python object cannot change under an if or a loop that is decided at run time",
-            "keep the items in local(type, n), or loop with unroll(range(…))",
+            "a Python object cannot change in this way under an if or a loop that is decided at run time",
+            "assign to the items or fields of an object that the kernel has made, or use local(type, n)",
         )
+    if current.tracked:
+        follow_changes()
+
+
+def follow_changes() -> None:
+    tracked = session().tracked
+    for key, each in list(tracked.items()):
+        form, parts = split(each.value) or (each.form, each.parts)
+        if form != each.form or not all(map(is_, parts, each.parts)):
+            _follow(each, form, parts)
+        elif each.is_dropped:
+            del tracked[key]
+            if each.aliases and not each.write:
+                each.aliases.members.remove(each)
+
+
+def _follow(changed: Tracked, form: Any, parts: list[Any]) -> None:
+    if changed.aliases:
+        changed.aliases.note_change()
+        references = count_references(variables())
+        others = [each for each in changed.aliases.members if each is not changed]
+        if any(each.write or each.is_anchored or id(each.value) in references for each in others):
+            raise aliased(describe(changed.value))
+    if changed.write:
+        if form != changed.form:
+            raise Misuse(
+                "an item of an array cannot gain or lose a field", "assign only to those that it has"
+            )
+        pairs = enumerate(zip(changed.parts, parts, strict=True))
+        parts = [new if new is old else changed.write(place, old, new) for place, (old, new) in pairs]
+        put(changed.value, form, parts)
+    changed.form, changed.parts = form, parts

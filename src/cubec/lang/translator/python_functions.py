@@ -19,37 +19,33 @@ from cubec.lang.limits import bounded
 from cubec.lang.parameters.owners import StandIn
 from cubec.lang.session import Misuse, session
 from cubec.lang.translator.effects import refusing_effects
+from cubec.lang.translator.iteration import ITERATORS, Items, RunTimeRange, length_of, mapped
 from cubec.lang.translator.math_functions import MATH
 from cubec.lang.translator.numpy_functions import numpy_form
+from cubec.lang.translator.ordinary import operate, translated
+from cubec.lang.translator.tables import either
 from cubec.lang.translator.type_queries import ANSWERS, refusing_inspections
 from cubec.lang.translator.variables import carried
 from cubec.lang.values.annotations import ValueType
-from cubec.lang.values.compounds import Overriding
+from cubec.lang.values.complex_numbers import COMPLEX_FUNCTIONS, Complex
+from cubec.lang.values.compounds import Overriding, overrider
 from cubec.lang.values.expr import (
     Expr,
     apply,
     choose,
+    convert,
     emit,
     is_float_constant,
+    is_number,
+    select,
     truth,
 )
 from cubec.lang.values.memory import Memory
+from cubec.lang.values.objects import is_struct_class, leaves, split
 from cubec.lang.values.promotion import promote_elements
 from cubec.lang.values.quotients import clamped
 from cubec.lang.values.reflection import no_text
-
-
-@dataclass(frozen=True)
-class RunTimeRange:
-    bounds: tuple[Any, ...]
-
-    def __iter__(self) -> NoReturn:
-        raise Misuse(
-            "this range is known only when the kernel runs, so only a for statement can take it",
-            "write for i in range(…):, or make its bounds Comptime parameters",
-        )
-
-    __len__ = __reversed__ = __iter__
+from cubec.lang.values.vectors import Vector
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,18 +61,35 @@ class FormatString:
 
 
 def is_run_time(value: object) -> bool:
-    if isinstance(value, tuple | list):
-        return any(map(is_run_time, value))
-    return isinstance(value, Expr | Memory | FormatString)
+    kind = type(value)
+    if kind is Expr or issubclass(kind, Memory | FormatString | Overriding | RunTimeRange | Items):
+        return True
+    if issubclass(kind, tuple | list):
+        return any(map(is_run_time, value))  # type: ignore[call-overload]
+    return is_struct_class(kind) and any(isinstance(leaf, Expr | Memory) for leaf in leaves(value))
 
 
-def _pieces(item: object) -> list[object]:
+def _pieces(item: Any) -> list[object]:
     if isinstance(item, FormatString):
         return [piece for part in item.pieces for piece in _pieces(part)]
-    if not (isinstance(item, tuple | list) and is_run_time(item)):
+    if type(item) is Complex:
+        return ["complex(", item.real, ", ", item.imag, ")"]
+    if isinstance(item, Vector):
+        item = list(item)
+    if not (is_run_time(item) and (found := split(item))):
         return [item]
-    inner = [piece for part in item for piece in (", ", *_pieces(part))][1:]
-    return ["[", *inner, "]"] if isinstance(item, list) else ["(", *inner, ",)" if len(item) == 1 else ")"]
+    (kind, names), parts = found
+    names = getattr(kind, "_fields", names)
+    labels = [f", {name}=" if isinstance(name, str) else ", " for name in names]
+    inner = [piece for label, part in zip(labels, parts, strict=True) for piece in (label, *_pieces(part))]
+    inner[0] = inner[0][2:]  # type: ignore[index]
+    if kind is list:
+        return ["[", *inner, "]"]
+    return (
+        ["(", *inner, ",)" if len(item) == 1 else ")"]
+        if kind is tuple
+        else [f"{kind.__name__}(", *inner, ")"]
+    )
 
 
 def _print(*items: object, sep: str | None = None) -> None:
@@ -100,6 +113,8 @@ def _extreme(opcode: str) -> Callable[..., Any]:
                 return other
             if isinstance(number, Expr) and number.ratio and (is_integer or type(other) is int):
                 return clamped(opcode, number, other)
+        if (compound := overrider([a, b])) is not None:
+            return compound._apply(opcode, of_two, [a, b], {})
         return choose(opcode, a, b) if is_run_time([a, b]) else (min if opcode == "min" else max)(a, b)
 
     return lambda *items: reduce(of_two, items[0] if len(items) == 1 else items)
@@ -125,13 +140,9 @@ def _wide_float(x: Expr) -> Any:
     return result
 
 
-def _length(x: Any) -> Any:
-    return x.shape[0] if isinstance(x, Memory) else len(x)
-
-
 _AT_RUN_TIME: dict[object, Callable[..., Any]] = {
     print: _print,
-    len: _length,
+    len: length_of,
     range: lambda *bounds: RunTimeRange(bounds),
     min: _extreme("min"),
     max: _extreme("max"),
@@ -144,6 +155,7 @@ _AT_RUN_TIME: dict[object, Callable[..., Any]] = {
     math.prod: _total(operator.mul, 1),
     float: _wide_float,
     **MATH,
+    **COMPLEX_FUNCTIONS,
 }
 
 
@@ -167,18 +179,30 @@ def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         return args[0].__class__
     if function is map and args and (args[0] is type or args[0] is id):
         return (call(args[0], [item], {}) for item in args[1])
+    if is_builtin and any(isinstance(each, Memory | RunTimeRange | Items) for each in args):
+        if function in ITERATORS:
+            return ITERATORS[function](*args, **keywords)
+        if function is map:
+            return mapped(lambda items: call(args[0], items, {}), *args[1:])
+    if function is select and len(args) == 3 and type(args[0]) is Expr and not is_number(args[1]):
+        return either(convert(args[0], t.BOOL), *args[1:])
+    if function is abs and len(args) == 1:
+        return operate(abs, *args)
     if is_builtin and function in _AT_RUN_TIME:
         args = [list(bounded(arg)) if isinstance(arg, GeneratorType | map) else arg for arg in args]
-        if function is print or is_run_time(args):
+        is_struct = args and function in (bool, len, float, int) and is_struct_class(type(args[0]))
+        if function is print or (is_run_time(args) and not is_struct):
             name, function = function.__name__, _AT_RUN_TIME[function]
+            if (compound := overrider(args)) is not None:
+                return compound._apply(name, function, args, keywords)
             try:
                 inspect.signature(function).bind(*args, **keywords)
             except TypeError as error:
                 raise Misuse(f"in a kernel, {name}: {error}", "leave out its optional arguments") from None
-    elif (form := numpy_form(function)) and any(
-        is_run_time(each) or issubclass(type(each), Overriding) for each in (*args, *keywords.values())
-    ):
+    elif (form := numpy_form(function)) and is_run_time([*args, *keywords.values()]):
         return form(*args, **keywords)
+    else:
+        function = translated(function, [*args, *keywords.values()])
     guards = session().guards
     is_harmless = not (guards.may_be_impure or guards.inspects) or is_translated(function)
     try:

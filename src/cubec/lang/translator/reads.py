@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 from cubec.lang.inspection.guards import has_global
 from cubec.lang.inspection.snapshots import snapshot
 from cubec.lang.session import session
+from cubec.lang.translator.ordinary import operate, read_attribute
 from cubec.lang.translator.python_functions import call, is_translated
+from cubec.lang.translator.tables import TABLES, has_run_time_part, look_up
+
+_TABLE_GETTERS = [kind.__getitem__ for kind in TABLES]
 
 
 class OpaqueRead(NamedTuple):
@@ -52,14 +56,16 @@ def attribute(owner: Any, name: str) -> Any:
     if has_global(inner, name) and (inner is owner or id(inner) in session().guards.opaque):
         return named(outside(session().guards.name(vars(inner), name)))
     if inner is owner:
-        return getattr(owner, name)
+        return read_attribute(owner, name)
     again = owner.again
     return _result(getattr(inner, name), lambda: getattr(again(), name), owner.is_old)
 
 
 def subscript(owner: Any, key: Any) -> Any:
+    if has_run_time_part(key) and getattr(type(_value(owner)), "__getitem__", None) in _TABLE_GETTERS:
+        return look_up(plain(owner), key)
     if OpaqueRead not in (type(owner), type(key)):
-        return owner[key]
+        return operate(operator.getitem, owner, key)
     if not _can_repeat(owner, key):
         return plain(owner)[plain(key)]
     is_old = type(owner) is not OpaqueRead or owner.is_old
@@ -119,6 +125,7 @@ def _repeated(function: Any, args: list[Any], keywords: dict[str, Any]) -> Calla
 def _result(value: Any, again: Callable[[], Any], is_old: bool) -> Any:
     current = session()
     if is_old:
+        current.older[id(value)] = value
         current.guards.iterator(value)
         for guard in current.mutation_guards:
             guard.value(value)

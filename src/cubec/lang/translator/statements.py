@@ -21,7 +21,10 @@ from cubec.lang.translator.frames import Frame
 from cubec.lang.translator.funcs import Func
 from cubec.lang.translator.loops import Loops
 from cubec.lang.translator.mutations import check_objects
+from cubec.lang.translator.ordinary import operate
 from cubec.lang.translator.python_functions import FormatString, call
+from cubec.lang.translator.reads import plain
+from cubec.lang.translator.targets import Target, target
 from cubec.lang.values.annotations import TypeForm, ValueType, value_type
 from cubec.lang.values.expr import Expr, assign, common_type, convert, emit, is_number
 
@@ -35,6 +38,13 @@ _STATEMENT_NAMES: dict[type[ast.stmt], str] = {
     ast.ClassDef: "class",
     ast.Import: "import",
     ast.ImportFrom: "import",
+}
+_ATOMICS: dict[type[ast.operator], str] = {
+    ast.Add: "atomic_add",
+    ast.Sub: "atomic_sub",
+    ast.BitAnd: "atomic_and",
+    ast.BitOr: "atomic_or",
+    ast.BitXor: "atomic_xor",
 }
 
 
@@ -88,7 +98,9 @@ class Translator(Loops):
             if not frame.returns:
                 return value
             with self.at(body[-1]):
-                frame.result.set(value)
+                self._give(value)
+        if rest := frame.regions[0].construct:
+            rest.finish()
         return frame.result.get() if frame.result.is_set else None
 
     def block(self, body: Sequence[ast.stmt]) -> None:
@@ -103,8 +115,8 @@ class Translator(Loops):
                 self.evaluate(node.value)
             case ast.Assign():
                 value = self.evaluate(node.value)
-                for target in node.targets:
-                    self.assign(target, value)
+                for each in node.targets:
+                    self._assign(each, value, node.value)
             case ast.AnnAssign(value=ast.expr() as given):
                 declared = self.frame.func.hint_in_body(node.annotation, self.evaluate)
                 value = self.evaluate(given)
@@ -139,20 +151,34 @@ class Translator(Loops):
                     f"a kernel cannot use {_STATEMENT_NAMES.get(type(node), 'this statement')}", remedy
                 )
 
+    def _assign(self, node: ast.expr, value: Any, source: ast.expr) -> None:
+        if not isinstance(node, ast.Subscript):
+            return self.assign(node, value)
+        with self.at(node):
+            place = target(self, node)
+            if _is_atomic(place) and ast.unparse(node) in map(ast.unparse, ast.walk(source)):
+                raise Misuse(
+                    "another unit could change this atomic item between the load and the store",
+                    "write x[i] += v or atomic_max(x[i], v), or if no unit can, atomic_store(x[i], v)",
+                )
+            return place.set(value)
+
     def _augment(self, node: ast.AugAssign) -> None:
+        place = target(self, node.target)
+        if _is_atomic(place):
+            if type(node.op) not in _ATOMICS:
+                raise Misuse("an atomic item takes only +=, -=, &=, |= and ^=", "use atomic_cas in a loop")
+            memory, key = place.item or ()
+            memory._check_mutable()
+            memory.at[key].access(_ATOMICS[type(node.op)], self.evaluate(node.value))
+            return
         # In place, as a list's other names must see.
-        name, target = BINARY[type(node.op)].__name__, node.target
-        operate = getattr(operator, f"i{name.rstrip('_')}")
-
-        def updated(old: Any) -> Any:
-            read = ast.Name(target.id, ast.Load()) if isinstance(target, ast.Name) else target
-            return operate(*self.operands(node.op, (read, old), (node.value, self.evaluate(node.value))))
-
-        if isinstance(target, ast.Subscript):
-            owner, key = self.subscripted(target, self.evaluate)
-            self.store(target, owner, key, updated(owner[key]))
-        else:
-            self.assign(target, updated(self.evaluate(target)))
+        in_place = getattr(operator, f"i{BINARY[type(node.op)].__name__.rstrip('_')}")
+        is_name = isinstance(node.target, ast.Name)
+        read = ast.Name(node.target.id, ast.Load()) if isinstance(node.target, ast.Name) else node.target
+        old, change = plain(place.get()), self.evaluate(node.value)
+        new = operate(in_place, *self.operands(node.op, (read, old), (node.value, change)))
+        self.assign(node.target, new) if is_name else place.set(new)
 
     def _assert(self, node: ast.Assert) -> None:
         test = condition(self.test(node.test))
@@ -168,6 +194,10 @@ class Translator(Loops):
                     "change the types or the Comptime arguments",
                 )
             emit("assert", test, str(message))
+
+
+def _is_atomic(place: Target) -> bool:
+    return place.item is not None and isinstance(place.item[0].item_type, t.Atomic)
 
 
 def _as_declared(number: Any, declared: object) -> Any:

@@ -1,27 +1,45 @@
-"""Python variables that run-time control flow assigns. Each becomes a var, or for a tuple, several."""
+"""Python variables that run-time control flow assigns. Each becomes a var, or if it has parts, several."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from cubec import types as t
-from cubec.lang.session import Decision, Misuse, Restart, session
+from cubec.lang.session import Decision, Misuse, Widened, session
+from cubec.lang.translator.array_variables import ArrayVariable
+from cubec.lang.translator.references import Holder, count_references, variables
+from cubec.lang.values.compounds import Compound, overrider
 from cubec.lang.values.expr import Expr, as_number, convert, describe, emit, is_number
+from cubec.lang.values.memory import Memory, PlainMemory
+from cubec.lang.values.objects import Aliases, is_mutable, is_older, leaves, split, track
+from cubec.lang.values.placement import is_visible
 from cubec.lang.values.promotion import Number, beside_sentinel, holds, is_sentinel, own_type, promote
+from cubec.lang.values.structs import Form
 
 _UNSET = object()
+_MAX_PARTS = 1024
+References = Callable[[], Counter[int]]
 
 
-class Cell:
-    """Its type is that in which all its values meet. Widening it makes the translation start again."""
+class Cell(Holder):
+    """Its type is that in which all its values meet. Widening it makes the translation start again.
 
-    def __init__(self, what: str, name: str | None = None, depth: int | None = None) -> None:
+    While it is only ever given one object, it gives that object. Otherwise it gives copies.
+    """
+
+    def __init__(
+        self, what: str, name: str | None = None, depth: int | None = None, is_in_loop: bool = False
+    ) -> None:
         self._what = what
         self._name = name
         self._depth = depth or session().builder.depth
+        self._is_in_loop = is_in_loop
+        self._subject: tuple[object, ...] = session().place, what
         self._var: Any = None
         self._decision: Decision = 0, None
         self._literals: list[Number] | None = []
@@ -32,21 +50,25 @@ class Cell:
         self._integers: set[t.Type] = set()
         self._counts: list[Expr] | None = []
         """What it has given, while it has had nothing but Python integers from 0 up."""
-        self._parts: list[Cell] | None = None
-        self._make_tuple: Callable[[list[Any]], Any] = tuple
+        self._form: Form | None = None
+        self._parts: list[Cell] = []
+        self._aliases = Aliases()
+        self._array: ArrayVariable | None = None
         self._fixed: object = _UNSET
 
     @property
     def is_set(self) -> bool:
-        return self._var is not None or self._parts is not None or self._fixed is not _UNSET
+        return self._var is not None or bool(self._form or self._array) or self._fixed is not _UNSET
+
+    @property
+    def gives_mutable(self) -> bool:
+        """Whether each `get` makes a new object that the kernel can change."""
+        return bool(self._form) and (is_mutable(self._form.kind) or any(x.gives_mutable for x in self._parts))
 
     def objects(self) -> list[object]:
-        """What it holds that is not a number."""
-        return [self._fixed, *(each for part in self._parts or () for each in part.objects())]
+        return [self._fixed, *(each for part in self._parts for each in part.objects())]
 
     def get(self) -> Any:
-        if self._parts is not None:
-            return self._make_tuple([part.get() for part in self._parts])
         if self._var is not None:
             self._literals, self._is_read = None, True
             value: Expr = emit("load", self._var)
@@ -55,28 +77,118 @@ class Cell:
                 value.joins = (t.U64,)
                 self._counts.append(value)
             return value
+        if self._form:
+            made = self._form.make([part.get() for part in self._parts])
+            if is_mutable(self._form.kind):
+                self._aliases.add(track(made))
+            return made
+        if self._array:
+            return self._array.get()
         if self._fixed is _UNSET:
             raise Misuse(f"{self._what} has no value yet", "give it one before the loop or the if")
         return self._fixed
 
-    def set(self, value: Any) -> None:
-        if is_number(value) and self._parts is None and self._fixed is _UNSET:
-            self._store(as_number(value))
-        elif isinstance(value, tuple) and (
-            not self.is_set or (self._parts is not None and len(self._parts) == len(value))
+    def set(self, value: Any, references: References | None = None, is_shared: bool = False) -> None:
+        """`references` counts the ways in which each mutable object can be reached from here on."""
+        if self._var is not None and type(value) is Expr:
+            return self._store(value)
+        if isinstance(compound := overrider([value]), Compound):
+            value = compound
+        if not self.is_set:
+            self._begin(value)
+        if self._form:
+            references = references or cache(lambda: count_references([*variables(), ((0, ""), value)]))
+            self._set_parts(value, references, is_shared)
+        elif self._array and isinstance(value, Memory):
+            self._array.set(value)
+        elif (
+            self._fixed is _UNSET and not self._array and not isinstance(value, Compound) and is_number(value)
         ):
-            if self._parts is None:
-                self._parts = [Cell(self._what, self._name, self._depth) for _ in value]
-                self._make_tuple = getattr(value, "_make", tuple)
-            for part, item in zip(self._parts, value, strict=True):
-                part.set(item)
-        elif not self.is_set:
-            self._fixed = value
+            self._store(as_number(value))
         elif value is not self._fixed and not (isinstance(value, str) and value == self._fixed):
-            raise Misuse(
-                f"{self._what} cannot be {describe(value)} on one path and something else on another",
-                "only numbers, and tuples of one length, can depend on control that is decided at run time",
-            )
+            self._take_apart(value)
+        return None
+
+    def _begin(self, value: Any) -> None:
+        form = session().lesson(self._subject)
+        if form and not self._fits(form, value):
+            form = None
+        if isinstance(value, Memory) and (form or not self._may_stay(value)):
+            self._array = ArrayVariable(self._depth, self._name, self._is_in_loop)
+        elif form or ((found := split(value)) and not self._may_stay(value) and (form := found[0])):
+            if len(form.names) > _MAX_PARTS:
+                raise Misuse(f"{self._what} has over {_MAX_PARTS:,} items", "keep them in local(type, n)")
+            self._form = form
+            self._parts = [Cell(self._what, self._name, self._depth, self._is_in_loop) for _ in form.names]
+            for name, part in zip(form.names, self._parts, strict=True):
+                part._subject = *self._subject, name
+        elif not is_number(value):
+            self._fixed = value
+
+    def _may_stay(self, value: Any) -> bool:
+        """Whether it can be used as it is after the branch or the loop, if no other value comes."""
+        if isinstance(value, Memory):
+            return isinstance(value, PlainMemory) and is_visible(value.value, self._depth)
+        if isinstance(value, tuple | Compound):
+            return False
+        held = [each for each in leaves(value) if isinstance(each, Expr | Memory)]
+        return (is_mutable(type(value)) or not held) and all(
+            is_visible(each.value, self._depth) if type(each) is Expr else self._may_stay(each)
+            for each in held
+        )
+
+    @staticmethod
+    def _fits(form: Any, value: Any) -> bool:
+        if form is Memory:
+            return isinstance(value, Memory)
+        found = split(value)
+        if found is None:
+            return issubclass(form.kind, Compound) and is_number(value)
+        return found[0].kind is form.kind and set(found[0].names) == set(form.names)
+
+    def _take_apart(self, value: Any) -> None:
+        """A second value has come, so the translation must start again with a var for each part."""
+        found, first = split(value), 0 if self._var is not None else self._fixed
+        form = Memory if isinstance(value, Memory) else found and found[0]
+        if not (form and self._fits(form, first)):
+            raise self._mismatch(value)
+        session().learn(self._subject, form)
+
+    def _mismatch(self, value: Any) -> Misuse:
+        remedy = "only numbers, arrays, and tuples, lists and structs of one form can be chosen at run time"
+        if value is None or self._fixed is None:
+            remedy = "in place of None use a value of the other kind, such as one whose distance is math.inf"
+        return Misuse(
+            f"{self._what} cannot be {describe(value)} on one path and something else on another", remedy
+        )
+
+    def _set_parts(self, value: Any, references: References, is_shared: bool) -> None:
+        form = self._form
+        assert form is not None
+        if not self._fits(form, value):
+            raise self._mismatch(value)
+        if found := split(value):
+            by_name = dict(zip(found[0].names, found[1], strict=True))
+            parts = [by_name[name] for name in form.names]
+        else:
+            parts = form.kind._parts_of(value, len(form.names))  # type: ignore[attr-defined]
+        is_shared = is_shared or is_older(value)
+        if is_mutable(form.kind):
+            tracked = track(value)
+            is_shared = is_shared or references()[id(value)] > 1 or tracked.is_shared(references())
+            if is_shared:
+                tracked.is_anchored |= is_older(value)
+                self._aliases.add(tracked)
+                if self._is_in_loop and self._is_read_once and self._aliases.has_changed:
+                    raise aliased(self._what)
+        each_of(
+            partial(cell.set, part, references, is_shared)
+            for cell, part in zip(self._parts, parts, strict=True)
+        )
+
+    @property
+    def _is_read_once(self) -> bool:
+        return self._is_read or any(part._is_read_once for part in self._parts)
 
     def _store(self, number: Expr | Number) -> None:
         current = session()
@@ -96,7 +208,7 @@ class Cell:
         if wanted != held:
             current.revise(self._decision, wanted)
             if self._is_read:
-                raise Restart
+                raise Widened
             # Nothing has the old type, so one walk can find the hints for many variables.
             self._var = current.builder.declare(wanted, depth=self._depth, name=self._name)
         self._literals = None if types or literals is None else [*literals, *numbers]
@@ -126,13 +238,32 @@ class Cell:
         return beside_sentinel(ty, self._integers) if self._is_sentinel else ty
 
 
+def each_of(stores: Iterable[Callable[[], None]]) -> None:
+    """Runs them all, so that one translation finds every variable that needs a wider type."""
+    is_widened = False
+    for store in stores:
+        try:
+            store()
+        except Widened:
+            is_widened = True
+    if is_widened:
+        raise Widened
+
+
+def aliased(what: str) -> Misuse:
+    return Misuse(
+        f"{what} is changed in place, but only the run decides whether another name is the same object",
+        "assign a copy where the two names meet, as in best = copy.deepcopy(hit)",
+    )
+
+
 def carried(start: Any, value: Any) -> Any:
     """The next value of a variable that an unrolled loop starts from a Python number, and has read.
 
     It gets the type that it would have in a run-time loop.
     """
     if isinstance(start, tuple) and isinstance(value, tuple) and len(start) == len(value):
-        return getattr(value, "_make", tuple)(list(map(carried, start, value)))
+        return tuple.__new__(type(value), list(map(carried, start, value)))
     is_plain = isinstance(value, Expr) and isinstance(t.lane_of(value.ty), t.Element)
     if not (is_plain and is_number(start)) or isinstance(start, Expr | np.integer):
         return value

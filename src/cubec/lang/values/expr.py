@@ -12,7 +12,7 @@ from cubec import types as t
 from cubec.ir.core import TypingError, Value
 from cubec.ir.literals import typed_literal
 from cubec.lang.limits import count_op
-from cubec.lang.session import Misuse, session
+from cubec.lang.session import Misuse, NeedsTranslation, session
 from cubec.lang.values.compounds import Compound, Overriding, overrider
 from cubec.lang.values.promotion import (
     Number,
@@ -366,19 +366,19 @@ class Expr:
         return int(lane) % len(self)
 
     def __bool__(self) -> NoReturn:
-        raise Misuse(
+        raise NeedsTranslation(
             "ordinary Python cannot branch on a value that is known only when the kernel runs",
             "mark the function @cubec.func, or use select(condition, a, b)",
         )
 
     def __index__(self) -> NoReturn:
-        raise Misuse(
+        raise NeedsTranslation(
             "this needs a number at compile time, but the value is known only when the kernel runs",
             "make it a Comptime parameter, or keep the items in a local array",
         )
 
     def __float__(self) -> NoReturn:
-        raise Misuse(
+        raise NeedsTranslation(
             "this function of Python's cannot take a value that is known only when the kernel runs",
             "mark its caller @cubec.func; docs/python.md lists the functions that work there",
         )
@@ -386,7 +386,9 @@ class Expr:
     __int__ = __float__
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        raise Misuse(NOT_FOR_NUMPY, "write f32(x), select(c, a, b) or, for a table, constant(f32, values)")
+        raise NeedsTranslation(
+            NOT_FOR_NUMPY, "write f32(x), select(c, a, b) or, for a table, constant(f32, values)"
+        )
 
     def __format__(self, spec: str) -> NoReturn:
         raise no_text()

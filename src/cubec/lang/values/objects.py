@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from types import MemberDescriptorType
 from typing import Any
@@ -52,6 +52,11 @@ def split(value: Any) -> tuple[Form, list[Any]] | None:
     return Form(kind, names), [object.__getattribute__(value, name) for name in names]
 
 
+def holds_mutable(value: Any) -> bool:
+    found = None if is_older(value) else split(value)
+    return found is not None and (is_mutable(found[0].kind) or any(map(holds_mutable, found[1])))
+
+
 @lru_cache(maxsize=1024)
 def _slots(kind: type) -> tuple[str, ...]:
     members = (item for base in kind.__mro__ for item in vars(base).items())
@@ -86,8 +91,35 @@ class Aliases:
     """Objects that are copies here, but of which any two may be one object in Python."""
 
     def __init__(self) -> None:
-        self.members: list[Tracked] = []
-        self.has_changed = False
+        self._members: list[Tracked] = []
+        self._has_changed = False
+        self._merged: Aliases | None = None
+
+    @property
+    def _whole(self) -> Aliases:
+        return self._merged._whole if self._merged else self
+
+    @property
+    def members(self) -> list[Tracked]:
+        return self._whole._members
+
+    @property
+    def has_changed(self) -> bool:
+        return self._whole._has_changed
+
+    def note_change(self) -> None:
+        self._whole._has_changed = True
+
+    def add(self, tracked: Tracked) -> None:
+        whole, other = self._whole, tracked.aliases._whole if tracked.aliases else None
+        if other is None:
+            whole._members.append(tracked)
+            tracked.aliases = whole
+        elif other is not whole:
+            whole._members += other._members
+            whole._has_changed |= other._has_changed
+            other._merged = whole
+        whole._has_changed |= tracked.is_carried
 
 
 @dataclasses.dataclass(eq=False)
@@ -99,7 +131,15 @@ class Tracked:
     write: Callable[[int, Any, Any], Any] | None = None
     """If it was read out of an array or a list, what stores a part there, from its old and its new value."""
     aliases: Aliases | None = None
-    is_copy: bool = False
+    is_anchored: bool = False
+    """Whether something outside the kernel's variables refers to it."""
+    is_carried: bool = False
+    """Whether an open loop changes it."""
+
+    def is_shared(self, references: Mapping[int, int]) -> bool:
+        """Whether an array, or another object that can still be reached, may be this one."""
+        members = self.aliases.members if self.aliases else [self]
+        return any(x.write or x.is_anchored or (x is not self and id(x.value) in references) for x in members)
 
     @property
     def is_dropped(self) -> bool:

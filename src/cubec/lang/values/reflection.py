@@ -7,11 +7,12 @@ from typing import Any
 
 from cubec import types as t
 from cubec.lang.inspection.libraries import is_library, is_ours
-from cubec.lang.session import CURRENT, Misuse
+from cubec.lang.session import CURRENT, Misuse, NeedsTranslation
 from cubec.lang.values.compounds import Compound
 
 _ACTING_FOR_THE_USER = (
     "cubec.lang.translator.expressions",
+    "cubec.lang.translator.ordinary",
     "cubec.lang.translator.python_functions",
     "cubec.lang.translator.statements",
 )
@@ -54,4 +55,6 @@ def apparent_text(value: Any, depth: int = 1) -> str:
 
 
 def no_text() -> Misuse:
-    return Misuse("a run-time value has no text at compile time", "print it, or an f-string, in the kernel")
+    return NeedsTranslation(
+        "a run-time value has no text at compile time", "print it, or an f-string, in the kernel"
+    )

@@ -6,6 +6,14 @@ from cubec.lang.values.memory.containers import PlainMemory
 from cubec.lang.values.memory.records import array_of
 
 __all__ = [
-    *("FromEnd", "Memory", "MemoryPlace", "PlainMemory"),
-    *("array_of", "atomic", "barriers", "constant", "local", "shared"),
+    "FromEnd",
+    "Memory",
+    "MemoryPlace",
+    "PlainMemory",
+    "array_of",
+    "atomic",
+    "barriers",
+    "constant",
+    "local",
+    "shared",
 ]

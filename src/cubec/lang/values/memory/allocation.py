@@ -6,14 +6,12 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from cubec import types as t
 from cubec.lang.limits import MAX_CONSTANT_ITEMS
 from cubec.lang.session import Misuse, session
 from cubec.lang.values.annotations import made_type, size
 from cubec.lang.values.compounds import Compound
-from cubec.lang.values.expr import Expr, is_number, subscript
+from cubec.lang.values.expr import Expr, subscript
 from cubec.lang.values.launch_sizes import capacity
 from cubec.lang.values.memory.base import Memory
 from cubec.lang.values.memory.containers import PlainMemory
@@ -22,6 +20,7 @@ from cubec.lang.values.memory.subscripts import Length, is_static, product
 from cubec.lang.values.memory.views import ReshapedMemory
 from cubec.lang.values.objects import split
 from cubec.lang.values.structs import Struct, item_type
+from cubec.lang.values.vectors import Vector
 
 
 def shared(item: Any, shape: Any) -> Any:
@@ -85,9 +84,7 @@ def constant(item: Any, values: Iterable[Any]) -> Any:
     shape, items = _table(values, ty)
     columns = _column_types(ty)
     if not isinstance(ty, Struct):
-        contents = (
-            [items if is_number(items[0]) else [lane for each in items for lane in each]] if items else [[]]
-        )
+        contents = [[lane for each in items for lane in (_lanes(each) if _is_row(each) else [each])]]
     else:
         rows = [list(_numbers(each, ty)) for each in items]
         contents = [[*column] for column in zip(*rows, strict=True)]
@@ -117,10 +114,19 @@ def _table(values: Iterable[Any], item: Struct | t.Type) -> tuple[list[int], lis
     return shape, items
 
 
+def _is_row(value: Any) -> bool:
+    return _depth(value) > 0 or isinstance(value, Vector)
+
+
+def _lanes(row: Any) -> list[Any]:
+    """In a kernel, a constant vector would give its lanes as run-time values."""
+    return list(row._lanes if isinstance(row, Vector) else row)
+
+
 def _depth(value: Any) -> int:
     """How many plain sequences lie around its first number or struct."""
-    if isinstance(value, np.ndarray):
-        return value.ndim
+    if hasattr(value, "__dlpack__"):
+        return len(value.shape)
     is_sequence = type(value) in (tuple, list, range, bytes)
     return 1 + (_depth(value[0]) if len(value) else 0) if is_sequence else 0
 
@@ -139,6 +145,6 @@ def _numbers(value: Any, item: Struct | t.Type) -> Iterable[Any]:
         return [value]
     if hasattr(item.form.kind, "imag") and not isinstance(value, Compound):
         value = value.real, value.imag
-    found = split(value)
-    parts = found[1][: len(item.fields)] if found else list(value)
+    found = None if isinstance(value, Vector) else split(value)
+    parts = found[1][: len(item.fields)] if found else _lanes(value)
     return [x for part, field in zip(parts, item.fields, strict=True) for x in _numbers(part, field)]

@@ -265,10 +265,17 @@ class Memory:
     def __eq__(self, other: object) -> NoReturn:
         raise Misuse("memory cannot be compared as a whole", "take an item of it, as in x[i]")
 
+    def _refuse(self, *others: object) -> NoReturn:
+        raise Misuse("an array takes no arithmetic as a whole", "take an item of it, as in x[i], in a loop")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+    __matmul__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __array_ufunc__ = None
+
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and isinstance(vars(self).get("item_type"), Struct):
-            if (column := self._column(name)) is not None:
-                return column
+        has_fields = not name.startswith("_") and isinstance(vars(self).get("item_type"), Struct)
+        if has_fields and (column := self._column(name)) is not None:
+            return column
         raise AttributeError(f"'Memory' object has no attribute '{name}'", name=name, obj=self)
 
     def __str__(self) -> str:

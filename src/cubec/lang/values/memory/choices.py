@@ -9,8 +9,11 @@ from cubec import types as t
 from cubec.ir.core import Value
 from cubec.lang.session import Misuse, session
 from cubec.lang.values.expr import Expr, compute, emit, subscript
-from cubec.lang.values.memory.base import Memory
+from cubec.lang.values.memory.base import Memory, Packed, unpacked
 from cubec.lang.values.memory.subscripts import Along, Length, is_static
+
+Arrangement = tuple[Packed, bool]
+"""An array but for its run-time lengths and offsets, and whether it is padded."""
 
 
 class ChosenMemory(Memory):
@@ -22,20 +25,13 @@ class ChosenMemory(Memory):
         for option in options:
             check_alike(options[0], option)
 
-    def _among(self, values: Sequence[Length]) -> Length:
-        if is_static(*values) and len(set(values)) == 1:
-            return values[0]
-        result = subscript(values[-1])
-        for number, value in reversed(list(enumerate(values[:-1]))):
-            result = compute("select", self.selector == number, subscript(value), result)
-        return result
-
     def _length(self, axis: int) -> Length:
-        return self._among([option._length(axis) for option in self.options])
+        return among(self.selector, [option._length(axis) for option in self.options])
 
     @property
     def strides(self) -> tuple[Any, ...]:
-        return tuple(map(self._among, zip(*(option.strides for option in self.options), strict=True)))
+        axes = zip(*(option.strides for option in self.options), strict=True)
+        return tuple(among(self.selector, strides) for strides in axes)
 
     def _access(self, opcode: str, at: Sequence[Along], values: list[Expr], is_padded: bool) -> list[Expr]:
         builder, held = session().builder, list[Value]()
@@ -94,26 +90,46 @@ def check_alike(a: Memory, b: Memory) -> None:
         )
 
 
-def options_of(memory: Memory) -> tuple[Memory, ...]:
-    if not isinstance(memory, ChosenMemory):
-        return (memory,)
-    return tuple(option.padded if memory.is_padded else option for option in memory.options)
+def among(selector: Expr, values: Sequence[Length]) -> Length:
+    if all(value is values[0] for value in values) or (is_static(*values) and len(set(values)) == 1):
+        return values[0]
+    result = subscript(values[-1])
+    for number, value in reversed(list(enumerate(values[:-1]))):
+        result = compute("select", selector == number, subscript(value), result)
+    return result
 
 
-def selector_of(memory: Memory, numbers: Sequence[int]) -> Length:
-    """Which of the numbers, one for each of its options, belongs to the option that it is."""
+def taken_apart(memory: Memory, arrangements: list[Arrangement]) -> tuple[Length, dict[int, list[Length]]]:
+    """The number of the arrangement that it has, and the lengths and offsets for each that it may have.
+
+    New arrangements are appended. Two rows of one array share one, so to choose between them takes no branch.
+    """
     if not isinstance(memory, ChosenMemory):
-        return numbers[0]
-    return memory._among(numbers)
+        lengths: list[Length] = []
+        if (arrangement := (memory._packed(lengths), memory.is_padded)) not in arrangements:
+            arrangements.append(arrangement)
+        return arrangements.index(arrangement), {arrangements.index(arrangement): lengths}
+    options = [
+        taken_apart(each.padded if memory.is_padded else each, arrangements) for each in memory.options
+    ]
+    merged = {}
+    for number, some in {number: lengths for _, own in options for number, lengths in own.items()}.items():
+        columns = zip(*(own.get(number, some) for _, own in options), strict=True)
+        merged[number] = [among(memory.selector, column) for column in columns]
+    return among(memory.selector, [number for number, _ in options]), merged
+
+
+def put_together(
+    selector: Length, arrangements: Sequence[Arrangement], lengths: Sequence[Sequence[Length]]
+) -> Memory:
+    options = []
+    for (packed, is_padded), own in zip(arrangements, lengths, strict=True):
+        option = unpacked(packed, iter(map(subscript, own)))
+        options.append(option.padded if is_padded else option)
+    return ChosenMemory(selector, options) if options[1:] else options[0]
 
 
 def chosen(position: Expr, arrays: Sequence[Memory]) -> Memory:
-    options: list[Memory] = []
-    selectors = []
-    for array in arrays:
-        own = options_of(array)
-        selectors.append(selector_of(array, range(len(options), len(options) + len(own))))
-        options += own
-    if len(options) > len(arrays):
-        position = subscript(ChosenMemory(position, arrays)._among(selectors))
-    return ChosenMemory(position, options)
+    arrangements: list[Arrangement] = []
+    selector, lengths = taken_apart(ChosenMemory(position, arrays), arrangements)
+    return put_together(selector, arrangements, [lengths[number] for number in range(len(arrangements))])

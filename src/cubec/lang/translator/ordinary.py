@@ -1,0 +1,90 @@
+"""Translates an ordinary function as a func, once Python has failed to run it on run-time values."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from cubec.diagnostics import CompileError
+from cubec.lang.inspection.libraries import is_library
+from cubec.lang.session import NeedsTranslation, session
+from cubec.lang.translator.funcs import Func, PythonFunc
+from cubec.lang.values.compounds import Overriding
+from cubec.lang.values.expr import Expr, is_number
+from cubec.lang.values.memory import Memory
+from cubec.lang.values.objects import leaves
+
+_SUBJECT = "ordinary functions"
+
+
+def note_failure(error: BaseException) -> None:
+    """Starts the translation again, if that may mend it."""
+    is_numpys = isinstance(error, TypeError) and "'Expr'" in str(error) and "ufunc" in str(error)
+    if not (is_numpys or isinstance(error, NeedsTranslation)):
+        return
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    codes = {frame.f_code for frame in frames if not is_library(frame.f_globals.get("__name__"))}
+    known = session().lesson(_SUBJECT) or frozenset()
+    if new := {code for code in codes if not code.co_flags & inspect.CO_GENERATOR} - known:
+        session().learn(_SUBJECT, known | new)
+
+
+def translated(function: Any, args: Sequence[Any]) -> Any:
+    """What to call in a function's place, which is mostly the function."""
+    if not (failed := session().lesson(_SUBJECT)):
+        return function
+    if type(function) is FunctionType:
+        has_values = any(isinstance(leaf, Expr | Memory | Overriding) for leaf in leaves(tuple(args)))
+        if function.__code__ in failed and (has_values or function.__closure__):
+            with suppress(CompileError):  # Without its source, the first error is the one to report.
+                return PythonFunc(Func(function, None))
+        return function
+    if type(function) is MethodType:
+        return MethodType(translated(function.__func__, [function.__self__, *args]), function.__self__)
+    if type(function) is partial:
+        inner = translated(function.func, [*function.args, *args, *function.keywords.values()])
+        return partial(inner, *function.args, **function.keywords)
+    if isinstance(function, type):
+        initialise = _method(function, "__init__", args)
+        return partial(_constructed, function, initialise) if initialise else function
+    call = _method(type(function), "__call__", [function, *args])
+    return partial(call, function) if call else function
+
+
+def _constructed(kind: Any, initialise: Callable[..., None], /, *args: Any, **keywords: Any) -> Any:
+    made = object.__new__(kind)
+    initialise(made, *args, **keywords)
+    return made
+
+
+def _method(kind: type, name: str, args: Sequence[Any]) -> Any:
+    """Its translation, or None if it needs none."""
+    plain = getattr(kind, name, None)
+    plain = plain.fget if type(plain) is property else plain
+    return found if type(plain) is FunctionType and (found := translated(plain, args)) is not plain else None
+
+
+def operate(operator: Callable[..., Any], *operands: Any) -> Any:
+    """A function of the module `operator`, or `abs`, whose special method may be an ordinary function."""
+    if session().lesson(_SUBJECT):
+        name, first = operator.__name__.rstrip("_"), operands[0]
+        is_plain = name.startswith("i") and name != "invert" and not hasattr(first, f"__{name}__")
+        name = name[is_plain:]
+        reflects = len(operands) == 2 and is_number(first)
+        owner, *others = operands[::-1] if reflects else operands
+        method = _method(type(owner), f"__{'r' * reflects}{name}__", operands)
+        if method and (result := method(owner, *others)) is not NotImplemented:
+            return result
+    return operator(*operands)
+
+
+def read_attribute(owner: Any, name: str) -> Any:
+    if session().lesson(_SUBJECT) and type(getattr(type(owner), name, None)) is property:
+        getter = _method(type(owner), name, [owner])
+        return getter(owner) if getter else getattr(owner, name)
+    return getattr(owner, name)

@@ -1,0 +1,133 @@
+"""The targets of assignments. Each part of one is evaluated once, even if it is both read and written."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cubec.lang.limits import bounded
+from cubec.lang.session import Misuse
+from cubec.lang.translator.ordinary import operate
+from cubec.lang.translator.python_functions import is_run_time
+from cubec.lang.translator.reads import attribute, plain, subscript
+from cubec.lang.translator.tables import has_run_time_part, store_in
+from cubec.lang.values.expr import Expr, describe
+from cubec.lang.values.memory import FromEnd, Memory
+from cubec.lang.values.memory.containers import LANE_NAMES
+from cubec.lang.values.vectors import Vector
+
+if TYPE_CHECKING:
+    from cubec.lang.translator.expressions import Evaluator
+
+
+class Target(NamedTuple):
+    get: Callable[[], Any]
+    set: Callable[[Any], None]
+    item: tuple[Memory, Any] | None = None
+    """If it is an item of an array, that array and the subscripts."""
+
+
+def marked(node: ast.expr, key: Any) -> Any:
+    """A subscript of an array, in which the negative numbers that were written as such are marked."""
+    if isinstance(node, ast.Tuple) and len(node.elts) == len(key):
+        return tuple(map(marked, node.elts, key))
+    is_written = isinstance(node, ast.UnaryOp) and isinstance(node.operand, ast.Constant)
+    return FromEnd(key) if is_written and isinstance(key, int) else key
+
+
+def assign(evaluator: Evaluator, node: ast.expr, value: Any) -> None:
+    with evaluator.at(node):
+        if isinstance(node, ast.Name):
+            evaluator.frame.set(node.id, value)
+        elif isinstance(node, ast.Tuple | ast.List):
+            _unpack(evaluator, node.elts, value)
+        else:
+            target(evaluator, node).set(value)
+
+
+def _unpack(evaluator: Evaluator, targets: Sequence[ast.expr], value: Any) -> None:
+    if isinstance(value, Memory) and ast.Starred not in map(type, targets):
+        value._expect_length(len(targets))
+        value = [value[place] for place in range(len(targets))]
+    items = list(bounded(value))
+    for place, node in enumerate(targets):
+        if isinstance(node, ast.Starred) and len(items) >= len(targets) - 1:
+            end = len(items) - (len(targets) - place - 1)
+            items[place:end] = [items[place:end]]
+    if len(items) != len(targets):
+        raise Misuse(
+            f"{len(items)} values cannot be unpacked into {len(targets)} names", "match their numbers"
+        )
+    for node, item in zip(targets, items, strict=True):
+        assign(evaluator, node.value if isinstance(node, ast.Starred) else node, item)
+
+
+def target(evaluator: Evaluator, node: ast.expr) -> Target:
+    if not isinstance(node, ast.Attribute | ast.Subscript):
+        return Target(lambda: evaluator.part(node), lambda value: _rebind(evaluator, node, value))
+    outer = target(evaluator, node.value)
+    read = cache(outer.get)
+    if not outer.item:
+        read()
+    key = node.attr if isinstance(node, ast.Attribute) else evaluator.evaluate(node.slice)
+    if outer.item and (column := outer.item[0]._column(key)) is not None:
+        return _item(column, outer.item[1])
+    owner = read()
+    if isinstance(node, ast.Subscript) and isinstance(owner, Memory):
+        return _item(owner, marked(node.slice, key))
+    if isinstance(owner, Expr | Vector):
+        is_named = isinstance(node, ast.Attribute)
+        return Target(lambda: attribute(owner, key) if is_named else owner[key], _lane(outer, owner, key))
+    if isinstance(node, ast.Attribute):
+        return Target(lambda: attribute(owner, key), lambda value: _set_field(plain(owner), key, value))
+    return Target(lambda: subscript(owner, key), lambda value: _set_item(plain(owner), key, value))
+
+
+def _rebind(evaluator: Evaluator, node: ast.expr, value: Any) -> None:
+    if not (isinstance(node, ast.Name) and node.id in evaluator.frame.variables):
+        raise Misuse("this vector is no local variable, so its lane cannot be assigned", "return a new vector, and assign that")
+    evaluator.frame.set(node.id, value)
+
+
+def _item(memory: Memory, key: Any) -> Target:
+    parts = key if type(key) is tuple else (key,)
+    is_item = len(parts) == memory.rank and not any(type(x) in (slice, str) or x is ... for x in parts)
+    return Target(
+        lambda: memory[key], lambda value: memory.__setitem__(key, value), (memory, key) if is_item else None
+    )
+
+
+def _lane(outer: Target, vector: Any, key: Any) -> Callable[[Any], None]:
+    def set_lane(value: Any) -> None:
+        if outer.item:
+            # To load and store the whole vector would undo another unit's store to another lane.
+            raise Misuse(
+                "one lane of this array's item cannot be stored alone", "write v = x[i]; v[0] = …; x[i] = v"
+            )
+        if isinstance(key, str) and key not in tuple(LANE_NAMES):
+            raise Misuse(f"{describe(vector)} has no field '{key}' to assign", "its lanes are x, y, z and w")
+        outer.set(vector.with_lane(LANE_NAMES.index(key) if isinstance(key, str) else key, value))
+
+    return set_lane
+
+
+def _set_field(owner: Any, name: str, value: Any) -> None:
+    if name in getattr(owner, "_fields", ()):
+        raise Misuse(f"{describe(owner)} is a tuple, which cannot change", f"write p = p._replace({name}=…)")
+    if isinstance(owner, Memory):
+        owner = owner[name]
+        return owner.fill(value)  # type: ignore[no-any-return]
+    return setattr(owner, name, value)
+
+
+def _set_item(owner: Any, key: Any, value: Any) -> None:
+    is_table = type(owner) in (list, tuple, dict) and has_run_time_part(key)
+    if is_table or (isinstance(owner, np.ndarray) and (has_run_time_part(key) or is_run_time(value))):
+        store_in(owner, key, value)
+    else:
+        operate(operator.setitem, owner, key, value)

@@ -1,0 +1,318 @@
+"""Each body runs as a kernel and as plain Python on NumPy arrays, and the two must agree."""
+
+import textwrap
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import cubec
+import cubec.kernels
+from tests.lang.running import SENTINEL, client_or_skip, define, kernel_of, results
+
+BEFORE = """
+import copy, dataclasses, functools
+from typing import NamedTuple
+
+class Point(NamedTuple):
+    x: i32
+    y: i32
+
+    def __add__(self, other):
+        return Point(self.x + other.x, self.y + other.y)
+
+    def __rmul__(self, k):
+        return Point(k * self.x, k * self.y)
+
+    def __lt__(self, other):
+        return self.y < other.y
+
+    @property
+    def larger(self):
+        return self.x if self.x > self.y else self.y
+
+@dataclasses.dataclass
+class Box:
+    low: i32
+    high: i32
+
+    def grow(self, v):
+        if v < self.low:
+            self.low = v
+        elif v > self.high:
+            self.high = v
+
+    def __mul__(self, k):
+        return Box(min(self.low * k, self.high * k), max(self.low * k, self.high * k))
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Hit:
+    t: f32
+    at: Point
+
+class Lcg:
+    def __init__(self, seed):
+        self.__state = seed if seed > 0 else 7
+
+    def __call__(self):
+        self.__state = (self.__state * 75 + 74) % 65537
+        return self.__state
+
+class Base:
+    @cubec.func
+    def apply(self, v):
+        return v + 1
+
+class Child(Base):
+    __scale = 3
+
+    @cubec.func
+    def apply(self, v):
+        return self.__scale * sum(super(Child, self).apply(k) for k in (v,)) + super().apply(v)
+
+def collatz(v):
+    steps = 0
+    while v > 1:
+        v = v // 2 if v % 2 == 0 else 3 * v + 1
+        steps += 1
+    return steps
+
+@cubec.func
+def record(box, v):
+    if v == 0:
+        box.low = -1
+        return False
+    for k in range(v):
+        if k == 2:
+            box.high = 100
+            return True
+        box.high += 1
+    box.low = -2
+    return True
+
+@cubec.func
+def nearest(v):
+    while True:
+        if v > 2:
+            return Hit(1.5, Point(v, 1))
+        if v == 1:
+            return Hit(v, Point(0, v))
+        v += 2
+
+RELU, HALF = (lambda v: max(v, 0)), cubec.func(lambda v: v // 2 if v > 1 else -1)
+STEPS = ((0, 1), (1, 0), (0, -1), (-1, 0))
+BOXES = [Box(1, 2), Box(3, 5), Box(8, 13), Box(21, 34)]
+GRID = np.arange(24, dtype=np.int16).reshape(2, 3, 4)
+WIDE = [[r * c for c in range(20)] for r in range(4)]
+ITEM = np.dtype([("id", "i4"), ("mass", "f4"), ("pos", "i4", 2)])
+"""
+FILLED = "t = local(i32, (3, 4))\nfor r in range(3):\n    for c in range(4):\n        t[r, c] = 10 * r + c + n\n"
+PAIR = "a, b = local(i32, 4), local(i32, 4)\na[:] = n\nb[:] = 1, 2, 3, 4\n"
+
+BODIES = {
+    "axes": FILLED + "out[i] = t[n % 3, n] + t[n % 3][-1] + t.size + t.ndim + len(t) + t.shape[1]",
+    "row slice": FILLED + "s = t[1, n:]\nout[i] = 100 * len(s) + s[0] + s[-1]",
+    "column": FILLED + "out[i] = sum(t[:, n]) + t.T[n, 2] + t[..., 1][2]",
+    "steps": FILLED + "out[i] = t[::-1, 1::2][n % 3, n % 2] + sum(x[n::2]) + sum(x[:: n + 1]) + x[n::-1][0]",
+    "reshape": FILLED + "out[i] = t.ravel()[n + 5] + t.reshape(-1, 2)[n, 1] + x.reshape(2, 2)[n // 2, 1] + t[2].ravel()[n]",
+    "copy a row": FILLED + "t[0] = t[n % 3]\nt[1, :2] = x[2:]\nt[2].fill(5)\nout[i] = sum(v for row in t for v in row)",
+    "unpack a row": "a, b = x.reshape(-1, 2)[n % 2]\nout[i] = a - b + n",
+    "swap": PAIR + "for _ in range(n):\n    for k in range(4):\n        b[k] = a[k] + a[k - 1 & 3] + k\n    a, b = b, a\nout[i] = a[n] + len(b)",
+    "choose": PAIR + "out[i] = (a if n > 1 else b)[1] + (a, b, a[1:], b[2:])[n][1] + (x if n else b)[3]",
+    "swap rows": FILLED + "p, q = t[0], t[1]\nfor _ in range(n):\n    q[0] += p[1]\n    p, q = q, p\nout[i] = p[0]",
+    "shrink": "s = x\nwhile len(s) > n + 1:\n    s = s[1:]\nout[i] = s[0]",
+    "allocated in a branch": "if n > 1:\n    a = local(i32, 2)\nelse:\n    a = local(i32, 3)\na[0] = n\nout[i] = a[0] + len(a)",
+    "enumerate": "out[i] = 0\nfor j, v in enumerate(x[n:], 1):\n    out[i] += (j - 2) * v",
+    "zip": "out[i] = 0\nfor a, b, c in zip(x, range(n, -5, -2), (3, 5, 7)):\n    out[i] += a * b + c",
+    "reversed": "v = 0\nfor j in reversed(range(n)):\n    v = v * 10 + j + 1\nfor a in reversed(x[:n]):\n    v = v * 2 + a\nout[i] = v",
+    "run-time steps": "out[i] = sum(j * k for j, k in enumerate(reversed(range(5, n * 7 - 9, n * 2 - 3))))",
+    "break": PAIR + "for j, v in enumerate(b):\n    if v > n:\n        break\nfor k in reversed(range(5)):\n    a[0] = k\n    if k == n:\n        break\nout[i] = a[0]",
+    "reductions": "out[i] = max(x[n:]) + min((v - n for v in x[:n]), default=-7) + math.prod(k + 1 for k in range(n))",
+    "filter": "out[i] = sum(1 for k in range(4) if x[k] > 5 * n) + sum([k * m for k in range(n) for m in range(k)], 2)",
+    "search": "out[i] = any(x[k] == 20 for k in range(n + 1)) + 2 * all(x[n:]) + 4 * (2 in range(n)) + len(range(1, n))",
+    "tuples": "dx, dy = STEPS[n]\nout[i] = 10 * dx + dy + (1.5, 2, n, 4)[n] + b'abcd'[n] + range(3, 99, 4)[n]",
+    "tables": "out[i] = GRID[n % 2, 1, n] + GRID[1][n % 3][2] + sum(GRID[0, :, n]) + WIDE[n][n + 9] + BOXES[n].high",
+    "accumulators": "acc = [0] * 3\nfor k in range(n):\n    for j in range(3):\n        acc[j] += x[k] * j + 0.5\nout[i] = sum(acc) + acc[n % 3]",
+    "nested lists": "acc = [[0] * 2 for _ in range(2)]\nfor k in range(n + 2):\n    acc[k % 2][n % 2] += k\nout[i] = acc[0][0] + 9 * acc[1][1] + 5 * acc[0][1]",
+    "rebuilt list": "acc = [0, 1]\nfor k in range(n):\n    acc = [a + k for a in acc[::-1]]\n    acc[0] *= 2\nout[i] = acc[0] - 3 * acc[1]",
+    "swapped lists": "p, q = [1, 2], [0, 0]\nfor k in range(n):\n    q[0], q[1] = p[0] + p[1], p[1] + k\n    p, q = q, p\nout[i] = p[0] * 10 + q[1]",
+    "alias of a list": "a = [0, 0]\nb = a\nif n > 1:\n    a[1] = n\nd = {'s': 1}\nwhile d['s'] < n:\n    d['s'] *= 2\nout[i] = b[1] + d['s']",
+    "operators": "p = Point(0, 0)\nfor k in range(n):\n    p = p + k * Point(1, n)\nout[i] = p.larger + (p < Point(9, 1)) + (n * p)._replace(x=1).y",
+    "methods": "box = Box(12, 13)\nfor v in x[n:]:\n    box.grow(v)\nbox = box * (n - 1)\nout[i] = box.low * 100 + box.high + (box == Box(0, 0))",
+    "early returns": "box = Box(0, 0)\nfound = record(box, n)\nout[i] = found + 10 * box.low + 100 * box.high",
+    "returned struct": "hit = nearest(n)\nout[i] = hit.t + hit.at.x + 10 * hit.at.y",
+    "best so far": "best = Box(99, 0)\nfor k in range(n):\n    box = Box(abs(k - 1), k)\n    if box.low < best.low:\n        best = box\nbest.high += 1\nout[i] = best.low + 10 * best.high",
+    "generator state": "rng, v = Lcg(n), 0\nfor _ in range(n):\n    v += rng() if v % 2 else rng() + rng()\nout[i] = v + rng()",
+    "super": "out[i] = Child().apply(n)",
+    "ordinary": "out[i] = collatz(n + 5) + (1, 2, 3)[collatz(4)] + RELU(n - 2) + HALF(n) + functools.partial(collatz, n)()",
+    "complex": "z = 0\nfor _ in range(n):\n    z = z * z + (0.5 + 1j)\nout[i] = z.real + (1, 1j, 2, 2j)[n].imag",
+    "records": "r = local(ITEM, 2)\nr[0] = n, 1.5, (2, 3)\nr[1] = r[0]\np = r[n % 2]\nif n > 1:\n    p['id'] += 5\n    p['pos'][1] = n\nr[0]['mass'] *= 2\nout[i] = r['id'][1] + r[0]['mass'] + r[0]['pos'][1]",
+}
+
+
+def in_python(body):
+    head = "def f(x, out, i):\n    n = i\n"
+    plain = {
+        "cubec": SimpleNamespace(func=lambda function: function),
+        "local": lambda item, shape: np.zeros(shape, item if isinstance(item, np.dtype) else np.int64),
+    }
+    out = np.full(4, SENTINEL, np.float64)
+    function = define(BEFORE + head + textwrap.indent(body, "    "), **plain)["f"]
+    for unit in range(4):
+        function(np.arange(0, 40, 10), out, unit)
+    return out.tolist()
+
+
+@pytest.mark.parametrize("device", ["interp", "cpu", "cuda"])
+@pytest.mark.parametrize("name", BODIES)
+def test_agrees_with_python(name, device):
+    client_or_skip(device)
+    assert results(kernel_of(BODIES[name], BEFORE), device) == in_python(BODIES[name])
+
+
+# The body, the cause, and what following the hint gives.
+REFUSED = [
+    ("a = Box(0, 0)\nb = Box(1, 1)\nif n:\n    b = a\nb.low = 5\nout[i] = a.low", "only the run decides", ("b = a", "b = copy.deepcopy(a)")),
+    ("a, b = Box(0, 0), Box(1, 1)\nfor k in range(n):\n    a.low += 1\n    if k == 1:\n        b = a\nout[i] = b.low", "only the run decides", ("b = a", "b = copy.deepcopy(a)")),
+    ("h = None\nif n:\n    h = Box(n, n)\nout[i] = h.low", "in place of None", ("None", "Box(0, 0)")),
+    ("p = Point(n, n)\np.x = 1\nout[i] = p.x", "_replace", ("p.x = 1", "p = p._replace(x=1)")),
+    ("a = np.zeros(2)\na[0] = n\nout[i] = a[0]", "use local", ("np.zeros(2)", "local(f64, 2)")),
+    ("BOXES[n].low = 1\nout[i] = 0", "made outside it", ("BOXES[n].low", "out[i]")),
+    ("out[i] = {0: 1, 1: 2}[n % 2]", "use a tuple", ("{0: 1, 1: 2}", "(1, 2)")),
+    ("out[i] = (abs, float)[n % 2](n)", "use match or if", ("(abs, float)[n % 2](n)", "float(n) if n % 2 else abs(n)")),
+    ("a = [[0]] * 2\na[n % 2][0] = 1\nout[i] = a[0][0]", "make each anew", ("[[0]] * 2", "[[0] for _ in range(2)]")),
+    ("a = local(i32, n + 1)\nout[i] = len(a)", "take a slice", ("n + 1)", "4)[: n + 1]")),
+    (PAIR + "a[1:] = a[:3]\nout[i] = a[1]", "in a loop", ("a[1:] = a[:3]", "for k in (3, 2, 1): a[k] = a[k - 1]")),
+    ("out[i] = len(list(x[n:]))", "loop over it", ("len(list(x[n:]))", "sum(1 for _ in x[n:])")),
+    ("h = shared(Atomic[i32], 2)\nh[n % 2] = 0\nh[n % 2] = h[n % 2] + 1\nout[i] = h[n % 2]", r"x\[i\] \+= v", ("= h[n % 2] + 1", "+= 1")),
+]
+
+
+@pytest.mark.parametrize(("body", "cause", "remedy"), REFUSED, ids=[cause for _, cause, _ in REFUSED])
+def test_a_refusal_has_a_way_out(body, cause, remedy):
+    with pytest.raises(cubec.CompileError, match=rf"(?s)^<text \d+>:\d+.*{cause}"):
+        results(kernel_of(body, BEFORE))
+    assert SENTINEL not in results(kernel_of(body.replace(*remedy), BEFORE))
+
+
+@pytest.mark.parametrize("device", ["interp", "cpu", "cuda"])
+@pytest.mark.parametrize(
+    ("access", "fault"),
+    [
+        ("t[0, n + 1]", "index 4, but axis 1 of %t has length 4"),
+        ("t[n, 0]", "index 3, but axis 0 of %t has length 3"),
+        ("t[1][2 - n]", "index -1, but axis 1 of %t has length 4"),
+        ("t[0, :3][n]", "index 3, but the slice has length 3"),
+        ("t[:2, 1:][0, n]", "index 3, but the slice has length 3"),
+        ("(1, n, 3)[n]", "index 3, but the sequence has length 3"),
+    ],
+)
+def test_each_axis_is_checked(access, fault, device):
+    client = client_or_skip(device)
+    kernel = kernel_of(f"{FILLED}out[i] = {access}")
+    with pytest.raises(cubec.KernelFault, match=fault):
+        results(kernel, device)
+    out = client.array(np.full(4, SENTINEL, np.float64))
+    checked = client.kernel(kernel.module(client.properties), mode="checked")
+    checked.launch(2, client.array(np.zeros(4, np.int32)), out)
+    assert [bool(value) for value in out.numpy()[1:]] == [True, True, False]
+
+
+@pytest.mark.parametrize("device", ["interp", "cpu", "cuda"])
+def test_a_histogram_in_plain_words(device):
+    client = client_or_skip(device)
+    kernel = define("""
+        @cubec.kernel(cube_dim=(8, 4))
+        def k(x: Buffer[u8], counts: MutTensor[Atomic[u32], 2]):
+            own = shared(Atomic[u32], (4, 8))
+            own[unit_pos_y(), unit_pos_x()] = 0
+            sync_cube()
+            for v in x[absolute_pos() :: cube_count() * cube_dim()]:
+                own[v // 8][v % 8] += 1
+            sync_cube()
+            cell = counts[unit_pos_y()][unit_pos_x()]
+            atomic_add(cell, own[unit_pos_y(), unit_pos_x()])
+    """)["k"]
+    x = np.random.default_rng(0).integers(0, 32, 1000).astype(np.uint8)
+    counts = client.array(np.zeros((4, 8), np.uint32))
+    kernel.launch(3, client.array(x), counts)
+    assert counts.numpy().ravel().tolist() == np.bincount(x).tolist()
+    assert str(kernel.module()).count("atomic_load") == 1
+
+
+PARTICLES = """
+import copy, dataclasses
+
+@dataclasses.dataclass
+class Particle:
+    alive: bool
+    pos: Vec[f32, 3]
+    spin: complex64
+    age: i64
+
+@cubec.kernel(cube_dim=2)
+def k(src: Buffer[Particle], dst: MutTensor[Particle, 2]):
+    i = absolute_pos()
+    staged = shared(Particle, 2)
+    staged[unit_pos()] = src[i]
+    sync_cube()
+    dst[0, i] = staged[1 - unit_pos()]
+    p = dst[0, i]
+    if p.alive:
+        p.pos.y += 1
+        p.age *= 2
+    q = copy.deepcopy(src[i])
+    q.spin *= 1j
+    dst[1][i] = q
+    dst[1, i].pos.z = -1
+    dst.age[1, i] += 1
+
+@cubec.kernel(cube_dim=2)
+def read_only(src: Buffer[Particle]):
+    p = src[0]
+    p.age = 0
+"""
+
+
+@pytest.mark.parametrize("device", ["interp", "cpu", "cuda"])
+@pytest.mark.parametrize("align", [True, False])
+def test_arrays_of_structs(device, align):
+    client, names = client_or_skip(device), define(PARTICLES)
+    dtype = np.dtype([("alive", "?"), ("pos", "f4", 3), ("spin", "c8"), ("age", "i8")], align=align)
+    src = np.array([(n % 3 > 0, (n, n + 1, n + 2), n + 2j, 2**40 + n) for n in range(4)], dtype)
+    dst = client.array(np.array([[(True, SENTINEL, SENTINEL, SENTINEL)] * 4] * 2, dtype))
+    names["k"].launch(2, client.array(src), dst)
+    expected = np.stack([src[[1, 0, 3, 2]], src])
+    alive = expected["alive"][0]
+    expected["pos"][0, alive, 1] += 1
+    expected["age"][0, alive] *= 2
+    expected["spin"][1] *= 1j
+    expected["pos"][1, :, 2] = -1
+    expected["age"][1] += 1
+    assert (dst.numpy() == expected).all()
+    with pytest.raises(cubec.CompileError, match="read-only"):
+        names["read_only"].launch(1, client.array(src))
+
+
+def test_vectors_have_lanes_to_assign():
+    body = """
+    v, w, four = Vec[i32, 3](1, 2, 3), Vec[i32, 2](0), local(Vec[i32, 4], (2, 2))
+    four[1, 1] = 1
+    for k in range(n):
+        v.x += k
+        v[k] *= 2
+        w.y = v.x
+        four[1, 1].z += 1
+    out[i] = v.x + 10 * v.y + 100 * v.z + 1000 * w.y + 10000 * four[1, 1].z
+    """
+    assert results(kernel_of(body)) == [10321, 22322, 33343, 45645]
+
+
+def test_structs_print_as_python_shows_them(capsys):
+    results(kernel_of("out[i] = 0\nif n == 3:\n    print(Hit(0.5, Point(n, 1)), f'{Box(n, 2)}')", BEFORE))
+    assert "Hit(t=0.5, at=Point(x=3, y=1)) Box(low=3, high=2)" in capsys.readouterr().out
+
+
+def test_a_map_takes_a_lambda_that_needs_translation():
+    x = np.array([-1, 4], np.float32)
+    assert cubec.kernels.map(lambda v: max(v, 0) if v else 9, x).tolist() == [0, 4]
