@@ -106,7 +106,9 @@ GRID = np.arange(24, dtype=np.int16).reshape(2, 3, 4)
 WIDE = [[r * c for c in range(20)] for r in range(4)]
 ITEM = np.dtype([("id", "i4"), ("mass", "f4"), ("pos", "i4", 2)])
 """
-FILLED = "t = local(i32, (3, 4))\nfor r in range(3):\n    for c in range(4):\n        t[r, c] = 10 * r + c + n\n"
+FILLED = (
+    "t = local(i32, (3, 4))\nfor r in range(3):\n    for c in range(4):\n        t[r, c] = 10 * r + c + n\n"
+)
 PAIR = "a, b = local(i32, 4), local(i32, 4)\na[:] = n\nb[:] = 1, 2, 3, 4\n"
 
 BODIES = {
@@ -114,39 +116,139 @@ BODIES = {
     "row slice": FILLED + "s = t[1, n:]\nout[i] = 100 * len(s) + s[0] + s[-1]",
     "column": FILLED + "out[i] = sum(t[:, n]) + t.T[n, 2] + t[..., 1][2]",
     "steps": FILLED + "out[i] = t[::-1, 1::2][n % 3, n % 2] + sum(x[n::2]) + sum(x[:: n + 1]) + x[n::-1][0]",
-    "reshape": FILLED + "out[i] = t.ravel()[n + 5] + t.reshape(-1, 2)[n, 1] + x.reshape(2, 2)[n // 2, 1] + t[2].ravel()[n]",
-    "copy a row": FILLED + "t[0] = t[n % 3]\nt[1, :2] = x[2:]\nt[2].fill(5)\nout[i] = sum(v for row in t for v in row)",
+    "reshape": FILLED
+    + "out[i] = t.ravel()[n + 5] + t.reshape(-1, 2)[n, 1] + x.reshape(2, 2)[n // 2, 1] + t[2].ravel()[n]",
+    "copy a row": FILLED
+    + "t[0] = t[n % 3]\nt[1, :2] = x[2:]\nt[2].fill(5)\nout[i] = sum(v for row in t for v in row)",
     "unpack a row": "a, b = x.reshape(-1, 2)[n % 2]\nout[i] = a - b + n",
-    "swap": PAIR + "for _ in range(n):\n    for k in range(4):\n        b[k] = a[k] + a[k - 1 & 3] + k\n    a, b = b, a\nout[i] = a[n] + len(b)",
+    "swap": PAIR
+    + """
+for _ in range(n):
+    for k in range(4):
+        b[k] = a[k] + a[k - 1 & 3] + k
+    a, b = b, a
+out[i] = a[n] + len(b)""",
     "choose": PAIR + "out[i] = (a if n > 1 else b)[1] + (a, b, a[1:], b[2:])[n][1] + (x if n else b)[3]",
-    "swap rows": FILLED + "p, q = t[0], t[1]\nfor _ in range(n):\n    q[0] += p[1]\n    p, q = q, p\nout[i] = p[0]",
+    "swap rows": FILLED
+    + "p, q = t[0], t[1]\nfor _ in range(n):\n    q[0] += p[1]\n    p, q = q, p\nout[i] = p[0]",
     "shrink": "s = x\nwhile len(s) > n + 1:\n    s = s[1:]\nout[i] = s[0]",
-    "allocated in a branch": "if n > 1:\n    a = local(i32, 2)\nelse:\n    a = local(i32, 3)\na[0] = n\nout[i] = a[0] + len(a)",
+    "allocated in a branch": """
+if n > 1:
+    a = local(i32, 2)
+else:
+    a = local(i32, 3)
+a[0] = n
+out[i] = a[0] + len(a)""",
     "enumerate": "out[i] = 0\nfor j, v in enumerate(x[n:], 1):\n    out[i] += (j - 2) * v",
     "zip": "out[i] = 0\nfor a, b, c in zip(x, range(n, -5, -2), (3, 5, 7)):\n    out[i] += a * b + c",
-    "reversed": "v = 0\nfor j in reversed(range(n)):\n    v = v * 10 + j + 1\nfor a in reversed(x[:n]):\n    v = v * 2 + a\nout[i] = v",
+    "reversed": """
+v = 0
+for j in reversed(range(n)):
+    v = v * 10 + j + 1
+for a in reversed(x[:n]):
+    v = v * 2 + a
+out[i] = v""",
     "run-time steps": "out[i] = sum(j * k for j, k in enumerate(reversed(range(5, n * 7 - 9, n * 2 - 3))))",
-    "break": PAIR + "for j, v in enumerate(b):\n    if v > n:\n        break\nfor k in reversed(range(5)):\n    a[0] = k\n    if k == n:\n        break\nout[i] = a[0]",
-    "reductions": "out[i] = max(x[n:]) + min((v - n for v in x[:n]), default=-7) + math.prod(k + 1 for k in range(n))",
-    "filter": "out[i] = sum(1 for k in range(4) if x[k] > 5 * n) + sum([k * m for k in range(n) for m in range(k)], 2)",
-    "search": "out[i] = any(x[k] == 20 for k in range(n + 1)) + 2 * all(x[n:]) + 4 * (2 in range(n)) + len(range(1, n))",
-    "tuples": "dx, dy = STEPS[n]\nout[i] = 10 * dx + dy + (1.5, 2, n, 4)[n] + b'abcd'[n] + range(3, 99, 4)[n]",
-    "tables": "out[i] = GRID[n % 2, 1, n] + GRID[1][n % 3][2] + sum(GRID[0, :, n]) + WIDE[n][n + 9] + BOXES[n].high",
-    "accumulators": "acc = [0] * 3\nfor k in range(n):\n    for j in range(3):\n        acc[j] += x[k] * j + 0.5\nout[i] = sum(acc) + acc[n % 3]",
-    "nested lists": "acc = [[0] * 2 for _ in range(2)]\nfor k in range(n + 2):\n    acc[k % 2][n % 2] += k\nout[i] = acc[0][0] + 9 * acc[1][1] + 5 * acc[0][1]",
-    "rebuilt list": "acc = [0, 1]\nfor k in range(n):\n    acc = [a + k for a in acc[::-1]]\n    acc[0] *= 2\nout[i] = acc[0] - 3 * acc[1]",
-    "swapped lists": "p, q = [1, 2], [0, 0]\nfor k in range(n):\n    q[0], q[1] = p[0] + p[1], p[1] + k\n    p, q = q, p\nout[i] = p[0] * 10 + q[1]",
-    "alias of a list": "a = [0, 0]\nb = a\nif n > 1:\n    a[1] = n\nd = {'s': 1}\nwhile d['s'] < n:\n    d['s'] *= 2\nout[i] = b[1] + d['s']",
-    "operators": "p = Point(0, 0)\nfor k in range(n):\n    p = p + k * Point(1, n)\nout[i] = p.larger + (p < Point(9, 1)) + (n * p)._replace(x=1).y",
-    "methods": "box = Box(12, 13)\nfor v in x[n:]:\n    box.grow(v)\nbox = box * (n - 1)\nout[i] = box.low * 100 + box.high + (box == Box(0, 0))",
-    "early returns": "box = Box(0, 0)\nfound = record(box, n)\nout[i] = found + 10 * box.low + 100 * box.high",
+    "break": PAIR
+    + """
+for j, v in enumerate(b):
+    if v > n:
+        break
+for k in reversed(range(5)):
+    a[0] = k
+    if k == n:
+        break
+out[i] = a[0]""",
+    "reductions": """
+out[i] = max(x[n:]) + min((v - n for v in x[:n]), default=-7) + math.prod(k + 1 for k in range(n))""",
+    "filter": """
+out[i] = sum(1 for k in range(4) if x[k] > 5 * n) + sum([k * m for k in range(n) for m in range(k)], 2)""",
+    "search": """
+out[i] = any(x[k] == 20 for k in range(n + 1)) + 2 * all(x[n:]) + 4 * (2 in range(n)) + len(range(1, n))""",
+    "tuples": """
+dx, dy = STEPS[n]
+out[i] = 10 * dx + dy + (1.5, 2, n, 4)[n] + b'abcd'[n] + range(3, 99, 4)[n]""",
+    "tables": """
+out[i] = GRID[n % 2, 1, n] + GRID[1][n % 3][2] + sum(GRID[0, :, n]) + WIDE[n][n + 9] + BOXES[n].high""",
+    "accumulators": """
+acc = [0] * 3
+for k in range(n):
+    for j in range(3):
+        acc[j] += x[k] * j + 0.5
+out[i] = sum(acc) + acc[n % 3]""",
+    "nested lists": """
+acc = [[0] * 2 for _ in range(2)]
+for k in range(n + 2):
+    acc[k % 2][n % 2] += k
+out[i] = acc[0][0] + 9 * acc[1][1] + 5 * acc[0][1]""",
+    "rebuilt list": """
+acc = [0, 1]
+for k in range(n):
+    acc = [a + k for a in acc[::-1]]
+    acc[0] *= 2
+out[i] = acc[0] - 3 * acc[1]""",
+    "swapped lists": """
+p, q = [1, 2], [0, 0]
+for k in range(n):
+    q[0], q[1] = p[0] + p[1], p[1] + k
+    p, q = q, p
+out[i] = p[0] * 10 + q[1]""",
+    "alias of a list": """
+a = [0, 0]
+b = a
+if n > 1:
+    a[1] = n
+d = {'s': 1}
+while d['s'] < n:
+    d['s'] *= 2
+out[i] = b[1] + d['s']""",
+    "operators": """
+p = Point(0, 0)
+for k in range(n):
+    p = p + k * Point(1, n)
+out[i] = p.larger + (p < Point(9, 1)) + (n * p)._replace(x=1).y""",
+    "methods": """
+box = Box(12, 13)
+for v in x[n:]:
+    box.grow(v)
+box = box * (n - 1)
+out[i] = box.low * 100 + box.high + (box == Box(0, 0))""",
+    "early returns": """
+box = Box(0, 0)
+found = record(box, n)
+out[i] = found + 10 * box.low + 100 * box.high""",
     "returned struct": "hit = nearest(n)\nout[i] = hit.t + hit.at.x + 10 * hit.at.y",
-    "best so far": "best = Box(99, 0)\nfor k in range(n):\n    box = Box(abs(k - 1), k)\n    if box.low < best.low:\n        best = box\nbest.high += 1\nout[i] = best.low + 10 * best.high",
-    "generator state": "rng, v = Lcg(n), 0\nfor _ in range(n):\n    v += rng() if v % 2 else rng() + rng()\nout[i] = v + rng()",
+    "best so far": """
+best = Box(99, 0)
+for k in range(n):
+    box = Box(abs(k - 1), k)
+    if box.low < best.low:
+        best = box
+best.high += 1
+out[i] = best.low + 10 * best.high""",
+    "generator state": """
+rng, v = Lcg(n), 0
+for _ in range(n):
+    v += rng() if v % 2 else rng() + rng()
+out[i] = v + rng()""",
     "super": "out[i] = Child().apply(n)",
-    "ordinary": "out[i] = collatz(n + 5) + (1, 2, 3)[collatz(4)] + RELU(n - 2) + HALF(n) + functools.partial(collatz, n)()",
-    "complex": "z = 0\nfor _ in range(n):\n    z = z * z + (0.5 + 1j)\nout[i] = z.real + (1, 1j, 2, 2j)[n].imag",
-    "records": "r = local(ITEM, 2)\nr[0] = n, 1.5, (2, 3)\nr[1] = r[0]\np = r[n % 2]\nif n > 1:\n    p['id'] += 5\n    p['pos'][1] = n\nr[0]['mass'] *= 2\nout[i] = r['id'][1] + r[0]['mass'] + r[0]['pos'][1]",
+    "ordinary": """
+out[i] = collatz(n + 5) + (1, 2, 3)[collatz(4)] + RELU(n - 2) + HALF(n) + functools.partial(collatz, n)()""",
+    "complex": """
+z = 0
+for _ in range(n):
+    z = z * z + (0.5 + 1j)
+out[i] = z.real + (1, 1j, 2, 2j)[n].imag""",
+    "records": """
+r = local(ITEM, 2)
+r[0] = n, 1.5, (2, 3)
+r[1] = r[0]
+p = r[n % 2]
+if n > 1:
+    p['id'] += 5
+    p['pos'][1] = n
+r[0]['mass'] *= 2
+out[i] = r['id'][1] + r[0]['mass'] + r[0]['pos'][1]""",
 }
 
 
@@ -172,19 +274,44 @@ def test_agrees_with_python(name, device):
 
 # The body, the cause, and what following the hint gives.
 REFUSED = [
-    ("a = Box(0, 0)\nb = Box(1, 1)\nif n:\n    b = a\nb.low = 5\nout[i] = a.low", "only the run decides", ("b = a", "b = copy.deepcopy(a)")),
-    ("a, b = Box(0, 0), Box(1, 1)\nfor k in range(n):\n    a.low += 1\n    if k == 1:\n        b = a\nout[i] = b.low", "only the run decides", ("b = a", "b = copy.deepcopy(a)")),
+    (
+        "a = Box(0, 0)\nb = Box(1, 1)\nif n:\n    b = a\nb.low = 5\nout[i] = a.low",
+        "only the run decides",
+        ("b = a", "b = copy.deepcopy(a)"),
+    ),
+    (
+        "a, b = Box(0, 0), Box(1, 1)\nfor k in range(n):\n    a.low += 1\n    if k == 1:\n"
+        "        b = a\nout[i] = b.low",
+        "only the run decides",
+        ("b = a", "b = copy.deepcopy(a)"),
+    ),
     ("h = None\nif n:\n    h = Box(n, n)\nout[i] = h.low", "in place of None", ("None", "Box(0, 0)")),
     ("p = Point(n, n)\np.x = 1\nout[i] = p.x", "_replace", ("p.x = 1", "p = p._replace(x=1)")),
     ("a = np.zeros(2)\na[0] = n\nout[i] = a[0]", "use local", ("np.zeros(2)", "local(f64, 2)")),
     ("BOXES[n].low = 1\nout[i] = 0", "made outside it", ("BOXES[n].low", "out[i]")),
     ("out[i] = {0: 1, 1: 2}[n % 2]", "use a tuple", ("{0: 1, 1: 2}", "(1, 2)")),
-    ("out[i] = (abs, float)[n % 2](n)", "use match or if", ("(abs, float)[n % 2](n)", "float(n) if n % 2 else abs(n)")),
-    ("a = [[0]] * 2\na[n % 2][0] = 1\nout[i] = a[0][0]", "make each anew", ("[[0]] * 2", "[[0] for _ in range(2)]")),
+    (
+        "out[i] = (abs, float)[n % 2](n)",
+        "use match or if",
+        ("(abs, float)[n % 2](n)", "float(n) if n % 2 else abs(n)"),
+    ),
+    (
+        "a = [[0]] * 2 + [[1]]\na[n % 2][0] = 1\nout[i] = a[0][0]",
+        "make each anew",
+        ("[[0]] * 2", "[[0] for _ in range(2)]"),
+    ),
     ("a = local(i32, n + 1)\nout[i] = len(a)", "take a slice", ("n + 1)", "4)[: n + 1]")),
-    (PAIR + "a[1:] = a[:3]\nout[i] = a[1]", "in a loop", ("a[1:] = a[:3]", "for k in (3, 2, 1): a[k] = a[k - 1]")),
+    (
+        PAIR + "a[1:] = a[:3]\nout[i] = a[1]",
+        "in a loop",
+        ("a[1:] = a[:3]", "for k in (3, 2, 1): a[k] = a[k - 1]"),
+    ),
     ("out[i] = len(list(x[n:]))", "loop over it", ("len(list(x[n:]))", "sum(1 for _ in x[n:])")),
-    ("h = shared(Atomic[i32], 2)\nh[n % 2] = 0\nh[n % 2] = h[n % 2] + 1\nout[i] = h[n % 2]", r"x\[i\] \+= v", ("= h[n % 2] + 1", "+= 1")),
+    (
+        "h = shared(Atomic[i32], 2)\nh[n % 2] = 0\nh[n % 2] = h[n % 2] + 1\nout[i] = h[n % 2]",
+        r"x\[i\] \+= v",
+        ("= h[n % 2] + 1", "+= 1"),
+    ),
 ]
 
 

@@ -1,5 +1,6 @@
 """Random views against NumPy, and random programs that change and share objects against Python."""
 
+import os
 import random
 import textwrap
 from types import SimpleNamespace
@@ -9,8 +10,8 @@ import pytest
 
 import cubec
 from tests.lang.running import SENTINEL, define, kernel_of, results
-from tests.sampling import EXHAUSTIVE
 
+EXHAUSTIVE = os.environ.get("CUBEC_TEST_EXHAUSTIVE") == "1"
 OBJECTS = """
 import copy, dataclasses
 
@@ -75,8 +76,15 @@ class Writer:
 
 def program(seed):
     writer = Writer(seed)
-    body = "a, b, c = S(1, [2, 3]), S(n, [5, n]), S(7, [8, 9])\n" + writer.block(3, [], "") + writer.block(2, [], "")
-    total = " + ".join(f"{each}.v * {3 + at} + {each}.w[0] * {11 + at} + {each}.w[1] * {17 + at}" for at, each in enumerate("abc"))
+    body = (
+        "a, b, c = S(1, [2, 3]), S(n, [5, n]), S(7, [8, 9])\n"
+        + writer.block(3, [], "")
+        + writer.block(2, [], "")
+    )
+    total = " + ".join(
+        f"{each}.v * {3 + at} + {each}.w[0] * {11 + at} + {each}.w[1] * {17 + at}"
+        for at, each in enumerate("abc")
+    )
     return OBJECTS + "".join(writer.funcs), f"{body}out[i] = {total}"
 
 
@@ -84,13 +92,19 @@ def agrees(seed):
     """False if the kernel is refused."""
     before, body = program(seed)
     head, out = "def f(out, i):\n    n = i\n", [SENTINEL] * 4
-    function = define(before + head + textwrap.indent(body, "    "), cubec=SimpleNamespace(func=lambda f: f))["f"]
+    function = define(before + head + textwrap.indent(body, "    "), cubec=SimpleNamespace(func=lambda f: f))[
+        "f"
+    ]
     for unit in range(4):
         function(out, unit)
     try:
         found = results(kernel_of(body, before))
     except cubec.CompileError as error:
-        assert "only the run decides" in str(error) or "in place and replace" in str(error), (seed, before, body)
+        assert "only the run decides" in str(error) or "in place and replace" in str(error), (
+            seed,
+            before,
+            body,
+        )
         return False
     assert found == out, (seed, before, body)
     return True
@@ -145,4 +159,6 @@ def test_views_are_numpys(seed):
     inner = {"second": "a" if rank > 1 else "[a]", "third": "b" if rank > 2 else "[b]"}
     kernel = define(VIEWED.format(kind=kind, source=source, view=view, is_direct=seed % 2, **inner))["k"]
     kernel.launch(2, x, out := np.full(4, SENTINEL), client=cubec.client("cpu" if seed % 3 else "interp"))
-    assert out.tolist() == [sum(v * 31**at for at, v in enumerate(each[::-1])) % 1000003 for each in wanted], view
+    assert out.tolist() == [
+        sum(v * 31**at for at, v in enumerate(each[::-1])) % 1000003 for each in wanted
+    ], view

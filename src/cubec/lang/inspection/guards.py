@@ -271,7 +271,8 @@ class Guards:
                     self._found_opaque()
                 continue
             # A new member may hide an inherited one.
-            self._tests[id(base)] = ("len({0}) == {1}", (vars(base), len(vars(base))))
+            count = len(vars(base).keys() - {"__slotnames__"})  # Which the first copy or pickle adds.
+            self._tests[id(base)] = ("len({0}) - ('__slotnames__' in {0}) == {1}", (vars(base), count))
             members = {name: member for name, member in vars(base).items() if _is_users(name, member)}
             for name, member in members.items():
                 self._tests[id(base), name] = ("{0}[{1}] is {2}", (vars(base), name, member))

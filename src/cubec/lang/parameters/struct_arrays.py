@@ -17,8 +17,8 @@ from cubec.ir.core import Value
 from cubec.lang.devices import client_of
 from cubec.lang.parameters.nodes import Leaf, Mismatch, is_array
 from cubec.lang.session import Misuse
-from cubec.lang.values.memory import array_of
 from cubec.lang.values.layouts import Layout, c_dtype, layout_of
+from cubec.lang.values.memory import array_of
 from cubec.lang.values.structs import Struct
 from cubec.runtime.arrays import Array
 from cubec.runtime.dtypes import dtype_of

@@ -84,7 +84,7 @@ def _bounds(items: range | RunTimeRange) -> list[Any]:
 def _of_range(items: RunTimeRange) -> Items:
     bounds = _bounds(items)
     ty = bounds[0].ty
-    start, stop, step = (convert(0, ty), *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    start, stop, step = [*[convert(0, ty)] * (len(bounds) == 1), *bounds, 1][:3]
     unsigned = t.INDEX if width(ty) <= width(t.INDEX) else t.U64
 
     def steps(low: Expr, high: Expr, size: Any) -> Expr:

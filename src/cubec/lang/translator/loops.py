@@ -23,7 +23,7 @@ from cubec.lang.values.memory import Memory
 
 _MOST_UNROLLED = 64
 """Of an `enumerate`, `zip` or `reversed` of an array whose length is known at compile time."""
-_RANGE_ITERATOR = type(reversed(range(0)))
+_RANGE_ITERATOR: type = type(reversed(range(0)))
 
 
 @dataclass
@@ -70,8 +70,8 @@ class Loops(Branches):
         if is_long or isinstance(items, range | RunTimeRange | Memory):
             return self._counted(node, items, unroll=False)
         if type(items) is _RANGE_ITERATOR and isinstance(node.iter, ast.Call):
-            _, (whole,), *done = items.__reduce__()
-            items = Unrolled(whole[done[0] or 0 :])
+            state: Any = items.__reduce__()
+            items = Unrolled(state[1][0][state[2] or 0 :])
         decision = session().next_decision()
         if decision not in session().hints:
             return self._unrolled(node, items, decision)

@@ -13,9 +13,9 @@ from cubec.lang.translator.effects import check_iterators
 from cubec.lang.translator.frames import Frame
 from cubec.lang.translator.funcs import PythonFunc
 from cubec.lang.translator.references import count_references, variables
-from cubec.lang.translator.variables import Cell, aliased
+from cubec.lang.translator.variables import Cell
 from cubec.lang.values.expr import Expr, describe
-from cubec.lang.values.objects import Tracked, put, split
+from cubec.lang.values.objects import Tracked, aliased, put, split
 from cubec.runtime.interop.registry import adapter_for
 
 
@@ -106,7 +106,7 @@ def follow_changes() -> None:
 
 def _follow(changed: Tracked, form: Any, parts: list[Any]) -> None:
     if changed.aliases:
-        changed.aliases.note_change()
+        changed.aliases.note_change(describe(changed.value))
         references = count_references(variables())
         others = [each for each in changed.aliases.members if each is not changed]
         if any(each.write or each.is_anchored or id(each.value) in references for each in others):

@@ -61,7 +61,7 @@ class FormatString:
 
 
 def is_run_time(value: object) -> bool:
-    kind = type(value)
+    kind: Any = type(value)
     if kind is Expr or issubclass(kind, Memory | FormatString | Overriding | RunTimeRange | Items):
         return True
     if issubclass(kind, tuple | list):
@@ -190,7 +190,8 @@ def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         return operate(abs, *args)
     if is_builtin and function in _AT_RUN_TIME:
         args = [list(bounded(arg)) if isinstance(arg, GeneratorType | map) else arg for arg in args]
-        is_struct = args and function in (bool, len, float, int) and is_struct_class(type(args[0]))
+        kind: Any = type(args[0]) if args else None
+        is_struct = kind and function in (bool, len, float, int) and is_struct_class(kind)
         if function is print or (is_run_time(args) and not is_struct):
             name, function = function.__name__, _AT_RUN_TIME[function]
             if (compound := overrider(args)) is not None:

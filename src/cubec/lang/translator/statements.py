@@ -165,10 +165,10 @@ class Translator(Loops):
 
     def _augment(self, node: ast.AugAssign) -> None:
         place = target(self, node.target)
-        if _is_atomic(place):
+        if place.item and _is_atomic(place):
             if type(node.op) not in _ATOMICS:
                 raise Misuse("an atomic item takes only +=, -=, &=, |= and ^=", "use atomic_cas in a loop")
-            memory, key = place.item or ()
+            memory, key = place.item
             memory._check_mutable()
             memory.at[key].access(_ATOMICS[type(node.op)], self.evaluate(node.value))
             return

@@ -63,7 +63,9 @@ class Cell(Holder):
     @property
     def gives_mutable(self) -> bool:
         """Whether each `get` makes a new object that the kernel can change."""
-        return bool(self._form) and (is_mutable(self._form.kind) or any(x.gives_mutable for x in self._parts))
+        return self._form is not None and (
+            is_mutable(self._form.kind) or any(x.gives_mutable for x in self._parts)
+        )
 
     def objects(self) -> list[object]:
         return [self._fixed, *(each for part in self._parts for each in part.objects())]
@@ -178,17 +180,14 @@ class Cell(Holder):
             is_shared = is_shared or references()[id(value)] > 1 or tracked.is_shared(references())
             if is_shared:
                 tracked.is_anchored |= is_older(value)
-                self._aliases.add(tracked)
-                if self._is_in_loop and self._is_read_once and self._aliases.has_changed:
-                    raise aliased(self._what)
+                blocks = list(session().builder._open)[self._depth :]
+                self._aliases.add(tracked, blocks[0] if self._is_in_loop and blocks else None)
+            else:
+                self._aliases.take_over(tracked)
         each_of(
             partial(cell.set, part, references, is_shared)
             for cell, part in zip(self._parts, parts, strict=True)
         )
-
-    @property
-    def _is_read_once(self) -> bool:
-        return self._is_read or any(part._is_read_once for part in self._parts)
 
     def _store(self, number: Expr | Number) -> None:
         current = session()
@@ -248,13 +247,6 @@ def each_of(stores: Iterable[Callable[[], None]]) -> None:
             is_widened = True
     if is_widened:
         raise Widened
-
-
-def aliased(what: str) -> Misuse:
-    return Misuse(
-        f"{what} is changed in place, but only the run decides whether another name is the same object",
-        "assign a copy where the two names meet, as in best = copy.deepcopy(hit)",
-    )
 
 
 def carried(start: Any, value: Any) -> Any:

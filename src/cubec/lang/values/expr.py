@@ -292,6 +292,9 @@ class Expr:
 
     __hash__ = None  # type: ignore[assignment]
 
+    def __deepcopy__(self, memo: object) -> Expr:
+        return self
+
     @property
     def real(self) -> Expr:
         """As for Python's numbers, so that one func serves real and complex ones."""

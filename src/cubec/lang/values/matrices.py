@@ -97,6 +97,6 @@ def stmatrix(rows: Any, value: Any, transposed: bool = False) -> None:
 
 def wgmma_tile(start: Any, row: int, transposed: bool = False, panel: Any = 0) -> Any:
     """An operand of `wgmma` that starts at a place in shared memory, in swizzled rows of `row` items."""
-    item = start.memory.item_type if isinstance(start, MemoryPlace) else t.F16
+    item: Any = start.memory.item_type if isinstance(start, MemoryPlace) else t.F16
     ty = made_type("tile", item, size(row, session().bound), *[t.Word.TRANSPOSED] * transposed)
     return intrinsic_op("wgmma_tile", start, panel, type=ty)

@@ -9,10 +9,11 @@ from functools import lru_cache
 from types import MemberDescriptorType
 from typing import Any
 
+from cubec.ir.core import Block
 from cubec.lang.inspection.libraries import full_name, is_library, is_ours
-from cubec.lang.session import session
+from cubec.lang.session import Misuse, session
 from cubec.lang.values.compounds import Compound
-from cubec.lang.values.expr import Expr
+from cubec.lang.values.expr import Expr, describe
 from cubec.lang.values.structs import Form, Record
 
 _PLAIN_BASES = ("builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol")
@@ -38,7 +39,7 @@ def is_mutable(kind: Any) -> bool:
 
 def split(value: Any) -> tuple[Form, list[Any]] | None:
     """Its form and its parts, if it is a tuple, a list, a dict, a compound or a struct."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _LEAVES:
         return None
     if kind is list or issubclass(kind, tuple | Compound):
@@ -49,6 +50,8 @@ def split(value: Any) -> tuple[Form, list[Any]] | None:
     if not is_struct_class(kind):
         return None
     names = (*getattr(value, "__dict__", ()), *(name for name in _slots(kind) if hasattr(value, name)))
+    if declared := getattr(kind, "__dataclass_fields__", None):
+        names = tuple(dict.fromkeys([*(name for name in declared if name in names), *names]))
     return Form(kind, names), [object.__getattribute__(value, name) for name in names]
 
 
@@ -92,6 +95,10 @@ class Aliases:
 
     def __init__(self) -> None:
         self._members: list[Tracked] = []
+        self._sources: list[Aliases] = []
+        """Where its members were before. To change them now is to change what those held."""
+        self._loops: list[Block] = []
+        """The bodies of the loops that pass two members on to their next iteration."""
         self._has_changed = False
         self._merged: Aliases | None = None
 
@@ -103,23 +110,44 @@ class Aliases:
     def members(self) -> list[Tracked]:
         return self._whole._members
 
-    @property
-    def has_changed(self) -> bool:
-        return self._whole._has_changed
-
-    def note_change(self) -> None:
-        self._whole._has_changed = True
-
-    def add(self, tracked: Tracked) -> None:
+    def add(self, tracked: Tracked, loop: Block | None = None) -> None:
         whole, other = self._whole, tracked.aliases._whole if tracked.aliases else None
         if other is None:
             whole._members.append(tracked)
             tracked.aliases = whole
         elif other is not whole:
             whole._members += other._members
+            whole._sources += other._sources
+            whole._loops += other._loops
             whole._has_changed |= other._has_changed
             other._merged = whole
-        whole._has_changed |= tracked.is_carried
+        whole._loops += [loop] if loop else []
+        if whole._has_changed or tracked.is_carried:
+            whole.note_change(describe(tracked.value))
+
+    def take_over(self, tracked: Tracked) -> None:
+        """An object to which nothing else refers."""
+        if tracked.aliases:
+            self._whole._sources.append(tracked.aliases)
+            if self._whole._has_changed:
+                self.note_change(describe(tracked.value))
+
+    def note_change(self, what: str) -> None:
+        pending, seen = [self._whole], set[Aliases]()
+        while pending:
+            if (each := pending.pop()) not in seen:
+                seen.add(each)
+                each._has_changed = True
+                if any(loop in session().builder._open for loop in each._loops):
+                    raise aliased(what)
+                pending += [source._whole for source in each._sources]
+
+
+def aliased(what: str) -> Misuse:
+    return Misuse(
+        f"{what} is changed in place, but only the run decides whether another name is the same object",
+        "assign a copy where the two names meet, as in best = copy.deepcopy(hit)",
+    )
 
 
 @dataclasses.dataclass(eq=False)

@@ -6,7 +6,7 @@ import dataclasses
 import typing
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -89,7 +89,7 @@ def fields_of(annotation: Any) -> tuple[Form, tuple[Any, ...]] | None:
         return None
     if issubclass(origin, CompoundType):
         return None
-    form, hints = _declared_fields(origin)
+    form, hints = _declared_fields(cast(Any, origin))
     variables = dict(zip(getattr(origin, "__parameters__", ()), arguments, strict=False))
     return form, tuple(variables.get(hint, hint) for hint in hints)
 

@@ -272,6 +272,9 @@ class Memory:
     __matmul__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __array_ufunc__ = None
 
+    def __deepcopy__(self, memo: object) -> NoReturn:
+        raise Misuse("a kernel cannot make a deep copy of an array", "use copy.copy, or local(type, n)")
+
     def __getattr__(self, name: str) -> Any:
         has_fields = not name.startswith("_") and isinstance(vars(self).get("item_type"), Struct)
         if has_fields and (column := self._column(name)) is not None:
@@ -314,7 +317,7 @@ class MemoryPlace:
     @property
     def subscripted(self) -> Any:
         value, subscripts = self.memory._located(self.at)
-        return value[tuple(each.value for each in subscripts)]  # type: ignore[index]
+        return value[tuple(each.value for each in subscripts)]
 
     def access(self, opcode: str, *values: object) -> Any:
         stored = [assign(value, self.memory.item._ty) for value in values]

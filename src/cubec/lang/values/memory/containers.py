@@ -56,12 +56,12 @@ class PlainMemory(Addressed):
             for axis, along in enumerate(at):
                 is_below(along, self._length(axis), self._axis_name(axis), is_padded)
             is_padded = True
-        place = self.value[tuple(along.index.value for along in at)]  # type: ignore[index]
+        place = self.value[tuple(along.position.value for along in at)]
         result = emit(opcode, place, *values, padded=is_padded and not is_inside, inbounds=is_inside)
         return [] if result is None else [result]
 
     def _located(self, at: Sequence[Along]) -> tuple[Value, list[Expr]]:
-        return self.value, [along.index for along in at]
+        return self.value, [along.position for along in at]
 
     def _selected(self, key: Key) -> Memory:
         if isinstance(self.ty, t.TensorMap):

@@ -52,7 +52,7 @@ class RecordMemory(Memory):
             pairs = self.columns[0]._access(opcode, at, stored, is_padded)
             return [compute("extract", pair, lane) for pair in pairs for lane in (0, 1)]
         leaves = _leaves(self.item_type)
-        inside = [Along(along.index, is_inside=True) for along in at]
+        inside = [Along(along.position, is_inside=True) for along in at]
 
         def access() -> list[Expr]:
             results = []
@@ -141,8 +141,8 @@ def _place_of(name: object, struct: Struct) -> int | None:
         return int(name) % count if isinstance(name, int | np.integer) and -count <= name < count else None
     kind = struct.form and struct.form.kind
     names = LANE_NAMES[:count] if not kind or issubclass(kind, Compound) else struct.form.names
-    names = list(getattr(kind, "_fields", names))
-    return names.index(name) if name in names else None
+    listed = list(getattr(kind, "_fields", names))
+    return listed.index(name) if name in listed else None
 
 
 def _as_bytes(ty: t.Type) -> t.Type:

@@ -25,13 +25,13 @@ class FromEnd(int):
 class Along(NamedTuple):
     """A subscript on one axis."""
 
-    index: Expr
+    position: Expr
     is_inside: bool = False
 
     @property
     def exact(self) -> Length:
         """For where it has been found inside, so that a plain cast will do, which the analyses can follow."""
-        value = as_written(self.index.value)
+        value = as_written(self.position.value)
         if isinstance(value, Literal) and value.value >= 0:
             return value.value
         return convert(Expr(value), t.INDEX)
@@ -162,12 +162,12 @@ def guarded(
 
 def is_below(along: Along, length: Length, what: str, is_padded: bool) -> Expr | None:
     """None if that is known already."""
-    index = along.index.value
+    index = along.position.value
     if along.is_inside or (is_static(length) and isinstance(index, Literal) and index.value < length):
         return None
     if not (is_padded or session().always_validates):
-        return compute("check_bounds", along.index, subscript(length), what)
-    inside = compute("lt", along.index, subscript(length))
+        return compute("check_bounds", along.position, subscript(length), what)
+    inside = compute("lt", along.position, subscript(length))
     if not is_padded:
         text = f"a subscript is out of bounds: index {{}}, but {what} has length {{}}"
         validate(inside, text, Expr(as_written(index)), subscript(length))

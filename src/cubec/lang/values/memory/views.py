@@ -141,14 +141,14 @@ class MemoryView(Addressed):
             return all(run is None for _, run in view.axes)
 
         is_sibling = isinstance(other, MemoryView) and other.parent is self.parent and is_whole(other)
-        return is_sibling and is_whole(self) and self.axes == other.axes  # type: ignore[attr-defined]
+        return is_sibling and is_whole(self) and self.axes == other.axes
 
     def _roots(self) -> Iterator[Value]:
         return self.parent._roots()
 
     def _packed(self, lengths: list[Length]) -> Packed:
-        lengths += [along.index for along in self.fixed.values()]
-        lengths += [each for along, length in self.tests for each in (along.index, length)]
+        lengths += [along.position for along in self.fixed.values()]
+        lengths += [each for along, length in self.tests for each in (along.position, length)]
         axes = []
         for parent, run in self.axes:
             step = None if run is None else run.step if is_static(run.step) else 0
