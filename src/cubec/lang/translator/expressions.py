@@ -27,6 +27,7 @@ from cubec.lang.values.expr import Expr, convert, is_float_constant, truth
 from cubec.lang.values.memory import Memory
 from cubec.lang.values.promotion import fits, holds, own_type
 from cubec.lang.values.vectors import is_vector
+from cubec.lang.values.vectors import Vector
 
 BINARY: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -137,6 +138,7 @@ class Evaluator:
 
     def _beside(self, op: ast.operator | None, node: ast.expr, value: Any, other: Any) -> Any:
         """A constant takes a 16-bit float's type, but what may change in a loop does not."""
+        other = other.parts[0] if isinstance(other, Vector) else other
         lane = t.lane_of(other.ty) if isinstance(other, Expr) else None
         if lane is t.U32 and type(value) is int:
             names = names_read(node)

@@ -159,6 +159,11 @@ _AT_RUN_TIME: dict[object, Callable[..., Any]] = {
 }
 
 
+def _has_fields(choices: list[Any]) -> bool:
+    """`select` itself takes numbers, complex ones too, and vectors."""
+    return not is_number(choices[0]) and overrider(choices) is None
+
+
 def is_translated(function: Any) -> bool:
     """Whether it is one of cubec's, or a func, so that any ordinary Python in it is called through `call`."""
     inner = function.__func__ if isinstance(function, MethodType) else function
@@ -170,7 +175,7 @@ def is_translated(function: Any) -> bool:
 def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
     """Calls any function, or the form of it that takes run-time values."""
     is_builtin = isinstance(function, type | BuiltinFunctionType)
-    if is_builtin and function in ANSWERS and args and isinstance(args[0], Expr | Memory):
+    if is_builtin and function in ANSWERS and args and isinstance(args[0], Expr | Memory | Overriding):
         return ANSWERS[function](*args, **keywords)
     if (function is type or function is isinstance) and args and isinstance(args[0], FormatString):
         return function("", *args[1:])
@@ -184,7 +189,7 @@ def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
             return ITERATORS[function](*args, **keywords)
         if function is map:
             return mapped(lambda items: call(args[0], items, {}), *args[1:])
-    if function is select and len(args) == 3 and type(args[0]) is Expr and not is_number(args[1]):
+    if function is select and len(args) == 3 and type(args[0]) is Expr and _has_fields(args[1:]):
         return either(convert(args[0], t.BOOL), *args[1:])
     if function is abs and len(args) == 1:
         return operate(abs, *args)
@@ -192,7 +197,8 @@ def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         args = [list(bounded(arg)) if isinstance(arg, GeneratorType | map) else arg for arg in args]
         kind: Any = type(args[0]) if args else None
         is_struct = kind and function in (bool, len, float, int) and is_struct_class(kind)
-        if function is print or (is_run_time(args) and not is_struct):
+        operands = [*args, *keywords.values()] if function is complex else args
+        if function is print or (is_run_time(operands) and not is_struct):
             name, function = function.__name__, _AT_RUN_TIME[function]
             if (compound := overrider(args)) is not None:
                 return compound._apply(name, function, args, keywords)
