@@ -11,6 +11,7 @@ import pytest
 
 import cubec
 from cubec import lang
+from tests.standin import standin_client
 
 SENTINEL = -77
 _numbers = count()
@@ -54,3 +55,8 @@ def client_or_skip(device):
         return cubec.client(device)
     except cubec.DeviceError as error:
         pytest.skip(str(error))
+
+
+def any_client(device):
+    """As `client_or_skip`, where "standin" is the stand-in for Metal."""
+    return standin_client() if device == "standin" else client_or_skip(device)

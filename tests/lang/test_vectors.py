@@ -1,0 +1,180 @@
+"""Vectors of three do what the IR's vectors do, and any vector can be made outside a kernel."""
+
+import pickle
+import random
+
+import numpy as np
+import pytest
+
+import cubec
+from cubec.lang import Vec, cross, dot, f32, i32, magnitude, normalize
+from tests.lang.running import SENTINEL, any_client, define, kernel_of, results
+
+vec3, vec4 = Vec[f32, 3], Vec[f32, 4]
+A, B = np.random.default_rng(0).uniform(-4, 4, (2, 9, 4)).astype(np.float32)
+
+
+def computed(expressions, lanes, device):
+    """The first three lanes of each expression, and the names of their types. `p` holds integers."""
+    lines = (
+        f"r = {each}; out[{9 * row} + i] = V(r); names.append(str(r.type.element))"
+        for row, each in enumerate(expressions)
+    )
+    stores, names = "\n    ".join(lines), []
+    source = f"""
+@cubec.kernel(cube_dim=3)
+def k(left: Buffer[Vec[T, "width"]], right: Buffer[V], out: MutBuffer[V], width: Comptime[int]):
+    i = absolute_pos()
+    a, b, s, n = left[i], right[i], right[i].x, i32(i) % 3
+    p = i32(a * 9)
+    {stores}
+"""
+    client = any_client(device)
+    arrays = A[:, :lanes].copy(), B[:, :lanes].copy(), np.full((len(expressions), 9, lanes), SENTINEL, "f4")
+    placed = [client.array(each) for each in arrays]
+    define(source, V=Vec[f32, lanes], names=names)["k"].launch(3, *placed, lanes, client=client)
+    return placed[2].numpy()[..., :3], names[: len(expressions)]
+
+
+def random_expression(generator, depth):
+    if depth == 0:
+        return generator.choice(["a", "b", "p"])
+    forms = [
+        *(
+            "({} + {})",
+            "({} - {})",
+            "({} * {})",
+            "({} / (abs({}) + 1))",
+            "(s - {})",
+            "({} * n)",
+            "(2.5 * {})",
+        ),
+        *("(-{})", "abs({})", "({} // 2)", "(7 % (abs({}) + 1))", "min({}, {})", "max(s, {})", "({}) ** 2"),
+        *("select({} < b, {}, 1)", "select(n == 1, {}, {})", "({} if n else {})", "floor({})", "sin({})"),
+        *("clamp({}, -1, 2)", "fma({}, s, {})", "int({})", "float({})", "round({})", "math.sqrt(abs({}))"),
+        *("(i32({}) >> n)", "(~i32({}) & 12)", "i32({} == {})", "({}).with_lane(n, 5)", "({} + {}[n])"),
+        *(
+            "divmod({}, 3)[1]",
+            "i32(not {})",
+            "u8(abs({}))",
+            "f16({})",
+            "sum([{}, {}])",
+            "(np.float32(2) * {})",
+        ),
+        *(
+            "rint({})",
+            "np.sign({})",
+            "np.fabs({})",
+            "relu({})",
+            "bitcast(f32({}), Vec[i32, width]) % 5",
+            "max([{}, b, {}])",
+            "(2.5 * f16({}))",
+        ),
+    ]
+    return (
+        "("
+        + generator.choice(forms).format(*(random_expression(generator, depth - 1) for _ in range(2)))
+        + ")"
+    )
+
+
+@pytest.mark.parametrize(
+    ("device", "seed"), [("interp", 0), ("interp", 1), ("interp", 2), ("cpu", 3), ("standin", 4), ("cuda", 5)]
+)
+def test_three_lanes_are_the_first_three_of_four(device, seed):
+    generator = random.Random(seed)
+    expressions = [random_expression(generator, 2) for _ in range(30)]
+    (found, types), (wanted, wanted_types) = (computed(expressions, lanes, device) for lanes in (3, 4))
+    for row, expression in enumerate(expressions):
+        assert types[row] == wanted_types[row], expression
+        np.testing.assert_array_equal(found[row], wanted[row], expression)
+
+
+ACROSS_LANES = {
+    "cross(a, b)": np.cross,
+    "np.cross(a, b)": np.cross,
+    "a * dot(a, b)": lambda a, b: a * (a @ b),
+    "a * np.dot(a, b)": lambda a, b: a * (a @ b),
+    "a * (a @ b)": lambda a, b: a * (a @ b),
+    "normalize(a)": lambda a, b: a / np.linalg.norm(a),
+    "magnitude(a - b)": lambda a, b: np.linalg.norm(a - b),
+    "np.linalg.norm(a)": lambda a, b: np.linalg.norm(a),
+    "V(reduce_add(a), reduce_min(a), reduce_max(a))": lambda a, b: [a.sum(), a.min(), a.max()],
+    "V(sum(a), min(a), max(a))": lambda a, b: [a.sum(), a.min(), a.max()],
+    "V(any(a > 2), all(a > -3), len(a))": lambda a, b: [any(a > 2), all(a > -3), 3],
+    "V(a.z, a.y, a[-3])": lambda a, b: a[::-1],
+    "V([lane * 2 for lane in a])": lambda a, b: a * 2,
+    "V(Vec[f32, 2](a.x, a.y), 1)": lambda a, b: [*a[:2], 1],
+    "V()": lambda a, b: 0,
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", "interp", "standin", "cuda"])
+def test_what_crosses_lanes_agrees_with_numpy(device):
+    rows, _ = computed([f"V({each})" for each in ACROSS_LANES], 3, device)
+    for (expression, reference), found in zip(ACROSS_LANES.items(), rows, strict=True):
+        wanted = [np.broadcast_to(reference(a[:3], b[:3]), 3) for a, b in zip(A, B, strict=True)]
+        np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-5, err_msg=expression)
+
+
+def test_a_lane_out_of_bounds_is_a_fault():
+    with pytest.raises(cubec.KernelFault, match=r"Vec\[f32, 3\] has no lane 3"):
+        results(kernel_of("out[i] = Vec[f32, 3](1, 2, 3)[n]"))
+
+
+def test_a_type_describes_itself():
+    body = "ty = vec3(n).type\nout[i] = (ty == vec3) + 10 * ty.lanes + 100 * vec3.size + (ty.element == f32)"
+    assert results(kernel_of(body, vec3=vec3)) == [1232] * 4
+    assert np.zeros(5, vec3).shape == (5, 3)
+
+
+@pytest.mark.parametrize("lanes", [2, 3, 4])
+def test_a_constant_from_outside_the_kernel(lanes):
+    steps = pickle.loads(pickle.dumps(Vec[f32, lanes](range(1, lanes + 1))))
+    body = """
+        v = STEPS
+        for _ in range(n):
+            v = v + STEPS * 2
+        w = STEPS
+        w.x = 0
+        out[i] = v.y + 100 * STEPS[n % 2] + 1000 * dot(STEPS, w) + (STEPS.type.element != f32)
+    """
+    dots = 1000 * sum(lane**2 for lane in range(2, lanes + 1))
+    assert results(kernel_of(body, STEPS=steps)) == [dots + each for each in (102, 206, 110, 214)]
+
+
+def test_constants_compute_outside_a_kernel():
+    light = normalize(vec3(3, 0, 4)) * np.sqrt(25) - Vec[i32, 3](2, 0, 0) / 2
+    assert repr(light) == "Vec[f32, 3](2.0, 0.0, 4.0)"
+    assert list(cross(vec3(1, 0, 0), vec3(0, 1, 0))) == [0, 0, 1]
+    assert (dot(vec4(1), vec4(1, 2, 3, 4)), magnitude(vec4(1)), vec4(1, 2, 3, 4).w) == (10, 2, 4)
+    assert np.asarray(-light).tolist() == [-2, 0, -4]
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause", "hint", "mended", "last"),
+    [
+        ("v", "expected one number, not Vec[f32, 3]", "v.x", "v.x", 3),
+        ("v.w", "Vec[f32, 3] has no lane w", "x, y and z", "v.z", 5),
+        ("Vec[f32, 2](n).z", "vec<f32, 2> has no lane z", "x and y", "Vec[f32, 2](n).y", 3),
+        ("v[3]", "has no lane 3", "0 to 2", "v[2]", 5),
+        ("1 if v > 3 else 0", "a condition is one value", "any(c)", "1 if any(v > 3) else 0", 1),
+        ("(v + Vec[f32, 4](1)).x", "3 and 4 lanes do not mix", "one width", "(Vec[f32, 4](v, 0) + 1).x", 4),
+        (
+            "(v * (1, 2, 3)).y",
+            "does not mix with a tuple",
+            "Vec[f32, 3](",
+            "(v * Vec[f32, 3]((1, 2, 3))).y",
+            8,
+        ),
+        ("Vec[f32, 3](1, 2).x", "cannot be made of 2 values", "one for each", "Vec[f32, 3](1, 2, n).z", 3),
+        ("cross(v, 1).x", "three lanes, not an int", "Vec[f32, 3](", "cross(v, Vec[f32, 3](1, 1, 1)).x", -1),
+        ("abs(v * 1j)", "cannot take Vec[f32, 3] with a complex", "v.x", "abs(v.x * 1j)", 3),
+    ],
+)
+def test_a_refusal_gives_a_way_out(bad, cause, hint, mended, last):
+    with pytest.raises(cubec.CompileError) as caught:
+        results(kernel_of(f"v = Vec[f32, 3](n, 4, 5)\nout[i] = {bad}"))
+    first, line, _, note = str(caught.value).splitlines()
+    assert cause in first and bad in line and hint in note
+    assert results(kernel_of(f"v = Vec[f32, 3](n, 4, 5)\nout[i] = {mended}"))[3] == last
