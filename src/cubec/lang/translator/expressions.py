@@ -26,8 +26,7 @@ from cubec.lang.translator.variables import Cell
 from cubec.lang.values.expr import Expr, convert, is_float_constant, truth
 from cubec.lang.values.memory import Memory
 from cubec.lang.values.promotion import fits, holds, own_type
-from cubec.lang.values.vectors import is_vector
-from cubec.lang.values.vectors import Vector
+from cubec.lang.values.vectors import Vector, is_vector
 
 BINARY: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
