@@ -21,7 +21,7 @@ def by_matmul(function):
 
 
 def branches(x):
-    return x if x > 0 else 0
+    return x if x > 3 else -x
 
 
 def forgets(x):
@@ -42,7 +42,6 @@ def takes_two(x, y):
 @pytest.mark.parametrize(
     ("function", "line", "cause"),
     [
-        (branches, "x if x > 0", "ordinary Python cannot branch"),
         (misspells, "math.sqr(x)", "did you mean 'sqrt'"),
         (forgets, "return kernels.", "forgets returned None"),
         (takes_two, "return kernels.", "argument: 'y'"),
@@ -51,7 +50,6 @@ def takes_two(x, y):
         (lambda x: 2**70, "return kernels.", "does not fit 64 bits"),
         (lambda x: x & 1, "return kernels.", "f32"),
         (kernels.gelu, "return kernels.", "it is a value in a kernel"),
-        (lambda x: math.sqrt(x), "math.sqrt(x)", "mark its caller @cubec.func"),
         (np.mean, "return kernels.", "NumPy cannot take"),
     ],
 )
@@ -62,6 +60,12 @@ def test_a_fault(operation, function, line, cause):
     assert cause in message and line in message.splitlines()[1], message
     places = [text for text in message.splitlines() if not text.startswith(" ")]
     assert all(place.startswith(__file__) for place in places), message
+
+
+@pytest.mark.parametrize("function", [branches, lambda x: math.sqrt(x)])
+def test_an_ordinary_function_may_branch_and_call_math(function):
+    np.testing.assert_allclose(by_map(function), np.full((2, 2), function(2.0)), rtol=1e-6)
+    np.testing.assert_allclose(by_matmul(function), np.full((2, 2), function(8.0)), rtol=1e-6)
 
 
 @on("cpu", "cuda")

@@ -178,7 +178,7 @@ def launch_often(cube_count):
         (lambda: cubec.autotune({"a": [1]}, progres=False), "did you mean 'progress'?"),
         (lambda: kernel_of("pass").launch(1, X, outt=OUT), "did you mean 'out'?"),
         (lambda: kernel_of("pass").launch(1, X, OUT, steam=None), "did you mean 'stream'?"),
-        (lambda: cubec.kernel(cube_dim=1)(lambda: 0), "only a plain def"),
+        (lambda: cubec.kernel(cube_dim=1)(lambda x: 0).launch(1, 1), "'x' has no type"),
         (lambda: kernel_of("pass").launch(1, X, OUT, client="cpu"), "what cubec.client() gives"),
         (lambda: kernel_of("pass").module("sm_90"), "pass cubec.properties("),
         (lambda: define(DEFINED.format("'blok'", "block: Comptime[int]"))["k"].launch(1, 1), "mean 'block'"),

@@ -272,8 +272,6 @@ def test_the_stub_has_the_signatures_and_summaries_of_the_code():
 
 
 @pytest.mark.parametrize("call", ["np.sqrt(v)", "math.log10(v)"])
-def test_an_ordinary_helper_is_told_to_become_a_func(call):
-    helper = f"def helper(v):\n    return {call}\n"
-    with pytest.raises(cubec.CompileError, match=r"@cubec\.func"):
-        results(kernel_of("out[i] = helper(n)", helper))
-    assert SENTINEL not in results(kernel_of("out[i] = helper(n)", f"@cubec.func\n{helper}"))
+def test_an_ordinary_helper_may_call_them(call):
+    out = results(kernel_of("out[i] = helper(f32(i + 1))", f"def helper(v):\n    return {call}\n"))
+    np.testing.assert_allclose(out, [eval(call) for v in range(1, len(out) + 1)], rtol=1e-6)

@@ -26,7 +26,7 @@ UNANNOTATED = (Diagnostic, Memory, ValueType)
 """Users hold these, though no annotation says so."""
 INTERNAL = {
     "Expr": ("has_joined", "is_sentinel", "joins", "ratio", "ty", "type_beside", "value"),
-    "Memory": ("is_padded", "ty", "value"),
+    "Memory": ("is_mutable", "is_padded", "item_type", "name", "rank"),
     "Module": ("by_line", "constants", "functions", "source"),
     "Value": ("name", "replace_with", "ty", "users", "uses"),
 }

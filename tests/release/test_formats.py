@@ -18,6 +18,7 @@ from cubec.types import ELEMENTS
 from tests.helpers import FORMATS
 
 DIGESTS = {
+    "bounds-v1.cube": "3b2ad31d6c232c26",
     "bundled-v1.cube": "19ebc509dcf39047",
     "language-v1.cube": "f3f4de166055b506",
     "language-v1.txt": "7399804d383d8882",
@@ -100,6 +101,15 @@ def test_the_text_with_subscripts_means_what_it_did():
         assert y.tolist() == expected
     with pytest.raises(cubec.KernelFault, match="unit 0 has the negative subscript -1"):
         client.kernel(module, mode="validate").launch(2, x, y, -1)
+
+
+def test_the_text_with_bounds_means_what_it_did():
+    client, module = cubec.client("interp"), cubec.load(FORMATS / "bounds-v1.cube")
+    x, y = np.arange(1, 5, dtype=np.int32), np.full(4, -1, np.int32)
+    client.kernel(module, mode="checked").launch(2, x, y, 3)
+    assert y.tolist() == [1, 2, 3, -1]
+    with pytest.raises(cubec.KernelFault, match="index 3, but the row has length 3"):
+        client.kernel(module, mode="validate").launch(2, x, y, 3)
 
 
 def test_the_texts_have_every_op_and_element_and_print_back():

@@ -14,7 +14,7 @@ from cubec.diagnostics import CompileError, CubecError, LaunchError
 from cubec.lang.calls import checked_call, mistyped_keyword
 from cubec.lang.methods import bound
 from cubec.lang.modules import module_of
-from cubec.lang.parameters.variants import LoadedKernel, Splitter, Variant, and_same_fields
+from cubec.lang.parameters.variants import LoadedKernel, PythonVariant, Splitter, and_same_fields
 from cubec.lang.passes import added_arguments, split_arguments
 from cubec.lang.pickling import Picklable
 from cubec.lang.session import without_our_frames
@@ -199,7 +199,7 @@ class PythonKernel(Picklable):
         client: Client | None,
         stream: object = None,
         is_tuned: bool = False,
-    ) -> tuple[Variant, Sequence[Any]]:
+    ) -> tuple[PythonVariant, Sequence[Any]]:
         """With its flat arguments."""
         self._specialiser.refresh()
         signature = self._func.signature

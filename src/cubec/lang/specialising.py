@@ -17,7 +17,7 @@ from cubec.lang.parameters.nodes import Leaf, Mismatch, Node
 from cubec.lang.parameters.owners import ABSENT, Unread, Usage
 from cubec.lang.parameters.resolution import Open, resolved
 from cubec.lang.parameters.survey import Owner, Survey, is_comptime
-from cubec.lang.parameters.variants import Variant, flattened
+from cubec.lang.parameters.variants import PythonVariant, flattened
 from cubec.lang.passes import rewritten
 from cubec.lang.session import Misuse
 from cubec.lang.translator.errors import errors_at
@@ -55,7 +55,7 @@ class Specialiser:
         self.func, self.name = func, func.function.__name__
         self._sizes, self._attributes, self._options = sizes, attributes, options
         self._definition = func.definition
-        self._variants: dict[Hashable, list[Variant]] = {}
+        self._variants: dict[Hashable, list[PythonVariant]] = {}
         """Those under one key differ in the capacities of their shared arrays."""
         self._recent: dict[Hashable, Kernel] = {}
         self._usage = Usage()
@@ -145,7 +145,7 @@ class Specialiser:
 
     def variant(
         self, given: Mapping[str, Any], client: object, others: Sequence[Any]
-    ) -> tuple[Variant, Sequence[Any]]:
+    ) -> tuple[PythonVariant, Sequence[Any]]:
         """With its flat arguments. `others` are more values that may tell the device."""
         while True:
             try:
@@ -157,7 +157,7 @@ class Specialiser:
 
     def _variant(
         self, given: Mapping[str, Any], wanted: object, others: Sequence[Any]
-    ) -> tuple[Variant, Sequence[Any]]:
+    ) -> tuple[PythonVariant, Sequence[Any]]:
         try:
             survey, trees = self.survey(given)
         except RecursionError:
@@ -181,7 +181,7 @@ class Specialiser:
 
     def _compile(
         self, survey: Survey, trees: _Trees, values: Sequence[Any], client: Client, is_again: bool
-    ) -> Variant:
+    ) -> PythonVariant:
         nodes, default_float = self.resolved(trees, survey.bound)
         run_time = [node for name, node in nodes.items() if name not in self.comptime_names]
         leaves, flat = [leaf for node in run_time for leaf in node.leaves()], flattened(run_time, values)
@@ -206,7 +206,7 @@ class Specialiser:
         params = module.functions[module.kernels[0]].params
         write_only = frozenset(at for at, param in enumerate(params) if _is_used_only_by(param, ops.Store))
         added = tuple(str(param.name) for param in params[len(leaves) :])
-        return Variant(loaded, unchanged, nodes, run_time, sizes, write_only, added)
+        return PythonVariant(loaded, unchanged, nodes, run_time, sizes, write_only, added)
 
     @property
     def mode(self) -> Any:

@@ -11,9 +11,9 @@ from typing import Any
 from cubec import types as t
 from cubec.lang.blocks.trees import (
     Combine,
+    CubeFacts,
     ExclusiveTree,
     InclusiveTree,
-    Site,
     State,
     Tree,
     butterfly,
@@ -81,7 +81,7 @@ def _uniform(state: State) -> State:
 
 def _by_op(name: str, combine: Function, value: Any) -> Any:
     """The plane's own op has the order of a tree, and on a GPU it may be one instruction."""
-    site, on_states = Site.here(), lambda a, b: tuple(map(combine, a, b))
+    site, on_states = CubeFacts.here(), lambda a, b: tuple(map(combine, a, b))
     state = tuple(apply(f"plane_{name}", each, adjust=counted) for each in _state(value))
     if has_butterfly(site):
         return _value(_uniform(butterfly_of_planes(state, on_states, site)), value)
@@ -117,7 +117,7 @@ def cube_max(x: Any) -> Any:
 @checked
 def cube_reduce(value: Any, combine: Function, *, commutative: bool = False) -> Any:
     """Combines the values of the cube's units in their order, and gives every unit the result."""
-    site, on_states = Site.here(), _on_states(combine, value)
+    site, on_states = CubeFacts.here(), _on_states(combine, value)
     if commutative and has_butterfly(site):
         state = butterfly_of_planes(butterfly(_state(value), on_states, site.plane), on_states, site)
     else:
@@ -137,7 +137,7 @@ def cube_scan(value: Any, combine: Function, *, initial: Any = None) -> Any:
 
 
 def _scan(value: Any, combine: Function, initial: Any, commutative: bool) -> Any:
-    site, on_states = Site.here(), _on_states(combine, value)
+    site, on_states = CubeFacts.here(), _on_states(combine, value)
     tree = (InclusiveTree if initial is None else ExclusiveTree)(_state(value), on_states, commutative)
     tree.over_plane(site, site.is_whole).over_planes(site)
     if initial is None:
@@ -165,7 +165,9 @@ def cube_exclusive_sum(value: Any) -> Any:
 @checked
 def plane_reduce(value: Any, combine: Function) -> Any:
     """Combines the values of the plane's active units in their order, and gives each of them the result."""
-    return _value(Tree(_state(value), _on_states(combine, value)).over_plane(Site.here(), False).total, value)
+    return _value(
+        Tree(_state(value), _on_states(combine, value)).over_plane(CubeFacts.here(), False).total, value
+    )
 
 
 def _keeping_nan(opcode: str, x: Any) -> Any:

@@ -27,7 +27,7 @@ _FAN_IN = 32
 """The most totals that meet in one pass through shared memory. A word has a bit for each."""
 
 
-class Site(NamedTuple):
+class CubeFacts(NamedTuple):
     """What is known of the cube, at the place being translated."""
 
     units: int
@@ -37,7 +37,7 @@ class Site(NamedTuple):
     """Whether no unit can have returned."""
 
     @classmethod
-    def here(cls) -> Site:
+    def here(cls) -> CubeFacts:
         marker = defining_op(compute("unit_pos").value)
         assert marker is not None
         kernel: Any = session().builder._function
@@ -75,7 +75,7 @@ class Tree:
         self.has_earlier: Any = False
         """Whether a unit before this one is in the block. If not, `exclusive` means nothing."""
 
-    def over_plane(self, site: Site, is_whole: bool) -> Tree:
+    def over_plane(self, site: CubeFacts, is_whole: bool) -> Tree:
         """`is_whole` says that every unit of the cube is here."""
         lane = compute("unit_pos_plane")
         is_full = is_whole and site.units % site.plane == 0
@@ -94,7 +94,7 @@ class Tree:
             self._take_in(other, present, lane & distance != 0)
         return self
 
-    def over_planes(self, site: Site) -> Tree:
+    def over_planes(self, site: CubeFacts) -> Tree:
         """Goes on from each plane's total to the cube's."""
         count, position = -(-site.units // site.plane), compute("plane_pos")
         writes = compute("unit_pos_plane") == 0 if site.is_whole else compute("plane_elect")
@@ -105,7 +105,7 @@ class Tree:
             count, position, writes = -(-count // _FAN_IN), position // _FAN_IN, writes & (has_earlier ^ True)
         return self
 
-    def _through_memory(self, position: Expr, count: int, writes: Expr, site: Site) -> Any:
+    def _through_memory(self, position: Expr, count: int, writes: Expr, site: CubeFacts) -> Any:
         """Each group of totals becomes one. Gives whether one before the unit's own is present."""
         slots = _Slots(self.total, count)
         if not site.is_whole:
@@ -199,12 +199,12 @@ def butterfly(state: State, combine: Combine, width: int) -> State:
     return state
 
 
-def has_butterfly(site: Site) -> bool:
+def has_butterfly(site: CubeFacts) -> bool:
     planes, rest = divmod(site.units, site.plane)
     return site.is_whole and not rest and 1 < planes <= site.plane and planes & planes - 1 == 0
 
 
-def butterfly_of_planes(state: State, combine: Combine, site: Site) -> State:
+def butterfly_of_planes(state: State, combine: Combine, site: CubeFacts) -> State:
     """Each plane fetches the planes' totals, one to a lane, and reduces them again."""
     planes, unit = site.units // site.plane, compute("unit_pos")
     slots = _Slots(state, planes)

@@ -60,7 +60,7 @@ class Member(Node):
 
 
 @dataclass(eq=False)
-class Attributes(Node):
+class OwnerAttributes(Node):
     kind: type
     children: dict[str, Node]
 
@@ -70,7 +70,7 @@ class Attributes(Node):
 
     def replaced(self, change: Callable[[Node], Node]) -> Node:
         children = {name: child.replaced(change) for name, child in self.children.items()}
-        return Attributes(self.path, self.kind, children)
+        return OwnerAttributes(self.path, self.kind, children)
 
     def flatten(self, value: Any) -> Sequence[Any]:
         if type(value) is not self.kind and value is not self.kind:
@@ -97,7 +97,7 @@ class Attributes(Node):
 class StandIn:
     __slots__ = ("__made", "__node")
 
-    def __init__(self, node: Attributes, made: dict[str, Any]) -> None:
+    def __init__(self, node: OwnerAttributes, made: dict[str, Any]) -> None:
         object.__setattr__(self, "_StandIn__node", node)
         object.__setattr__(self, "_StandIn__made", made)
 
@@ -150,7 +150,7 @@ def ask_for(path: str, nodes: dict[str, Node]) -> None:
     first, *names = path.split(".")
     node = nodes.get(first)
     for name in names:
-        if type(node) is Attributes and (node := (owner := node).children.get(name)) is None:
+        if type(node) is OwnerAttributes and (node := (owner := node).children.get(name)) is None:
             raise Unread(owner.path, owner.kind, name)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +24,7 @@ from cubec.runtime.dtypes import dtype_of
 from cubec.runtime.interop.registry import adapter_for
 from cubec.runtime.scalars import describe
 
-_TORCH_DTYPES = {"torch.complex64": np.dtype("c8"), "torch.complex128": np.dtype("c16")}
+_COMPLEX: dict[str | None, np.dtype[Any]] = {name: np.dtype(name) for name in ("complex64", "complex128")}
 _views: WeakKeyDictionary[Array, dict[object, Array]] = WeakKeyDictionary()
 """A view of an Array takes longer to make than a launch does."""
 
@@ -34,8 +33,8 @@ def struct_dtype(value: object) -> np.dtype[Any] | None:
     """The dtype of an array or a scalar, if that is a record or a complex number."""
     dtype: Any = getattr(value, "dtype", None)
     if isinstance(dtype, np.dtype):
-        return dtype if dtype.names or dtype.kind == "c" else None  # type: ignore[return-value]
-    return _TORCH_DTYPES.get(str(dtype)) if getattr(dtype, "is_complex", False) else None
+        return dtype if dtype.names or dtype.kind == "c" else None
+    return _COMPLEX.get(adapter_for(type(dtype)).dtype_name(dtype))
 
 
 def is_dense(array: Any) -> bool:
@@ -110,15 +109,13 @@ class StructArray(Leaf):
             raise Mismatch(self.path, f"takes an array of rank {self.rank}, not one of shape {tuple(shape)}")
         if self._is_merged and not is_dense(array):
             raise Mismatch(self.path, "was compiled for a contiguous last axis; load the kernel again")
-        if isinstance(array, np.ndarray | Array) or "cupy" in adapter_for(type(array)).packages:
+        if isinstance(array, np.ndarray | Array):
             return (array if self._is_merged else array[..., None]).view(self._word)
         try:
-            if "torch" not in adapter_for(type(array)).packages:
-                return self._view(client_of([array]).from_dlpack(array))
-            parts = sys.modules["torch"].view_as_real(array)  # It shares the tensor's place in autograd.
+            words = adapter_for(type(array)).as_words(array, self._word, not self._is_merged)
+            return self._view(client_of([array]).from_dlpack(array)) if words is None else words
         except (RuntimeError, BufferError) as error:
             raise Mismatch(self.path, f"cannot take this array: {error}") from None
-        return parts.flatten(-2) if self._is_merged else parts
 
     def _plain(self, array: Any, shape: Sequence[int]) -> Any:
         """The runtime checks its dtype."""

@@ -24,8 +24,8 @@ from cubec.lang.parameters.nodes import (
 )
 from cubec.lang.parameters.owners import (
     ABSENT,
-    Attributes,
     Member,
+    OwnerAttributes,
     Usage,
     declared_type,
     holds_arrays,
@@ -200,7 +200,7 @@ class Survey:
                 children[name] = self._attribute(
                     inner, declared_type(kind, name), getattr(owner, name, ABSENT)
                 )
-        return Attributes(path, kind, children)
+        return OwnerAttributes(path, kind, children)
 
     def _attribute(self, path: str, annotation: Any, value: Any) -> Node:
         if value is not ABSENT and _is_ours(annotation):

@@ -20,7 +20,7 @@ Splitter = Callable[[Sequence[Any], dict[str, Any]], Sequence[Any] | None]
 
 
 @dataclass(eq=False)
-class Variant:
+class PythonVariant:
     kernel: Kernel
     """It takes flat arguments."""
     unchanged: Callable[[], bool]

@@ -87,7 +87,7 @@ def _of_range(items: RunTimeRange) -> Items:
     start, stop, step = [*[convert(0, ty)] * (len(bounds) == 1), *bounds, 1][:3]
     unsigned = t.INDEX if width(ty) <= width(t.INDEX) else t.U64
 
-    def steps(low: Expr, high: Expr, size: Any) -> Expr:
+    def steps(low: Any, high: Any, size: Any) -> Expr:
         top = compute("max", high, low)
         distance = convert(top if len(bounds) == 1 else compute("sub", top, low), unsigned)
         if type(size) is int and size == 1:

@@ -24,7 +24,7 @@ from cubec.lang.translator.mutations import check_objects
 from cubec.lang.translator.ordinary import operate
 from cubec.lang.translator.python_functions import FormatString, call
 from cubec.lang.translator.reads import plain
-from cubec.lang.translator.targets import Target, target
+from cubec.lang.translator.targets import AssignmentTarget, target
 from cubec.lang.values.annotations import TypeForm, ValueType, value_type
 from cubec.lang.values.expr import Expr, assign, common_type, convert, emit, is_number
 
@@ -196,7 +196,7 @@ class Translator(Loops):
             emit("assert", test, str(message))
 
 
-def _is_atomic(place: Target) -> bool:
+def _is_atomic(place: AssignmentTarget) -> bool:
     return place.item is not None and isinstance(place.item[0].item_type, t.Atomic)
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from cubec.lang.translator.expressions import Evaluator
 
 
-class Target(NamedTuple):
+class AssignmentTarget(NamedTuple):
     get: Callable[[], Any]
     set: Callable[[Any], None]
     item: tuple[Memory, Any] | None = None
@@ -67,9 +67,9 @@ def _unpack(evaluator: Evaluator, targets: Sequence[ast.expr], value: Any) -> No
         assign(evaluator, node.value if isinstance(node, ast.Starred) else node, item)
 
 
-def target(evaluator: Evaluator, node: ast.expr) -> Target:
+def target(evaluator: Evaluator, node: ast.expr) -> AssignmentTarget:
     if not isinstance(node, ast.Attribute | ast.Subscript):
-        return Target(lambda: evaluator.part(node), lambda value: _rebind(evaluator, node, value))
+        return AssignmentTarget(lambda: evaluator.part(node), lambda value: _rebind(evaluator, node, value))
     outer = target(evaluator, node.value)
     read = cache(outer.get)
     if not outer.item:
@@ -82,10 +82,14 @@ def target(evaluator: Evaluator, node: ast.expr) -> Target:
         return _item(owner, marked(node.slice, key))
     if isinstance(owner, Expr | Vector):
         is_named = isinstance(node, ast.Attribute)
-        return Target(lambda: attribute(owner, key) if is_named else owner[key], _lane(outer, owner, key))
+        return AssignmentTarget(
+            lambda: attribute(owner, key) if is_named else owner[key], _lane(outer, owner, key)
+        )
     if isinstance(node, ast.Attribute):
-        return Target(lambda: attribute(owner, key), lambda value: _set_field(plain(owner), key, value))
-    return Target(lambda: subscript(owner, key), lambda value: _set_item(plain(owner), key, value))
+        return AssignmentTarget(
+            lambda: attribute(owner, key), lambda value: _set_field(plain(owner), key, value)
+        )
+    return AssignmentTarget(lambda: subscript(owner, key), lambda value: _set_item(plain(owner), key, value))
 
 
 def _rebind(evaluator: Evaluator, node: ast.expr, value: Any) -> None:
@@ -97,15 +101,15 @@ def _rebind(evaluator: Evaluator, node: ast.expr, value: Any) -> None:
     evaluator.frame.set(node.id, value)
 
 
-def _item(memory: Memory, key: Any) -> Target:
+def _item(memory: Memory, key: Any) -> AssignmentTarget:
     parts = key if type(key) is tuple else (key,)
     is_item = len(parts) == memory.rank and not any(type(x) in (slice, str) or x is ... for x in parts)
-    return Target(
+    return AssignmentTarget(
         lambda: memory[key], lambda value: memory.__setitem__(key, value), (memory, key) if is_item else None
     )
 
 
-def _lane(outer: Target, vector: Any, key: Any) -> Callable[[Any], None]:
+def _lane(outer: AssignmentTarget, vector: Any, key: Any) -> Callable[[Any], None]:
     def set_lane(value: Any) -> None:
         if outer.item:
             # To load and store the whole vector would undo another unit's store to another lane.

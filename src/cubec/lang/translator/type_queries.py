@@ -48,7 +48,7 @@ def _is_instance(x: object, kinds: Any) -> bool:
 
 def _numpy_class(x: Expr | Complex) -> type:
     if isinstance(x, Complex):
-        return x.type.dtype.type  # type: ignore[no-any-return]
+        return x.type.dtype.type
     element = t.element_of(x.ty)
     is_narrow_float = element.is_float and element not in (t.F16, t.F64)
     kind: type = dtype_of(t.F32 if is_narrow_float else t.U32 if element is t.INDEX else element).type

@@ -106,7 +106,7 @@ def by_field(outputs: Outputs) -> Outputs:
     return found
 
 
-class _Fields(dict[str, Any]):
+class _WritableFields(dict[str, Any]):
     """The writable arrays of a parameter with fields, which `compare` reaches as the kernel does."""
 
     def __getattr__(self, name: str) -> Any:
@@ -119,10 +119,10 @@ class _Fields(dict[str, Any]):
 
 
 def _grouped(outputs: Outputs) -> dict[str, Any]:
-    top = _Fields()
+    top = _WritableFields()
     for path, array in outputs.items():
         *outer, name = path.split(".")
-        reduce(lambda group, field: group.setdefault(field, _Fields()), outer, top)[name] = array
+        reduce(lambda group, field: group.setdefault(field, _WritableFields()), outer, top)[name] = array
     return dict(top)
 
 

@@ -18,7 +18,7 @@ from cubec.lang.kernels import PythonKernel, bind_arguments
 from cubec.lang.methods import bound
 from cubec.lang.parameters.nodes import Mismatch, identity
 from cubec.lang.parameters.survey import is_simple
-from cubec.lang.parameters.variants import Variant
+from cubec.lang.parameters.variants import PythonVariant
 from cubec.lang.pickling import Picklable
 from cubec.lang.session import without_our_frames
 from cubec.lang.tuning.agreement import Agreement
@@ -93,7 +93,7 @@ class TunedKernel(Picklable):
         self._positional = all(each.kind < each.KEYWORD_ONLY for each in self._signature.parameters.values())
         self._chosen: dict[Hashable, tuple[Candidate, object]] = {}
         """By the exact signature of a call. Each keeps the compile-time arguments, whose ids are in that."""
-        self._structures: list[tuple[Variant, KeyParts]] = []
+        self._structures: list[tuple[PythonVariant, KeyParts]] = []
         """A variant for each structure of arguments that has been seen, if some parameter has a structure."""
 
     @entry_point

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from cubec.clients import Client
 from cubec.diagnostics import LaunchError
 from cubec.lang.parameters.nodes import Mismatch
-from cubec.lang.parameters.variants import Variant
+from cubec.lang.parameters.variants import PythonVariant
 from cubec.runtime.interop.registry import is_foreign_array
 
 Values = dict[str, Any]
@@ -21,7 +21,7 @@ Values = dict[str, Any]
 class Candidate:
     """Tuned values, and the kernel that is compiled for them."""
 
-    def __init__(self, values: Values, variant: Variant) -> None:
+    def __init__(self, values: Values, variant: PythonVariant) -> None:
         self.values = values
         self.variant = variant
         self.kernel = variant.kernel

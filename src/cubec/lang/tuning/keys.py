@@ -12,7 +12,7 @@ from cubec import types as t
 from cubec.diagnostics import DeviceError
 from cubec.lang.devices import client_of
 from cubec.lang.parameters.survey import Survey
-from cubec.lang.parameters.variants import Variant
+from cubec.lang.parameters.variants import PythonVariant
 from cubec.lang.values.annotations import TypeForm, ValueType
 from cubec.runtime.addresses import SKEW_MASK
 from cubec.runtime.arrays import Array
@@ -31,7 +31,7 @@ def key_function(annotation: Any, by_size: bool) -> Callable[[Any], Any] | None:
     return rounded if by_size and isinstance(annotation, ValueType) and annotation._ty is t.INDEX else None
 
 
-def flat_key_parts(variant: Variant, by_size: bool) -> KeyParts:
+def flat_key_parts(variant: PythonVariant, by_size: bool) -> KeyParts:
     """For a variant's flat arguments."""
     return [
         (

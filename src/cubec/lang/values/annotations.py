@@ -9,13 +9,13 @@ import numpy as np
 
 from cubec import types as t
 from cubec.diagnostics import suggestion
-from cubec.lang.inspection.libraries import full_name
 from cubec.lang.session import CURRENT, Misuse, session, without_our_frames
 from cubec.lang.values.complex_numbers import complex64, complex128
 from cubec.lang.values.compounds import Annotation, CompoundType, numpy_dtype
 from cubec.lang.values.expr import Expr, convert, emit, is_number
 from cubec.lang.values.quotients import cast
 from cubec.lang.values.vectors import ELEMENT_OF, Vec3, Vector, made_vector
+from cubec.runtime.interop.registry import adapter_for
 from cubec.types.numbers import TypingError
 
 _PYTHON_TYPES: dict[object, t.Element] = {bool: t.BOOL, int: t.I32, float: t.F32}
@@ -190,12 +190,12 @@ def _named(given: object) -> t.Type | CompoundType | None:
 
 
 def _dtype_name(given: object) -> str | None:
-    """Of a dtype or a scalar class of NumPy's, or a dtype of PyTorch's."""
+    """Of a dtype or a scalar class of NumPy's, or a dtype of another framework's."""
     if isinstance(given, type) and issubclass(given, np.generic):
         return np.dtype(given).name if given in np.sctypeDict.values() else given.__name__
     if isinstance(given, np.dtype):
         return given.name
-    return str(given).removeprefix("torch.") if full_name(type(given)) == "torch.dtype" else None
+    return adapter_for(type(given)).dtype_name(given)
 
 
 def _as_vector(given: object) -> object:

@@ -36,6 +36,7 @@ from cubec.lang.values.expr import (
 )
 from cubec.lang.values.promotion import fits, width
 from cubec.lang.values.vectors import Vector, VectorConstant, is_vector, lane_by_lane
+from cubec.runtime.interop.registry import adapter_for
 
 
 def _is_natural(given: object) -> bool:
@@ -206,7 +207,8 @@ def _defer(name: str, ours: Any, other: object, is_reflected: bool) -> Any:
         return NotImplemented
     theirs = f"__{_MIRRORED.get(name, f'r{name}')}__"
     owner = next((kind for kind in type(other).__mro__ if theirs in vars(kind)), object)
-    if not is_reflected and package(owner.__module__) not in _KNOW_NOTHING_OF_US:
+    home = package(owner.__module__)
+    if not (is_reflected or home in _KNOW_NOTHING_OF_US or home in adapter_for(owner).packages):
         return NotImplemented
     if is_dataclass(other) or hasattr(other, "_fields"):
         kind, wanted = type(other).__name__, f"__{name}__" if is_reflected else theirs
@@ -237,7 +239,7 @@ class MissingLane(Misuse, AttributeError):
     """So that `hasattr` can ask."""
 
 
-_KNOW_NOTHING_OF_US = sys.stdlib_module_names | {"numpy", "torch"}
+_KNOW_NOTHING_OF_US = sys.stdlib_module_names | {"numpy"}
 _LANES = {2: "its lanes are x and y", 3: "its lanes are x, y and z"}
 _ARITHMETIC = {
     "add": _arithmetic("add"),

@@ -185,7 +185,8 @@ def is_vector(given: object) -> bool:
 
 def made_vector(element: t.Element, count: int, values: Sequence[Any]) -> Any:
     """From nothing, from one number for all lanes, or from numbers and vectors that give a lane each."""
-    if len(values) == 1 and (isinstance(values[0], tuple | list | range) or getattr(values[0], "ndim", 0)):
+    only = values[0] if len(values) == 1 else None
+    if isinstance(only, tuple | list | range) or getattr(only, "ndim", None):
         values = tuple(values[0])
     lanes = [lane for value in values for lane in (value if is_vector(value) else [value])]
     lanes = lanes if lanes[1:] else (lanes or [0]) * count

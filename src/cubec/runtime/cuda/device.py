@@ -31,7 +31,7 @@ _DEFAULT_STREAMS = (0, dlpack.LEGACY_STREAM, 2)
 """2 is the per-thread stream, which no other thread can wait for. The legacy stream orders them all."""
 
 
-class _Owner:
+class _Releaser:
     """Releases a resource of the driver's when it is collected."""
 
 
@@ -87,7 +87,7 @@ class CudaDevice(Device):
         return int(free) + usage.bytes_reserved - usage.bytes_in_use
 
     def pinned(self, nbytes: int) -> np.ndarray:
-        owner = _Owner()
+        owner = _Releaser()
         with self.context as api:
             reply = api.cuMemHostAlloc(max(nbytes, 1), api.CU_MEMHOSTALLOC_PORTABLE)
             address = int(checked(reply, f"pin {nbytes} bytes"))

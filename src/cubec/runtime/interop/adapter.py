@@ -11,6 +11,8 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from cubec.runtime.array_base import ArrayBase
 from cubec.runtime.memory import ArrayAccess, DeviceMemory
 
@@ -74,6 +76,17 @@ class Adapter:
     def exporting(self, array: Any) -> AbstractContextManager[Any]:
         """The context in which `__dlpack__` is called, and the object that it is called on."""
         return nullcontext(array)
+
+    def as_words(self, array: Any, word: np.dtype[Any], has_own_axis: bool) -> Any:
+        """A view of an array of records or complex numbers, with each item as several words.
+
+        They lie along a new last axis, or else along the old one. None if only DLPack can give it.
+        """
+        return None
+
+    def dtype_name(self, value: object) -> str | None:
+        """NumPy's name for it, if it is a dtype of a class of the framework's own."""
+        return None
 
     def note_export(self, memory: DeviceMemory, address: int) -> None:
         """A capsule of our memory is on its way to a consumer, which may be this framework."""

@@ -41,7 +41,7 @@ def record(source: Text | Module, options: CompileOptions) -> Recording:
     """An error that comes before the first pass is passed on."""
     stages: list[Stage] = []
     remarks: list[Remark] = []
-    aliases = _Aliases()
+    aliases = _FileAliases()
 
     def observe(stage: Stage) -> None:
         # The frontend has inlined a Python kernel's funcs.
@@ -97,7 +97,7 @@ def _find_moved(stages: list[Stage], options: CompileOptions) -> None:
             stages[-1] = last._replace(text=again)
 
 
-def _by_line(remarks: list[Remark], aliases: "_Aliases") -> Remarks:
+def _by_line(remarks: list[Remark], aliases: "_FileAliases") -> Remarks:
     """Unrolling and inlining repeat a remark, often with other numbers, and the first stands for all."""
     distinct: dict[tuple[Place, str], Remark] = {}
     for remark in remarks:
@@ -119,7 +119,7 @@ def _without_aliases(refusal: CompileError, unobserved: Compilation) -> CompileE
     return refusal
 
 
-class _Aliases:
+class _FileAliases:
     """Plain names, each for a file and the calls that lead into it.
 
     No stage writes a line's calls, and LLVM's cannot spell every path. But each writes a file's name.

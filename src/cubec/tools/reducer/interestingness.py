@@ -39,7 +39,7 @@ class RunResult(NamedTuple):
         return [f"it printed: {line[:200]}" for line in self.output.strip().splitlines()[-_LINES_SHOWN:]]
 
 
-class _Run:
+class _CommandRun:
     """The command on one text, which has a folder of its own."""
 
     def __init__(self, command: Sequence[str], name: str, text: bytes) -> None:
@@ -133,7 +133,7 @@ class InterestingnessTest:
     def first_failing(self, variants: Iterable[Variant]) -> Variant | None:
         """The results are read in order, so the number of jobs does not change the result."""
         waiting = iter(variants)
-        running: deque[tuple[Variant, _Run]] = deque()
+        running: deque[tuple[Variant, _CommandRun]] = deque()
         try:
             while True:
                 for variant in islice(waiting, self._jobs - len(running)):
@@ -151,9 +151,9 @@ class InterestingnessTest:
     def _is_the_failure(self, result: RunResult) -> bool:
         return result.status == self._status and (self._match or "") in result.output
 
-    def _start(self, text: bytes) -> _Run:
+    def _start(self, text: bytes) -> _CommandRun:
         self.runs += 1
-        return _Run(self._command, self._name, text)
+        return _CommandRun(self._command, self._name, text)
 
     def _run_once(self, text: bytes) -> RunResult:
         run = self._start(text)

@@ -38,10 +38,10 @@ def reduce(
     module: Module, first_failing: FirstFailing, needed: Needed = lambda op: False
 ) -> Iterator[Variant]:
     """Yields ever smaller modules that verify and still fail, until no single edit gives another."""
-    return _Reduction(module, first_failing, needed).run()
+    return _Shrinking(module, first_failing, needed).run()
 
 
-class _Reduction:
+class _Shrinking:
     def __init__(self, module: Module, first_failing: FirstFailing, needed: Needed) -> None:
         self.best = Variant(copy_of(module), str(module))
         self.first_failing = first_failing

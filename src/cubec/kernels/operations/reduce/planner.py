@@ -45,19 +45,19 @@ class _Task(NamedTuple):
     """The elements that each of the caller's results covers."""
 
 
-class _Items(NamedTuple):
+class _Reducible(NamedTuple):
     """Elements or results. Partial results may have second values, in the same layout."""
 
     values: ArrayView
     seconds: ArrayView | None = None
 
-    def each(self, change: Callable[[ArrayView], ArrayView]) -> _Items:
-        return _Items(change(self.values), self.seconds and change(self.seconds))
+    def each(self, change: Callable[[ArrayView], ArrayView]) -> _Reducible:
+        return _Reducible(change(self.values), self.seconds and change(self.seconds))
 
-    def strided(self, shape: Sequence[int], strides: Sequence[int]) -> _Items:
+    def strided(self, shape: Sequence[int], strides: Sequence[int]) -> _Reducible:
         return self.each(lambda view: view.strided(shape, strides))
 
-    def transpose(self, *axes: int) -> _Items:
+    def transpose(self, *axes: int) -> _Reducible:
         return self.each(lambda view: view.transpose(*axes))
 
 
@@ -86,7 +86,7 @@ def plan_reduction(plan: Plan, x: ArrayView, axis: object, keepdims: object) -> 
     out = out.transpose(*order)
     target = out if out.contiguous else plan.temporary(out.shape, out.dtype)
     x = x.transpose(*(kept[place] for place in order), *reduced)
-    _reduce_axes(plan, task, _Items(x), len(kept), _Items(target))
+    _reduce_axes(plan, task, _Reducible(x), len(kept), _Reducible(target))
     if target is not out:
         plan_copy(plan, target, out)
 
@@ -115,14 +115,14 @@ def _task(plan: Plan, dtype: np.dtype[Any], count: int) -> tuple[_Task, np.dtype
     return _Task(op, wide, second, count), np.dtype(np.int64) if finds_index else dtype
 
 
-def _partials(plan: Plan, task: _Task, shape: Sequence[int]) -> _Items:
+def _partials(plan: Plan, task: _Task, shape: Sequence[int]) -> _Reducible:
     has_seconds = task.op.finds_index or task.op.avoids_overflow
-    return _Items(
+    return _Reducible(
         plan.temporary(shape, task.wide), plan.temporary(shape, task.second) if has_seconds else None
     )
 
 
-def _reduce_axes(plan: Plan, task: _Task, items: _Items, kept: int, out: _Items) -> None:
+def _reduce_axes(plan: Plan, task: _Task, items: _Reducible, kept: int, out: _Reducible) -> None:
     """Reduces all axes but the first `kept` into `out`, which is contiguous."""
     x = items.values
     if not x.size:
@@ -144,7 +144,7 @@ def _reduce_axes(plan: Plan, task: _Task, items: _Items, kept: int, out: _Items)
     return _reduce(plan, task, items.strided(shape, strides), out)
 
 
-def _reduce(plan: Plan, task: _Task, items: _Items, out: _Items) -> None:
+def _reduce(plan: Plan, task: _Task, items: _Reducible, out: _Reducible) -> None:
     """Reduces the middle one of three axes."""
     x, seconds = items
     outer, length, inner = x.shape

@@ -81,6 +81,10 @@ class Memory:
         return tuple(map(self._length, range(self.rank)))
 
     @property
+    def strides(self) -> tuple[Any, ...]:
+        raise Misuse("an array of structs has no strides", "subscript it on each axis, or use its shape")
+
+    @property
     def ndim(self) -> int:
         return self.rank
 

@@ -17,6 +17,9 @@ class CuPyAdapter(Adapter):
         lacks_memory="not address#",
     )
 
+    def as_words(self, array: Any, word: Any, has_own_axis: bool) -> Any:
+        return (array[..., None] if has_own_axis else array).view(word)
+
     def current_stream(self, index: int) -> object:
         return sys.modules["cupy"].cuda.get_current_stream(index)
 

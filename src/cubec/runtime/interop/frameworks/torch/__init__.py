@@ -48,6 +48,13 @@ class TorchAdapter(Adapter):
         with sys.modules["torch"].cuda.device(array.device) if array.is_cuda else nullcontext():
             yield array.detach()
 
+    def as_words(self, array: Any, word: Any, has_own_axis: bool) -> Any:
+        parts = sys.modules["torch"].view_as_real(array)  # It shares the tensor's place in autograd.
+        return parts if has_own_axis else parts.flatten(-2)
+
+    def dtype_name(self, value: object) -> str | None:
+        return str(value).removeprefix("torch.") if type(value) is sys.modules["torch"].dtype else None
+
     def note_export(self, memory: DeviceMemory, address: int) -> None:
         if sys.modules.get("torch"):
             from cubec.runtime.interop.frameworks.torch.autograd import note_export
