@@ -178,3 +178,29 @@ def test_a_refusal_gives_a_way_out(bad, cause, hint, mended, last):
     first, line, _, note = str(caught.value).splitlines()
     assert cause in first and bad in line and hint in note
     assert results(kernel_of(f"v = Vec[f32, 3](n, 4, 5)\nout[i] = {mended}"))[3] == last
+
+
+SWAPS_LANES = """
+@cubec.kernel(cube_dim=5)
+def k(x: Tensor[V, 2], out: MutTensor[V, 2]):
+    v = x[cube_pos(), unit_pos()]
+    v.x, v.y = v.y, v.x
+    out[cube_pos(), unit_pos()] = v
+"""
+
+
+@pytest.mark.parametrize("device", ["interp", "cpu", "cuda"])
+@pytest.mark.parametrize("lanes", [2, 3, 4])
+def test_the_lanes_of_a_tensor_may_have_their_own_axis(lanes, device):
+    client, kernel = any_client(device), define(SWAPS_LANES, V=Vec[f32, lanes])["k"]
+    x = np.arange(4 * 5 * lanes, dtype=np.float32).reshape(4, 5, lanes)
+    for shape in [(2, 5, lanes)] * 3 + [(2, 5 * lanes)]:
+        out = client.array(np.full(shape, SENTINEL, np.float32))
+        kernel.launch(2, client.array(x)[::2], out)
+        assert (out.numpy().reshape(2, 5, lanes) == x[::2, :, [1, 0, *range(2, lanes)]]).all()
+
+
+def test_vectors_along_the_last_axis_must_lie_side_by_side():
+    kernel, x = define(SWAPS_LANES, V=vec4)["k"], cubec.client("cpu").zeros((2, 10, 4), np.float32)
+    with pytest.raises(cubec.LaunchError, match="last two axes to be contiguous"):
+        kernel.launch(2, x[:, ::2], x)

@@ -238,6 +238,10 @@ class ArrayRules:
     def _layout(self, given_shape: tuple[int, ...], byte_strides: tuple[int, ...]) -> tuple[int, ...]:
         """The shape and then the strides, in items."""
         shape, strides, empty = list(given_shape), list(byte_strides), 0 in given_shape
+        if self.lanes > 1 and shape[self.rank :] == [self.lanes]:  # The lanes have an axis of their own.
+            if not empty and shape[-2] > 1 and strides[-2] != self.item_bytes:
+                raise Refusal(f"needs its last two axes to be contiguous, but has the strides {byte_strides}")
+            shape[-2:], strides[-2:] = [shape[-2] * self.lanes], strides[-1:]
         if len(shape) != self.rank:
             raise Refusal(f"takes an array of rank {self.rank}, not one of shape {given_shape}")
         if self.lanes > 1:
