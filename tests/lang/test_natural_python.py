@@ -9,6 +9,7 @@ import pytest
 import cubec
 import cubec.kernels
 from tests.lang.running import SENTINEL, client_or_skip, define, kernel_of, results
+from tests.standin import standin_client
 
 BEFORE = """
 import copy, dataclasses, functools
@@ -270,6 +271,14 @@ def in_python(body):
 def test_agrees_with_python(name, device):
     client_or_skip(device)
     assert results(kernel_of(BODIES[name], BEFORE), device) == in_python(BODIES[name])
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_agrees_with_python_in_msl(name):
+    client, out = standin_client(), np.full(4, SENTINEL, np.float32)
+    x, out = client.array(np.arange(0, 40, 10, dtype=np.int32)), client.array(out)
+    kernel_of(BODIES[name], BEFORE, item="f32").launch(2, x, out, client=client)
+    assert out.numpy().tolist() == pytest.approx(in_python(BODIES[name]))
 
 
 # The body, the cause, and what following the hint gives.

@@ -106,6 +106,7 @@ def test_a_reflected_operator_of_the_user_s():
         ("np.ones(2) * n", "expected a number, not a ndarray"),
         ("n * 1j * (1, 2)", "expected a number, not a tuple"),
         ("n + Point(1, 2)", "Point does not define `\\+` with a number on its left(?s:.*)__radd__"),
+        ("Point(1, 2) * n", "Point does not define `\\*` with a number on its right(?s:.*)__mul__"),
         ("Pair(1, 2) * n", "Pair does not define `\\*` with a number on its right(?s:.*)__mul__"),
     ],
 )

@@ -72,6 +72,12 @@ def factory(element, amount):
 
 made = factory(f32, 4)
 
+capped, negated = cubec.func(lambda x: x if x < 2 else 2), cubec.func(lambda x: -x if x else 5)
+
+@cubec.kernel(cube_dim=2)
+def with_lambdas(x: MutBuffer[f32]):
+    x[absolute_pos()] = negated(capped(x[absolute_pos()]))
+
 @cubec.kernel(cube_dim=2)
 def wrong(x: MutBuffer[f32]):
     x[0] = missing_name
@@ -106,6 +112,7 @@ def run(kernel):
 
 EXPECTED = {plain: [28, 31, 34, 37], tuned: [5, 6, 7, 8], made: [8, 9, 10, 11]}
 EXPECTED |= {structured: [9] * 4, WINDOW.clip: [1, 1, 2, 2], Window.clear: [0] * 4}
+EXPECTED |= {with_lambdas: [5, -1, -2, -2]}
 
 if __name__ == "__main__":
     for each in (plain, tuned, tuned.kernel, made, even, Gain.of):

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import imul, mul
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -80,7 +81,14 @@ def operate(operator: Callable[..., Any], *operands: Any) -> Any:
         method = _method(type(owner), f"__{'r' * reflects}{name}__", operands)
         if method and (result := method(owner, *others)) is not NotImplemented:
             return result
+    if operator in (mul, imul) and _repeats(*operands):
+        return operands[1].__rmul__(operands[0])  # Which says what the class lacks.
     return operator(*operands)
+
+
+def _repeats(sequence: object, count: object) -> bool:
+    """Whether Python would repeat a tuple a run-time number of times, without asking the number first."""
+    return isinstance(count, Expr) and getattr(type(sequence), "__mul__", None) is tuple.__mul__
 
 
 def read_attribute(owner: Any, name: str) -> Any:
