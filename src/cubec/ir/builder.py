@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import compress
 from typing import Any, overload
 
 from cubec import types as t
@@ -132,9 +133,7 @@ class Builder(OpMethods):
                 raise TypingError(f"unknown op '{opcode}'", suggestion(opcode, OPS))
             if name is not None:
                 declarations.check_name(name)
-            flags = [
-                flag for flag, on in (("padded", padded), ("inbounds", inbounds), ("approx", approx)) if on
-            ]
+            flags = [*compress(("padded", "inbounds", "approx"), (padded, inbounds, approx))]
             if len(flags) > 1:
                 raise TypingError(f"{opcode} cannot be both {flags[0]} and {flags[1]}", "keep one")
             operands, detail = op.from_arguments([*map(_as_argument, arguments)], flags[0] if flags else None)

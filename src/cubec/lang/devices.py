@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain, filterfalse
 from typing import Any
 
 from cubec.clients import Client
@@ -28,7 +29,7 @@ def chosen_client(given: object, values: Sequence[Any]) -> Client:
 def client_of(values: Sequence[Any]) -> Client:
     """That of the first array or stream; with none, the best device."""
     # A 0-d array may stand for a scalar, and so be anywhere.
-    for value in sorted(values, key=is_scalar_array):
+    for value in chain(filterfalse(is_scalar_array, values), filter(is_scalar_array, values)):
         if isinstance(value, Array | Stream):
             return client_named(value._device.name)
         try:

@@ -218,6 +218,12 @@ def bind_arguments(
     name: str, signature: inspect.Signature, args: Sequence[Any], keywords: dict[str, Any], owner: str | None
 ) -> dict[str, Any]:
     """A launch's arguments by parameter, with the defaults."""
+    parameters = signature.parameters
+    if len(args) + len(keywords) == len(parameters):  # The usual call, for which `bind` takes too long.
+        rest = list(parameters)[len(args) :]
+        is_plain = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters.values())
+        if is_plain and keywords.keys() == set(rest):
+            return dict(zip(parameters, [*args, *map(keywords.get, rest)], strict=True))
     try:
         given = signature.bind(*args, **keywords)
     except TypeError as error:

@@ -1,6 +1,7 @@
 """Arguments of a bound launch that each run of its `LaunchSequence` fills in."""
 
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,30 +18,20 @@ class Scalar(NamedTuple):
     name: str
 
 
-@runtime_checkable
-class ArrayPart(Protocol):
+@dataclass(frozen=True)
+class ArrayPart:
     """Stands for a view of one of a run's arrays, or of its scratch memory, which has the last slot."""
 
-    @property
-    def slot(self) -> int: ...
-
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def strides(self) -> tuple[int, ...]:
-        """In elements."""
-
-    @property
-    def offset(self) -> int:
-        """In bytes, from the array's address."""
-
-    @property
-    def skew(self) -> int:
-        """The array's address, modulo `KNOWN_ALIGNMENT`."""
+    slot: int
+    """Which of the run's addresses it is relative to."""
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+    offset: int = 0
+    """In bytes, from that address."""
+    skew: int = 0
+    """That address modulo `KNOWN_ALIGNMENT`."""
 
 
 def stand_in(device: Device, part: ArrayPart) -> Array:

@@ -104,7 +104,9 @@ def load_plugins() -> None:
 
 def look_for(*names: object) -> None:
     """Loads the plugins, unless each name is None or some target's, or one of its formats or arches."""
-    if not all(name is None or any(name in target.names for target in TARGETS) for name in names):
+    own = [target.name for target in TARGETS]  # Launches ask for these, and `names` takes longer.
+    others = [name for name in names if name is not None and name not in own]
+    if not all(any(name in target.names for target in TARGETS) for name in others):
         load_plugins()
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cubec.runtime.addresses import KNOWN_ALIGNMENT, span
+from cubec.runtime.placeholders import ArrayPart
 
 Shape = tuple[int, ...]
 
@@ -28,19 +29,8 @@ def broadcast_shape(*shapes: Shape) -> Shape | None:
 
 
 @dataclass(frozen=True)
-class ArrayView:
+class ArrayView(ArrayPart):
     """Part of an operand, of the result or of a temporary. It is an argument of `Plan.launch`."""
-
-    slot: int
-    """Which of the call's addresses it is relative to."""
-    dtype: np.dtype[Any]
-    shape: Shape
-    strides: Shape
-    """In elements."""
-    offset: int = 0
-    """In bytes, from that address."""
-    skew: int = 0
-    """That address modulo `KNOWN_ALIGNMENT`."""
 
     @property
     def ndim(self) -> int:
@@ -76,7 +66,7 @@ class ArrayView:
     def strided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> ArrayView:
         """Any layout over the same memory, which starts `skip` elements further on."""
         offset = self.offset + skip * self.dtype.itemsize
-        return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
+        return ArrayView(self.slot, self.dtype, tuple(shape), tuple(strides), offset, self.skew)
 
     def flat(self) -> ArrayView:
         """All that it spans as one contiguous axis, for a `Buffer` whose kernel applies the strides."""

@@ -256,6 +256,8 @@ def is_array(value: object) -> bool:
 
 def identity(value: Any) -> Any:
     """Tells apart what is equal but compiles differently: 1, 1.0 and True, or the two zeros."""
+    if type(value) is int:
+        return int, value
     if isinstance(value, tuple):
         return type(value), *map(identity, value)
     if isinstance(value, float | complex | np.generic):

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from cubec.diagnostics import LaunchError
-from cubec.lang.parameters.nodes import Fixed, Leaf, Mismatch, Node
+from cubec.lang.parameters.nodes import Fixed, Leaf, Mismatch, Node, identity
 from cubec.lang.values.launch_sizes import SharedSizes
 from cubec.runtime.bound import BoundLaunch, Call
 from cubec.runtime.kernel import Kernel
@@ -62,7 +62,7 @@ class PythonVariant:
         parameters = signature.parameters
         positional = [name for name, each in parameters.items() if each.kind < each.KEYWORD_ONLY]
         given = dict(zip([*positional, *self.added], [f"args[{n}]" for n in range(count)], strict=False))
-        names: dict[str, Any] = {"Mismatch": Mismatch, "suit": self.sizes.suit}
+        names: dict[str, Any] = {"Mismatch": Mismatch, "identity": identity, "suit": self.sizes.suit}
         lines, flat = [], []
         for place, name in enumerate([*self.nodes, *self.added]):
             node = self.nodes.get(name)
@@ -73,11 +73,13 @@ class PythonVariant:
             if node is None or type(node) is Leaf:
                 flat.append(value)
                 continue
-            names[f"flatten{place}"] = node.flatten
             if type(node) is Fixed:
-                names[f"fixed{place}"] = node.value
-                lines.append(f"if {value} is not fixed{place}: flatten{place}({value})")
+                names[f"fixed{place}"], names[f"key{place}"] = node.value, node.key
+                lines.append(
+                    f"if {value} is not fixed{place} and identity({value}) != key{place}: return None"
+                )
             else:
+                names[f"flatten{place}"] = node.flatten
                 flat.append(f"*flatten{place}({value})")
         lines.append(f"flat = [{', '.join(flat)}]")
         source = (

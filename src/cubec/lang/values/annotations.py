@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, SupportsIndex, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
@@ -206,11 +206,11 @@ def _as_vector(given: object) -> object:
 
 def size(given: object, bound: dict[object, Any]) -> int:
     """An integer, or the name of a compile-time parameter that holds one."""
-    number = bound.get(given) if isinstance(given, str) else given
+    number: Any = bound.get(given) if isinstance(given, str) else given
     if number is None and isinstance(given, str):
         hint = suggestion(given, [name for name in bound if isinstance(name, str)])
         raise Misuse(f"there is no compile-time parameter '{given}'", hint or f"add {given}: Comptime[int]")
-    if not isinstance(number, SupportsIndex):
+    if not hasattr(number, "__index__"):
         raise Misuse(f"{number!r} is not a size", "write an integer, or the name of a Comptime parameter")
     return int(number.__index__())
 

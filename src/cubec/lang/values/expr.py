@@ -66,7 +66,7 @@ def literal(number: Number, ty: t.Type) -> Expr:
 
 def as_number(given: object) -> Expr | Number:
     """A NumPy integer keeps its type. A Python number, or any float, waits for one."""
-    if isinstance(given, Expr | bool):
+    if type(given) is Expr or type(given) is int or isinstance(given, Expr | bool):
         return given
     if isinstance(given, np.generic) and given.dtype in _NUMPY_INTEGERS:
         return literal(given.item(), _NUMPY_INTEGERS[given.dtype])
@@ -94,6 +94,8 @@ def _has_no_axes(given: object) -> bool:
 
 def is_number(given: object) -> bool:
     """Whether it is, or can become, one value of the IR."""
+    if type(given) is Expr or type(given) is int:
+        return True
     if isinstance(given, Overriding | np.complexfloating):
         return not isinstance(given, Compound | np.complexfloating)
     return (
@@ -145,6 +147,8 @@ def choose(opcode: str, *given: object, condition: Expr | None = None) -> Expr:
 
 def convert(given: object, ty: t.Type) -> Expr:
     """By value, as `cast` does. A scalar fills a vector."""
+    if type(given) is Expr and given.ty is ty:
+        return given
     number, lane = as_number(given), t.lane_of(ty)
     if not isinstance(number, Expr):
         if isinstance(lane, t.Element) and fits(number, lane):
@@ -190,6 +194,18 @@ def lane_number(given: object) -> Expr:
     """As `subscript`. There are so few lanes that a negative one of 32 bits can simply wrap."""
     number = as_number(given)
     return convert(number, t.INDEX) if isinstance(number, Expr) and number.ty is t.I32 else subscript(number)
+
+
+def lane_in(vector: Any, lane: Any) -> Any:
+    """The checked position of a lane, which stays a Python number if it is one."""
+    count = len(vector)
+    if not isinstance(lane, int | np.integer):
+        position = lane_number(lane)
+        validate(position < count, f"{describe(vector)} has no lane {{}}", lane)
+        return position
+    if not -count <= lane < count:
+        raise Misuse(f"{describe(vector)} has no lane {lane}", f"its lanes are 0 to {count - 1}")
+    return int(lane) % count
 
 
 def validate(condition: Expr | bool, message: str, *values: Expr) -> None:
@@ -347,26 +363,17 @@ class Expr:
 
     def __getitem__(self, lane: Any) -> Expr:
         """A scalar is its own only lane, so that one kernel serves every width."""
-        position = self._lane(lane)
+        position = lane_in(self, lane)
         if isinstance(self.ty, t.Vector):
             return compute("extract", self, position)
         return convert(select(position == 0, self, 0), self.ty)
 
     def with_lane(self, lane: Any, new: object) -> Expr:
         """A copy in which one lane is replaced."""
-        position, item = self._lane(lane), assign(new, t.lane_of(self.ty))
+        position, item = lane_in(self, lane), assign(new, t.lane_of(self.ty))
         if isinstance(self.ty, t.Vector):
             return compute("insert", self, position, item)
         return convert(select(position == 0, item, self), self.ty)
-
-    def _lane(self, lane: Any) -> Any:
-        if not isinstance(lane, int | np.integer):
-            position = lane_number(lane)
-            validate(position < len(self), f"{self.ty} has no lane {{}}", lane)
-            return position
-        if not -len(self) <= lane < len(self):
-            raise Misuse(f"{self.ty} has no lane {lane}", f"its lanes are 0 to {len(self) - 1}")
-        return int(lane) % len(self)
 
     def __bool__(self) -> NoReturn:
         raise NeedsTranslation(

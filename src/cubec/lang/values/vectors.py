@@ -24,10 +24,9 @@ from cubec.lang.values.expr import (
     emit,
     floating,
     is_number,
-    lane_number,
+    lane_in,
     select,
     truth,
-    validate,
 )
 from cubec.lang.values.quotients import cast
 from cubec.lang.values.reflection import apparent_text
@@ -65,7 +64,7 @@ class Vector(Overriding):
         return iter(self.parts)
 
     def __getitem__(self, lane: Any) -> Any:
-        position = self._lane(lane)
+        position = lane_in(self, lane)
         if not isinstance(position, Expr):
             return self.parts[position]
         found = convert(0, self._element)
@@ -75,18 +74,9 @@ class Vector(Overriding):
 
     def with_lane(self, lane: Any, new: object) -> Any:
         """A copy in which one lane is replaced."""
-        position = self._lane(lane)
+        position = lane_in(self, lane)
         item = assign(new, self._element) if CURRENT.get() else type(self._lanes[0])(new)
         return vector_of([select(position == number, item, part) for number, part in enumerate(self.parts)])
-
-    def _lane(self, lane: Any) -> Any:
-        if not isinstance(lane, int | np.integer):
-            position = lane_number(lane)
-            validate(position < len(self), f"{self.type} has no lane {{}}", lane)
-            return position
-        if not -len(self) <= lane < len(self):
-            raise Misuse(f"{self.type} has no lane {lane}", f"its lanes are 0 to {len(self) - 1}")
-        return int(lane) % len(self)
 
     def _apply(self, name: str, function: Function, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if name in ("print", "str", "repr") or (name in ("sum", "prod") and args[0] is not self):
