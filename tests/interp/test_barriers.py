@@ -21,8 +21,9 @@ from tests.kernels.devices import bf16, random
 from tests.sampling import sampled
 
 EXAMPLES, LIBRARY = ROOT / "examples", Path(kernels.__file__).parent
+BLOCKS = LIBRARY.parent / "lang" / "blocks"
 CPU, GPU, AMPERE = "interp", "interp:sm_90", "interp:sm_80"
-SYNC = re.compile(r"^\s*sync_(cube|plane|cluster)\b(?!,)", re.MULTILINE)
+SYNC = re.compile(r'^\s*(emit\(")?sync_(cube|plane|cluster)\b(?!,)', re.MULTILINE)
 
 
 @cache
@@ -62,6 +63,7 @@ CASES = {
     EXAMPLES / "softmax.cube": [example("softmax.cube", *SOFTMAX)],
     EXAMPLES / "matmul.cube": [example("matmul.cube", *MATMUL)],
     EXAMPLES / "kernels.py": [example("kernels.py", *each) for each in (HISTOGRAM, SOFTMAX, MATMUL)],
+    EXAMPLES / "fft.py": [example("fft.py", "fft_rows", 2, *np.ones((2, 2, 16), np.complex64), 16, False)],
     EXAMPLES / "tutorial/03_reduction.py": [
         example("tutorial/03_reduction.py", "reduce_rows", 2, random((2, 200)), random(2), operator.add, 0.0)
     ],
@@ -96,7 +98,7 @@ FOR_TENSOR_CORES = {
 }
 ROWS = random((2, 301))
 IN_PLAIN_FUNCTIONS = {
-    LIBRARY / "blocks/groups.py": (library(GPU, kernels.softmax, random((2, 3000))), 2),
+    BLOCKS / "trees.py": (library(GPU, kernels.softmax, random((2, 3000))), 2),
     LIBRARY / "operations/norm/rows.py": (library(CPU, kernels.softmax, ROWS, out=ROWS), 3),
 }
 """A run, and how many syncs it has. They bear the line of the kernel that called the function."""
@@ -140,7 +142,7 @@ def outcome_without(is_taken_out, run):
 
 
 def test_every_file_with_a_sync_has_a_case():
-    files = [*EXAMPLES.rglob("*.cube"), *EXAMPLES.rglob("*.py"), *LIBRARY.rglob("*.py")]
+    files = [*EXAMPLES.rglob("*.cube"), *EXAMPLES.rglob("*.py"), *LIBRARY.rglob("*.py"), *BLOCKS.glob("*.py")]
     assert {file for file in files if lines_with_syncs(file)} == {
         *CASES,
         *FOR_TENSOR_CORES,

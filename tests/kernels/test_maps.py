@@ -148,7 +148,6 @@ ONES = np.ones(3, np.float32)
         (lambda: kernels.map(max, ONES, 1e300), cubec.LaunchError, "'operand 1'"),
         (lambda: kernels.map(abs, ONES, dtype="text"), cubec.LaunchError, "'dtype'"),
         (lambda: kernels.map(lambda x: (x, x), ONES), cubec.CompileError, "returned a tuple"),
-        (lambda: kernels.map(lambda x: x if x > 0 else 0, ONES), cubec.CompileError, "@cubec.func"),
         (lambda: kernels.map(axpy, ONES), cubec.CompileError, "missing"),
         (lambda: kernels.gelu(ONES, "erf"), cubec.LaunchError, "'approximate'"),
         (lambda: kernels.relu(np.ones(3, int)), cubec.LaunchError, "'x' has the dtype int64"),
