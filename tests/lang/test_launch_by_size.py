@@ -32,6 +32,18 @@ def test_the_axes_of_a_shape_are_x_y_and_z():
         assert out[:8, :4, :2].all() and out.sum() == 8 * 4 * 2
 
 
+def test_two_axes_are_rounded_up_at_every_launch():
+    @cubec.kernel(cube_dim=(4, 2))
+    def mark(out: MutTensor[i32, 2]):
+        out.padded[absolute_pos_x(), absolute_pos_y()] = 1
+
+    for size, marked in ((5, 3), 8 * 4), ((4, 5), 4 * 6), ((9, 2), 12 * 2), ((0, 3), 0), ((1, 1), 4 * 2):
+        mark.launch(cubec.units(*size), out := np.zeros((20, 20), np.int32))
+        assert out.sum() == marked
+    with pytest.raises(cubec.LaunchError, match="not negative"):
+        mark.launch(cubec.units(-1, 3), out)
+
+
 def test_it_gives_whole_clusters():
     @cubec.kernel(cube_dim=32, cluster_dim=2)
     def clustered(out: MutBuffer[i32]):

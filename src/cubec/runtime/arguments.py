@@ -42,7 +42,8 @@ class CubeCountCheck:
         self._units = math.prod(kernel["cube_dim"])
         self._most_cubes = (2 ** kernel["index_bits"] - 1) // self._units
         self._cluster = tuple(kernel.get("cluster_dim", (1, 1, 1)))
-        self._steps = [a * b for a, b in zip(kernel["cube_dim"], self._cluster, strict=True)]
+        self.steps = [a * b for a, b in zip(kernel["cube_dim"], self._cluster, strict=True)]
+        """The units of a cluster, along each axis."""
         most = min(self._most_cubes, limits[0], self._most_along[0])
         self.most_in_a_row = most if self._cluster == (1, 1, 1) else 0
         """Up to this, a count that is one integer needs no other check."""
@@ -90,13 +91,13 @@ class CubeCountCheck:
         """The fewest whole clusters that have so many units."""
         if len(sizes) == 1:
             if type(size := sizes[0]) is int and size >= 0 and self.most_in_a_row:
-                return -(-size // self._steps[0])
+                return -(-size // self.steps[0])
             sizes = size if isinstance(size, tuple | list) else sizes
-        if not 1 <= len(sizes) <= 3 or not all(is_integer(size) and size >= 0 for size in sizes):
+        if not 1 <= len(sizes) <= 3 or not all((type(x) is int or is_integer(x)) and x >= 0 for x in sizes):
             raise self._error(
                 f"cannot be {units(*sizes)}; give 1 to 3 integers that are not negative, or a shape"
             )
-        axes = zip((*sizes, 1, 1), self._steps, self._cluster, strict=False)
+        axes = zip((*sizes, 1, 1), self.steps, self._cluster, strict=False)
         return [-(-int(size) // step) * cubes for size, step, cubes in axes]
 
     def _integer(self, value: Any) -> int:

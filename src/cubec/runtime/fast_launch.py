@@ -54,6 +54,7 @@ def write_fast_launch(
         return never
     writer.names |= {"check_count": counts.check, "LaunchError": LaunchError, "units": units}
     most_x, most_y, most_cubes = counts.most_in_a_plane
+    across, down, _ = counts.steps
     places = range(len(sample))
     opening = [
         f"[{', '.join(f'a{place}' for place in places)}] = args",
@@ -61,6 +62,10 @@ def write_fast_launch(
         f"if type(count) is int and 0 < count <= {counts.most_in_a_row}: x, y, z = count, 1, 1",
         "elif type(count) is tuple and len(count) == 2 and type(x := count[0]) is type(y := count[1]) is int"
         f" and 0 < x <= {most_x} and 0 < y <= {most_y} and x * y <= {most_cubes}: z = 1",
+        "elif type(count) is units and len(sizes := count.sizes) == 2"
+        " and type(x := sizes[0]) is type(y := sizes[1]) is int"
+        f" and 0 < (x := -(-x // {across})) <= {most_x} and 0 < (y := -(-y // {down})) <= {most_y}"
+        f" and x * y <= {most_cubes}: z = 1",
         "elif type(count) in (units, tuple, int):",
         "  try: x, y, z = check_count(count)",
         "  except LaunchError: return False",
