@@ -11,6 +11,8 @@ from operator import imul, mul
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from cubec.diagnostics import CompileError
 from cubec.lang.inspection.libraries import is_library
 from cubec.lang.session import NeedsTranslation, session
@@ -83,6 +85,9 @@ def operate(operator: Callable[..., Any], *operands: Any) -> Any:
             return result
     if operator in (mul, imul) and _repeats(*operands):
         return operands[1].__rmul__(operands[0])  # Which says what the class lacks.
+    if any(isinstance(operand, np.integer) for operand in operands):
+        with np.errstate(over="ignore"):  # It wraps, as it does at run time.
+            return operator(*operands)
     return operator(*operands)
 
 
