@@ -56,7 +56,16 @@ def reverse_fields(x: Buffer[T], y: MutBuffer[T], n: i32, pitch: Comptime[int], 
 
 @pytest.mark.parametrize(
     ("dtype", "pitch", "fields"),
-    [("f4", 3, 3), ("f4", 2, 2), ("f4", 7, 6), ("f8", 5, 3), ("u1", 3, 3), ("u1", 21, 19), ("i2", 9, 7)],
+    [
+        ("f4", 3, 3),
+        ("f4", 4, 3),
+        ("f4", 2, 2),
+        ("f4", 7, 6),
+        ("f8", 5, 3),
+        ("u1", 3, 3),
+        ("u1", 21, 19),
+        ("i2", 9, 7),
+    ],
 )
 def test_neighbouring_items_move_together(dtype, pitch, fields):
     x, y = numbers(70, pitch, dtype=dtype), np.full((72, pitch), 111, dtype)
@@ -64,6 +73,40 @@ def test_neighbouring_items_move_together(dtype, pitch, fields):
     expected[:70, :fields] = x[:, :fields][:, ::-1]
     reverse_fields.launch(3, x.ravel()[: x.size - pitch + fields], y.ravel(), 70, pitch, fields)
     assert np.array_equal(y, expected)
+
+
+@pytest.mark.parametrize("words", [3, 4])
+def test_three_fields_of_a_struct_are_gathered_together(words, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUBEC_DUMP_IR", str(tmp_path))
+
+    @cubec.kernel(cube_dim=32, mode="checked")
+    def follow(at: Buffer[i32], x: Buffer[tuple[(i32,) * words]], y: MutBuffer[i32]):
+        a, b, c = x[at[absolute_pos()]][:3]
+        y[absolute_pos()] = a * 10_000 + b * 100 + c
+
+    at, x, y = numbers(64) - 10, numbers(70, words), np.full(64, -7, np.int32)
+    at[:2] = 69, 70
+    follow.launch(2, at, x, y)
+    assert np.array_equal(y, np.where((at >= 0) & (at < 70), x[at % 70, :3] @ [10_000, 100, 1], 0))
+    (dump,) = tmp_path.glob("*variant1")
+    assert "one unit at a time" not in (dump / "remarks.txt").read_text()
+    # The fourth word is loaded too, but only from an array that ends with one.
+    assert ("x_length % 4" in (dump / "conditions.txt").read_text()) == (words == 4)
+
+
+def test_a_reshape_that_does_not_fit_faults_after_one_that_did():
+    @cubec.kernel(cube_dim=(8, 4))
+    def transpose(x: Buffer[i32], y: MutBuffer[i32], n: i32):
+        column, row = absolute_pos_x(), absolute_pos_y()
+        if column < n and row < n:
+            y.reshape(n, n)[row, column] = x.reshape(n, n)[column, row]
+
+    x, y = numbers(21 * 21), np.full(21 * 21, -7, np.int32)
+    transpose.launch(cubec.units(21, 21), x, y, 21)
+    assert np.array_equal(y, x.reshape(21, 21).T.ravel())
+    for n in 20, 22:
+        with pytest.raises(cubec.KernelFault, match=f"441 items cannot take a shape of {n * n}"):
+            transpose.launch(cubec.units(n, n), x, y, n)
 
 
 @pytest.mark.parametrize("dtype", ["i4", "f8", "i2"])

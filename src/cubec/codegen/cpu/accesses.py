@@ -270,7 +270,8 @@ class GangAccesses(GangValues):
         b, base = self.b, memory.pointer
         if wanted:
             positions = b.select(wanted, positions, 0)
-            base = b.select(self.masks.any(self.masks.of(wanted)), base, self.temporary(item, -3))
+            spare = item.scalar.times(4) if item.lanes == 3 else item
+            base = b.select(self.masks.any(self.masks.of(wanted)), base, self.temporary(spare, -3))
         places = self.spill(positions, -2)
         return [
             b.load(b.offset(base, self._lane_of(places, unit), memory.item_bytes), item, 1)

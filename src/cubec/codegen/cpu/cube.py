@@ -296,11 +296,14 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
         rest = list(statements)
         while (
             rest
-            and (rest[0].effect is Effect.NONE or is_early_return(rest[0]))
+            and (rest[0].effect is Effect.NONE or is_early_return(rest[0]) or self._is_uniform_check(rest[0]))
             and any(op.blocks for op in rest)
         ):
             self.statement(rest.pop(0))
         self.one_by_one(rest[0]) if len(rest) == 1 else self.run_one_by_one(rest)
+
+    def _is_uniform_check(self, op: Op) -> bool:
+        return isinstance(op, ops.FaultUnless) and self.stride(op.args[0]) == 0
 
     def _run_statements(self, phase: Phase, statements: list[Op], changed: list[Value]) -> None:
         b = self.b

@@ -19,12 +19,18 @@ from cubec.passes.analysis.neighbours import is_seldom_consecutive
 from cubec.passes.analysis.strides import strides_of
 from cubec.passes.analysis.uniformity import Uniformity
 from cubec.passes.lowering.flatten_jumps import jumps_out_of
+from cubec.passes.utils.bounds_tests import guarded_access
 
 _ITERATIONS = 8
 _SCALAR_OP, _SCALAR_BRANCH, _SCALAR_ITERATION = 0.35, 2.0, 3.0
 """Rough cycles for one unit."""
 _SWITCHING, _CONTENDED = 1.0, 50.0
 _IDLE_LANES = 2
+
+
+def _is_bounds_test(op: Op) -> bool:
+    """Its units seldom disagree, so it costs what a padded access does."""
+    return isinstance(op, ops.If) and isinstance(guarded_access(op), ops.Load)
 
 
 class GangOneByOne(GangAtomics):
@@ -37,6 +43,8 @@ class GangOneByOne(GangAtomics):
         return self.width > 1 and not any(isinstance(op, ops.PlaneOp | ops.SyncPlane) for op in inside)
 
     def is_quicker_one_by_one(self, divergent: Op) -> bool:
+        if _is_bounds_test(divergent):
+            return False
         as_vectors, as_scalars = self._costs(divergent)
         return as_scalars < _IDLE_LANES * as_vectors and self.can_run_one_by_one([divergent])
 
@@ -51,6 +59,7 @@ class GangOneByOne(GangAtomics):
                 is_divergent = (
                     inner.blocks
                     and self.uniformity.diverges(inner)
+                    and not _is_bounds_test(inner)
                     and not jumps_out_of(inner, self.known_jumps)
                 )
                 as_vectors += min(vector, (scalar + _SWITCHING) / _IDLE_LANES) if is_divergent else vector

@@ -9,12 +9,18 @@ from cubec.codegen.mlir.memory import MemRef
 from cubec.codegen.mlir.model import I32, Ty, V
 from cubec.codegen.mlir.values import stored_type
 from cubec.ir import ops
-from cubec.ir.core import Block, Literal, Op
+from cubec.ir.core import Block, Literal, Op, Value, defining_op
 from cubec.passes.analysis.aliases import may_overlap, root_of
-from cubec.passes.analysis.neighbours import MOST_BYTES, Neighbours, neighbours_in
+from cubec.passes.analysis.neighbours import MOST_BYTES, Neighbours, neighbours_in, split_subscript
+from cubec.passes.analysis.relations import extent
 
 _MOST_STRIDE = 4
 """Up to here, it is quicker to load all that lies between the units' items too."""
+
+
+def _is_a_multiple_of_four(value: Value) -> bool:
+    op = defining_op(value)
+    return isinstance(op, ops.Mul) and any(isinstance(x, Literal) and x.value % 4 == 0 for x in op.args)
 
 
 class GangRecords(GangAccesses):
@@ -92,11 +98,11 @@ class GangRecords(GangAccesses):
         b, ty, members = self.b, self.type_of(op.item), group.in_memory_order
         positions, wanted = self.positions(op, memory)
         start, stored = b.arith("subi", positions, members.index(op)), stored_type(ty)
-        # Of three items, two go together.
-        count = 1 << len(members).bit_length() - 1
         per_word = max(4 // stored.bytes, 1)
+        count = len(members) if per_word == 1 else 1 << len(members).bit_length() - 1
         if count < per_word:
             return super().access(op)
+        count += count == 3 and self._has_a_fourth(members[0])
         word = stored if per_word == 1 else I32
         words = self._gather_fields(memory, start, wanted, word.times(count // per_word))
         for place, member in enumerate(members[:count]):
@@ -105,6 +111,16 @@ class GangRecords(GangAccesses):
                 value = b.resize(b.arith("shrui", value, place % per_word * stored.bits), stored)
             self._loaded_early[member] = self.computing.from_stored(value, ty.times(self.width))
         return self.access(op) if op in self._loaded_early else super().access(op)
+
+    def _has_a_fourth(self, first: ops.Access) -> bool:
+        """Whether three items start a record of four, which one instruction can load."""
+        terms, offset = split_subscript(first.subscripts[-1], self.kernel.index_bits)
+        return (
+            isinstance(first.container, t.Buffer)
+            and offset % 4 == 0
+            and all(map(_is_a_multiple_of_four, terms))
+            and self.launch.is_multiple(extent(first.memory, 0), 4)
+        )
 
     def gather(self, op: ops.Access, memory: MemRef) -> V:
         item = self.type_of(op.item)
@@ -124,6 +140,8 @@ class GangRecords(GangAccesses):
     def _gather_fields(self, memory: MemRef, positions: V, wanted: V | None, item: Ty) -> list[V]:
         """The items go into registers in such an order that no shuffle has to cross a 16-byte lane."""
         b, items = self.b, self.each_units_item(memory, positions, wanted, item)
+        if item.lanes == 3:
+            items, item = [b.shuffle(each, [0, 1, 2, 2]) for each in items], item.scalar.times(4)
         per_lane = MOST_BYTES // item.scalar.bytes
         together = per_lane // item.lanes
         registers = [

@@ -61,8 +61,10 @@ class Ranges:
 
     def ensures(self, condition: Value) -> bool:
         op = defining_op(condition)
-        if not (isinstance(op, ops.Comparison) and t.is_integer(op.args[0].ty)) or isinstance(op, ops.Eq):
+        if not (isinstance(op, ops.Comparison) and t.is_integer(op.args[0].ty)):
             return False
+        if isinstance(op, ops.Eq):
+            return all(self.is_below(a, self.relations.form(b) + 1) for a, b in (op.args, op.args[::-1]))
         less, more = op.args[::-1] if isinstance(op, ops.Gt | ops.Ge) else op.args
         if self.is_below(less, self.relations.form(more) + isinstance(op, ops.Le | ops.Ge)):
             return True

@@ -95,10 +95,8 @@ def _may_wrap(op: ops.ToIndex, ranges: Ranges) -> bool:
             length = defining_op(user.args[1])
             if isinstance(length, ops.Len | ops.Shape):
                 limits.append(extent(length.args[0], length.detail or 0))
-            elif isinstance(user.args[1], Literal):
-                limits.append(Linear(user.args[1].value))
             else:
-                return False
+                limits.append(Linear(ranges.of(user.args[1]).high))
         else:
             return False
     are_short = all(ranges.relations.proves(Linear(_HALF) - limit) for limit in limits)

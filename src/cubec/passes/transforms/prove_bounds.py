@@ -11,6 +11,9 @@ from cubec.passes.analysis.ranges import Ranges
 from cubec.passes.analysis.relations import extent
 from cubec.passes.context import Context
 from cubec.passes.remarks import Remark, name_of
+from cubec.passes.transforms.cse import merge_common
+from cubec.passes.transforms.dce import remove_dead_code
+from cubec.passes.transforms.forward_vars import forward_vars
 from cubec.passes.transforms.narrow import as_cast
 from cubec.passes.utils.bounds_tests import bounds_tests, guarded_access, keep_tests
 
@@ -67,6 +70,11 @@ def prove_bounds(kernel: Kernel, context: Context) -> None:
         )
     for op in exact:
         as_cast(op, kernel.index_bits)
+    if not all(relaxed.values()):
+        # An `if` has gone, so what it loaded needs no var, and its subscript may be another's.
+        forward_vars(kernel, context)
+        merge_common(kernel, context)
+        remove_dead_code(kernel, context)
 
 
 def _why_it_stays(op: ops.Access, axis: int, ranges: Ranges) -> Remark:
