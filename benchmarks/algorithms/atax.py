@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from algorithms.common import F, Program, kernel, parallel, prange, uniform, up, up_loops
+from algorithms.common import F, Program, kernel, parallel, prange, uniform, up_loops
+from cubec import units
 from cubec.lang import Buffer, MutBuffer, Tensor, absolute_pos, f32
 
 
 @kernel(256)
 def atax_rows(a: Tensor[f32, 2], x: Buffer[f32], tmp: MutBuffer[f32]):
     i = absolute_pos()
-    if i < a.shape[0]:
+    if i < len(a):
         tmp[i] = 0.0
-        for j in range(a.shape[1]):
-            tmp[i] += a[i, j] * x[j]
+        for item, weight in zip(a[i], x, strict=True):
+            tmp[i] += item * weight
 
 
 @kernel(256)
@@ -20,8 +21,8 @@ def atax_columns(a: Tensor[f32, 2], tmp: Buffer[f32], y: MutBuffer[f32]):
     j = absolute_pos()
     if j < a.shape[1]:
         y[j] = 0.0
-        for i in range(a.shape[0]):
-            y[j] += a[i, j] * tmp[i]
+        for item, weight in zip(a[:, j], tmp, strict=True):
+            y[j] += item * weight
 
 
 @parallel
@@ -69,8 +70,8 @@ KERNEL atax_columns(IN(float) a, IN(float) tmp, OUT(float) y, int rows, int cols
         }
 
     def drive(self, go, d):
-        go(atax_rows, up(d.tmp.size, 256), d.a, d.x, d.tmp)
-        go(atax_columns, up(d.y.size, 256), d.a, d.tmp, d.y)
+        go(atax_rows, units(d.tmp.size), d.a, d.x, d.tmp)
+        go(atax_columns, units(d.y.size), d.a, d.tmp, d.y)
 
     def loops(self, d):
         atax_loops(d.a, d.x, d.tmp, d.y)

@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from algorithms.common import Program, U, integers, kernel, parallel, prange, up
+from algorithms.common import Program, U, integers, kernel, parallel, prange
+from cubec import units
 from cubec.lang import Buffer, MutBuffer, absolute_pos, i32
 
 
@@ -14,8 +15,7 @@ def bfs_expand(
 ):
     v = absolute_pos()
     if v < n and level[v] == depth:
-        for e in range(starts[v], starts[v + 1]):
-            w = edges[e]
+        for w in edges[starts[v] : starts[v + 1]]:
             if level[w] < 0:
                 reached[w] = True
 
@@ -76,8 +76,8 @@ KERNEL bfs_advance(OUT(int) level, OUT(bool) reached, OUT(int) deepest, int dept
     def drive(self, go, d):
         n = d.level.size
         for depth in itertools.count():
-            go(bfs_expand, up(n, 256), d.starts, d.edges, d.level, d.reached, depth, n)
-            go(bfs_advance, up(n, 256), d.level, d.reached, d.deepest, depth, n)
+            go(bfs_expand, units(n), d.starts, d.edges, d.level, d.reached, depth, n)
+            go(bfs_advance, units(n), d.level, d.reached, d.deepest, depth, n)
             if go.get(d.deepest)[0] <= depth:
                 break
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 import cubec
-from cubec.lang import shared
 
 try:
     from numba import get_num_threads, njit, prange
@@ -55,19 +54,6 @@ def kernel(cube_dim):
         return Kernel(function.__name__, as_tuple(cube_dim), modes)
 
     return wrap
-
-
-class Tile:
-    """`__shared__ T tile[rows][cols]`."""
-
-    def __init__(self, item, rows, cols):
-        self.items, self.cols = shared(item, rows * cols), cols
-
-    def __getitem__(self, at):
-        return self.items[at[0] * self.cols + at[1]]
-
-    def __setitem__(self, at, value):
-        self.items[at[0] * self.cols + at[1]] = value
 
 
 def as_tuple(dim):

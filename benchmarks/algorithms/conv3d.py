@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from algorithms.common import F, Program, kernel, parallel, prange, uniform, up
+from algorithms.common import F, Program, kernel, parallel, prange, uniform
+from cubec import units
 from cubec.lang import MutTensor, Tensor, absolute_pos_x, absolute_pos_y, absolute_pos_z, f32
 
 TAPS = np.linspace(-1, 1.6, 27, dtype=F).reshape(3, 3, 3)
@@ -55,7 +56,7 @@ KERNEL conv3d(IN(float) a, OUT(float) b, int ni, int nj, int nk) {
 
     def drive(self, go, d):
         ni, nj, nk = d.a.shape
-        go(conv3d, (up(nk, 32), up(nj, 8), ni), d.a, d.b)
+        go(conv3d, units(nk, nj, ni), d.a, d.b)
 
     def loops(self, d):
         conv3d_loops(d.a, d.b)

@@ -1,20 +1,18 @@
-"""Stockham's FFT of radix 2, on one long signal of float2 items, with a launch for each stage."""
+"""Stockham's FFT of radix 2, on one long complex signal, with a launch for each stage."""
 
 import numpy as np
 
-from algorithms.common import F, Program, U, kernel, parallel, prange, uniform, up
-from cubec.lang import Buffer, MutBuffer, Vec, absolute_pos, f32, i32
-
-float2 = Vec[f32, 2]
+from algorithms.common import Program, U, kernel, parallel, prange, uniform
+from cubec import units
+from cubec.lang import Buffer, MutBuffer, absolute_pos, complex64, i32
 
 
 @kernel(256)
-def fft_stage(src: Buffer[float2], twiddles: Buffer[float2], dst: MutBuffer[float2], span: i32):
+def fft_stage(src: Buffer[complex64], twiddles: Buffer[complex64], dst: MutBuffer[complex64], span: i32):
     i, half = absolute_pos(), len(src) // 2
     if i < half:
         k = i % span
-        a, b, w = src[i], src[i + half], twiddles[span + k]
-        turned = float2(b[0] * w[0] - b[1] * w[1], b[0] * w[1] + b[1] * w[0])
+        a, turned = src[i], src[i + half] * twiddles[span + k]
         at = i // span * 2 * span + k
         dst[at], dst[at + span] = a + turned, a - turned
 
@@ -40,15 +38,11 @@ def fft_stage_loops(src, twiddles, dst, span):
                     sums[j], differences[j] = a + turned, a - turned
 
 
-def as_complex(pairs):
-    return pairs.view(np.complex64).reshape(-1)
-
-
 class Fft(Program):
     sizes = (11,), (20,), (23,)
     outputs = ("spectrum",)
     cuda = """
-KERNEL fft_stage(IN(float2) src, IN(float2) twiddles, OUT(float2) dst, int span, int n, int) {
+KERNEL fft_stage(IN(float2) src, IN(float2) twiddles, OUT(float2) dst, int span, int n) {
   int i = POS(x), half = n / 2;
   if (i >= half) return;
   int k = i % span, at = i / span * 2 * span + k;
@@ -60,9 +54,9 @@ KERNEL fft_stage(IN(float2) src, IN(float2) twiddles, OUT(float2) dst, int span,
 
     def make(self, bits):
         """A stage's twiddle factors start at its span."""
-        signal = uniform(1 << bits, 2, low=-1)
+        signal = uniform(1 << bits, 2, low=-1).view(np.complex64).ravel()
         angles = np.concatenate([[0], *(-np.pi * np.arange(1 << s) / (1 << s) for s in range(bits))])
-        twiddles = np.stack([np.cos(angles), np.sin(angles)], 1).astype(F)
+        twiddles = np.exp(1j * angles).astype(np.complex64)
         spectrum = np.full_like(signal, np.nan)
         return {"signal": signal, "twiddles": twiddles, "spectrum": spectrum, "scratch": spectrum.copy()}
 
@@ -76,11 +70,11 @@ KERNEL fft_stage(IN(float2) src, IN(float2) twiddles, OUT(float2) dst, int span,
 
     def drive(self, go, d):
         for src, dst, span in self.stages(d):
-            go(fft_stage, up(len(src) // 2, 256), src, d.twiddles, dst, span)
+            go(fft_stage, units(len(src) // 2), src, d.twiddles, dst, span, lengths=[len(src)])
 
     def loops(self, d):
         for src, dst, span in self.stages(d):
-            fft_stage_loops(as_complex(src), as_complex(d.twiddles), as_complex(dst), span)
+            fft_stage_loops(src, d.twiddles, dst, span)
 
     def reference(self, d):
-        return [np.fft.fft(as_complex(d.signal).astype(complex)).view(float).reshape(-1, 2)]
+        return [np.fft.fft(d.signal.astype(complex))]

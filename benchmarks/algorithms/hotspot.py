@@ -2,13 +2,24 @@
 
 import numpy as np
 
-from algorithms.common import F, Program, Tile, inlined, kernel, neighbours, parallel, prange, uniform, up
-from cubec.lang import MutTensor, Tensor, cube_pos_x, cube_pos_y, f32, i32, sync_cube, unit_pos_x, unit_pos_y
+from algorithms.common import F, Program, inlined, kernel, neighbours, parallel, prange, uniform, up
+from cubec.lang import (
+    MutTensor,
+    Tensor,
+    cube_pos_x,
+    cube_pos_y,
+    f32,
+    i32,
+    shared,
+    sync_cube,
+    unit_pos_x,
+    unit_pos_y,
+)
 
 
 @kernel((16, 16))
 def hotspot(src: Tensor[f32, 2], power: Tensor[f32, 2], dst: MutTensor[f32, 2], steps: i32):
-    temp = Tile(f32, 16, 16)
+    temp = shared(f32, (16, 16))
     rows, cols = src.shape
     tx, ty = unit_pos_x(), unit_pos_y()
     x = cube_pos_x() * (16 - 2 * steps) - steps + tx

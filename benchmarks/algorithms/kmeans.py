@@ -5,14 +5,12 @@ import math
 import numpy as np
 
 from algorithms.common import F, Program, integers, kernel, parallel, prange, uniform, up
+from cubec import units
 from cubec.lang import (
     Atomic,
     MutBuffer,
     Tensor,
     absolute_pos,
-    atomic_add,
-    atomic_load,
-    atomic_store,
     f32,
     i32,
     shared,
@@ -26,24 +24,21 @@ def kmeans(
     points: Tensor[f32, 2], centres: Tensor[f32, 2], member: MutBuffer[i32], counts: MutBuffer[Atomic[i32]]
 ):
     ours = shared(Atomic[i32], 32)
-    (features, n), clusters = points.shape, centres.shape[0]
     i, tx = absolute_pos(), unit_pos()
     if tx < 32:
-        atomic_store(ours[tx], 0)
+        ours[tx] = 0
     sync_cube()
-    if i < n:
+    if i < points.shape[1]:
         nearest, least = -1, math.inf
-        for c in range(clusters):
-            distance = 0.0
-            for f in range(features):
-                distance += (points[f, i] - centres[c, f]) ** 2
+        for c, centre in enumerate(centres):
+            distance = sum((p - q) ** 2 for p, q in zip(points[:, i], centre, strict=True))
             if distance < least:
                 nearest, least = c, distance
         member[i] = nearest
-        atomic_add(ours[nearest], 1)
+        ours[nearest] += 1
     sync_cube()
-    if tx < clusters:
-        atomic_add(counts[tx], atomic_load(ours[tx]))
+    if tx < len(centres):
+        counts[tx] += ours[tx]
 
 
 @parallel
@@ -106,7 +101,7 @@ KERNEL kmeans(IN(float) points, IN(float) centres, OUT(int) member, OUT(int) cou
         }
 
     def drive(self, go, d):
-        go(kmeans, up(d.member.size, 256), d.points, d.centres, d.member, d.counts, lengths=[d.counts.size])
+        go(kmeans, units(d.member.size), d.points, d.centres, d.member, d.counts, lengths=[d.counts.size])
 
     def loops(self, d):
         partial = np.zeros((up(d.member.size, 512), d.counts.size), np.int32)

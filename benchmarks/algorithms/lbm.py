@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from algorithms.common import F, Program, kernel, parallel, prange, uniform, up
-from cubec.lang import MutTensor, Tensor, absolute_pos_x, absolute_pos_y, f32, unroll
+from algorithms.common import F, Program, kernel, parallel, prange, uniform
+from cubec import units
+from cubec.lang import MutTensor, Tensor, absolute_pos_x, absolute_pos_y, f32
 
 CX, CY = (0, 1, 0, -1, 0, 1, -1, -1, 1), (0, 0, 1, 0, -1, 1, 1, -1, -1)
 WEIGHTS, OPPOSITE = (4 / 9,) + (1 / 9,) * 4 + (1 / 36,) * 4, (0, 3, 4, 1, 2, 7, 8, 5, 6)
@@ -17,16 +18,14 @@ def lbm(src: Tensor[f32, 3], solid: Tensor[bool, 2], dst: MutTensor[f32, 3], ome
         return
     f = [src[q, (y - CY[q] + ny) % ny, (x - CX[q] + nx) % nx] for q in range(9)]
     if solid[y, x]:
-        for q in unroll(range(9)):
-            dst[q, y, x] = f[OPPOSITE[q]]
+        dst[:, y, x] = [f[q] for q in OPPOSITE]
         return
     rho = sum(f)
     ux, uy = (f[1] + f[5] + f[8] - f[3] - f[6] - f[7]) / rho, (f[2] + f[5] + f[6] - f[4] - f[7] - f[8]) / rho
-    for q in unroll(range(9)):
-        cu = 3 * (CX[q] * ux + CY[q] * uy)
-        dst[q, y, x] = f[q] + omega * (
-            WEIGHTS[q] * rho * (1 + cu + 0.5 * cu * cu - 1.5 * (ux * ux + uy * uy)) - f[q]
-        )
+    for q, (cx, cy, weight) in enumerate(zip(CX, CY, WEIGHTS, strict=True)):
+        cu = 3 * (cx * ux + cy * uy)
+        settled = weight * rho * (1 + cu + 0.5 * cu * cu - 1.5 * (ux * ux + uy * uy))
+        dst[q, y, x] = f[q] + omega * (settled - f[q])
 
 
 @parallel
@@ -108,7 +107,7 @@ KERNEL lbm(IN(float) src, IN(bool) solid, OUT(float) dst, float omega, int, int 
     def drive(self, go, d):
         ny, nx = d.solid.shape
         for src, dst in [(d.a, d.b), (d.b, d.a)] * 2:
-            go(lbm, (up(nx, 64), up(ny, 2)), src, d.solid, dst, 1.2)
+            go(lbm, units(nx, ny), src, d.solid, dst, 1.2)
 
     def loops(self, d):
         for src, dst in [(d.a, d.b), (d.b, d.a)] * 2:

@@ -1,31 +1,35 @@
 """Lennard-Jones forces from a neighbour list, on float4 positions, as in SHOC."""
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
-from algorithms.common import F, Program, U, kernel, parallel, prange, uniform, up
-from cubec.lang import Buffer, MutBuffer, Tensor, Vec, absolute_pos, f32, i32
+from algorithms.common import F, Program, U, kernel, parallel, prange, uniform
+from cubec import units
+from cubec.lang import Buffer, MutBuffer, Tensor, Vec, absolute_pos, dot, f32, i32
 
-float4 = Vec[f32, 4]
+float3 = Vec[f32, 3]
+
+
+class Padded(NamedTuple):
+    xyz: float3
+    w: f32
 
 
 @kernel(128)
-def lennard_jones(near: Tensor[i32, 2], position: Buffer[float4], force: MutBuffer[float4], cutoff2: f32):
+def lennard_jones(near: Tensor[i32, 2], position: Buffer[Padded], force: MutBuffer[Padded], cutoff2: f32):
     i = absolute_pos()
     if i < len(position):
-        x, y, z, _ = position[i]
-        fx = fy = fz = 0.0
-        for k in range(near.shape[0]):
-            other = position[near[k, i]]
-            dx, dy, dz = x - other[0], y - other[1], z - other[2]
-            r2 = dx * dx + dy * dy + dz * dz
+        here, total = position[i].xyz, float3()
+        for j in near[:, i]:
+            delta = here - position[j].xyz
+            r2 = dot(delta, delta)
             if r2 < cutoff2:
                 inverse2 = 1 / r2
                 inverse6 = inverse2 * inverse2 * inverse2
-                scale = inverse2 * inverse6 * (48 * inverse6 - 24)
-                fx, fy, fz = fx + dx * scale, fy + dy * scale, fz + dz * scale
-        force[i] = float4(fx, fy, fz, 0)
+                total += delta * (inverse2 * inverse6 * (48 * inverse6 - 24))
+        force[i] = Padded(total, 0)
 
 
 @parallel
@@ -74,7 +78,7 @@ KERNEL lennard_jones(IN(int) near, IN(float4) position, OUT(float4) force, float
         return {"near": near, "by_atom": near.T.copy(), "position": position, "force": np.ones_like(position)}
 
     def drive(self, go, d):
-        go(lennard_jones, up(d.near.shape[1], 128), d.near, d.position, d.force, 6.25)
+        go(lennard_jones, units(d.near.shape[1]), d.near, d.position, d.force, 6.25)
 
     def loops(self, d):
         lennard_jones_loops(d.by_atom, d.position, d.force, F(6.25))

@@ -4,22 +4,23 @@ import math
 
 import numpy as np
 
-from algorithms.common import F, Program, kernel, parallel, prange, uniform, up
+from algorithms.common import F, Program, kernel, parallel, prange, uniform
+from cubec import units
 from cubec.lang import MutBuffer, absolute_pos, absolute_pos_x, absolute_pos_y, f32, i32
 
 
 @kernel(256)
 def lu_column(a: MutBuffer[f32], n: i32, k: i32):
-    i = k + 1 + absolute_pos()
+    m, i = a.reshape(n, n), k + 1 + absolute_pos()
     if i < n:
-        a[i * n + k] /= a[k * n + k]
+        m[i, k] /= m[k, k]
 
 
 @kernel((32, 8))
 def lu_update(a: MutBuffer[f32], n: i32, k: i32):
-    j, i = k + 1 + absolute_pos_x(), k + 1 + absolute_pos_y()
+    m, j, i = a.reshape(n, n), k + 1 + absolute_pos_x(), k + 1 + absolute_pos_y()
     if i < n and j < n:
-        a[i * n + j] -= a[i * n + k] * a[k * n + j]
+        m[i, j] -= m[i, k] * m[k, j]
 
 
 @parallel
@@ -55,8 +56,8 @@ KERNEL lu_update(OUT(float) a, int n, int k) {
         n = math.isqrt(d.a.size)
         for k in range(n - 1):
             rest = n - k - 1
-            go(lu_column, up(rest, 256), d.a, n, k)
-            go(lu_update, (up(rest, 32), up(rest, 8)), d.a, n, k)
+            go(lu_column, units(rest), d.a, n, k)
+            go(lu_update, units(rest, rest), d.a, n, k)
 
     def loops(self, d):
         lu_loops(d.a.reshape(math.isqrt(d.a.size), -1))

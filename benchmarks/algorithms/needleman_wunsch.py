@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from algorithms.common import Program, Tile, integers, kernel, parallel, prange, up, up_loops
-from cubec.lang import Buffer, MutTensor, Tensor, cube_pos, i32, sync_cube, u8, unit_pos
+from algorithms.common import Program, integers, kernel, parallel, prange, up, up_loops
+from cubec.lang import Buffer, MutTensor, Tensor, cube_pos, i32, shared, sync_cube, u8, unit_pos
 
 GAP = 4
 
@@ -17,7 +17,7 @@ def needleman_wunsch(
     diagonal: i32,
     first: i32,
 ):
-    tile, match = Tile(i32, 33, 34), Tile(i32, 32, 32)
+    tile, match = shared(i32, (33, 34)), shared(i32, (32, 32))
     tx, bx = unit_pos(), cube_pos() + first
     top, left = (diagonal - bx) * 32, bx * 32
     height, width = min(len(a) - top, 32), min(len(b) - left, 32)
@@ -27,8 +27,8 @@ def needleman_wunsch(
         tile[tx + 1, 0] = score[top + tx + 1, left]
     if tx < width:
         tile[0, tx + 1] = score[top, left + tx + 1]
-        for y in range(height):
-            match[y, tx] = similarity[a[top + y], b[left + tx]]
+        for y, letter in enumerate(a[top : top + 32]):
+            match[y, tx] = similarity[letter, b[left + tx]]
     sync_cube()
     for step in range(height + width - 1):
         y = step - tx
@@ -38,8 +38,7 @@ def needleman_wunsch(
             )
         sync_cube()
     if tx < width:
-        for y in range(height):
-            score[top + y + 1, left + tx + 1] = tile[y + 1, tx + 1]
+        score[top + 1 : top + 1 + height, left + tx + 1] = tile[1 : 1 + height, tx + 1]
 
 
 @parallel

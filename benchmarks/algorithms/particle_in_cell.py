@@ -10,7 +10,6 @@ from cubec.lang import (
     Buffer,
     MutBuffer,
     absolute_pos,
-    atomic_add,
     cube_count,
     cube_dim,
     f32,
@@ -36,11 +35,9 @@ def drift_and_deposit(
         px[i], py[i] = x, y
         column, row = int(x), int(y)
         fx, fy = x - column, y - row
-        x0, x1, y0, y1 = column % w, (column + 1) % w, row % h, (row + 1) % h
-        atomic_add(density[y0 * w + x0], (1 - fx) * (1 - fy))
-        atomic_add(density[y0 * w + x1], fx * (1 - fy))
-        atomic_add(density[y1 * w + x0], (1 - fx) * fy)
-        atomic_add(density[y1 * w + x1], fx * fy)
+        for r, wy in (row, 1 - fy), (row + 1, fy):
+            for c, wx in (column, 1 - fx), (column + 1, fx):
+                density.reshape(h, w)[r % h, c % w] += wx * wy
 
 
 @parallel

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from algorithms.common import as_tuple
+import cubec
+from algorithms.common import as_tuple, up
 
 PRELUDE = """
 #define KERNEL extern "C" __global__ void
@@ -69,6 +70,8 @@ class CudaC(Runner):
             np.int32(each) if type(each) is int else np.float32(each) if type(each) is float else each
             for each in (*arguments, *lengths, *shape)
         )
+        if isinstance(grid, cubec.units):
+            grid = tuple(map(up, grid.sizes, kernel.cube_dim))
         self._kernel(kernel.name)(as_tuple(grid), kernel.cube_dim, values)
 
 
@@ -89,7 +92,7 @@ def share_wrong(program, outputs, expected):
     def share(ours, theirs):
         if ours.shape != theirs.shape:
             return 1.0
-        if ours.dtype.kind != "f":
+        if ours.dtype.kind not in "fc":
             return np.count_nonzero(ours != theirs) / ours.size
         size = abs(theirs)
         return (

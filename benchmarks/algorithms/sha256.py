@@ -4,27 +4,9 @@ import hashlib
 
 import numpy as np
 
-from algorithms.common import (
-    Program,
-    U,
-    inlined,
-    integers,
-    kernel,
-    parallel,
-    prange,
-    up,
-    up_loops,
-)
-from cubec.lang import (
-    MutTensor,
-    Tensor,
-    absolute_pos,
-    constant,
-    local,
-    u8,
-    u32,
-    unroll,
-)
+from algorithms.common import Program, U, inlined, integers, kernel, parallel, prange, up_loops
+from cubec import units
+from cubec.lang import MutTensor, Tensor, absolute_pos, u8, u32, unroll
 
 PRIMES = [n for n in range(2, 312) if all(n % k for k in range(2, n))]
 SHA_START = np.array([int(p ** (1 / 2) % 1 * 2**32) for p in PRIMES[:8]], U)
@@ -38,30 +20,23 @@ def rotr(x, n):
 @kernel(128)
 def sha256(messages: Tensor[u8, 2], digests: MutTensor[u32, 2]):
     i = absolute_pos()
-    if i >= messages.shape[0]:
+    if i >= len(messages):
         return
-    rounds, w = constant(u32, SHA_ROUNDS), local(u32, 64)
-    state = tuple(u32(word) for word in SHA_START)
+    state = list(SHA_START)
     for start in range(0, messages.shape[1], 64):
-        for t in unroll(range(16)):
-            b0, b1, b2, b3 = (u32(messages[i, start + 4 * t + k]) for k in range(4))
-            w[t] = b0 << 24 | b1 << 16 | b2 << 8 | b3
-        for t in unroll(range(16, 64)):
-            p, q = w[t - 15], w[t - 2]
-            w[t] = (
-                w[t - 16]
-                + (rotr(p, 7) ^ rotr(p, 18) ^ p >> 3)
-                + w[t - 7]
-                + (rotr(q, 17) ^ rotr(q, 19) ^ q >> 10)
-            )
+        block = [u32(messages[i, start + k]) for k in range(64)]
+        w = [block[k] << 24 | block[k + 1] << 16 | block[k + 2] << 8 | block[k + 3] for k in range(0, 64, 4)]
+        for _ in unroll(range(48)):
+            p, q = w[-15], w[-2]
+            s0, s1 = rotr(p, 7) ^ rotr(p, 18) ^ p >> 3, rotr(q, 17) ^ rotr(q, 19) ^ q >> 10
+            w.append(w[-16] + s0 + w[-7] + s1)
         a, b, c, d, e, f, g, h = state
-        for t in unroll(range(64)):
-            t1 = h + (rotr(e, 6) ^ rotr(e, 11) ^ rotr(e, 25)) + (e & f ^ ~e & g) + rounds[t] + w[t]
+        for word, constant in zip(w, SHA_ROUNDS, strict=True):
+            t1 = h + (rotr(e, 6) ^ rotr(e, 11) ^ rotr(e, 25)) + (e & f ^ ~e & g) + constant + word
             t2 = (rotr(a, 2) ^ rotr(a, 13) ^ rotr(a, 22)) + (a & b ^ a & c ^ b & c)
             a, b, c, d, e, f, g, h = t1 + t2, a, b, c, d + t1, e, f, g
-        state = tuple(old + new for old, new in zip(state, (a, b, c, d, e, f, g, h), strict=True))
-    for k, word in enumerate(state):
-        digests[i, k] = word
+        state = [old + new for old, new in zip(state, (a, b, c, d, e, f, g, h), strict=True)]
+    digests[i] = state
 
 
 @inlined
@@ -138,7 +113,7 @@ KERNEL sha256(IN(unsigned char) messages, OUT(unsigned) digests, int n, int leng
         return {"messages": messages, "digests": np.zeros((n, 8), U)}
 
     def drive(self, go, d):
-        go(sha256, up(d.messages.shape[0], 128), d.messages, d.digests)
+        go(sha256, units(len(d.messages)), d.messages, d.digests)
 
     def loops(self, d):
         sha256_loops(d.messages, d.digests)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from algorithms.common import Program, inlined, integers, kernel, parallel, prange, up
+from algorithms.common import Program, inlined, integers, kernel, parallel, prange
+from cubec import units
 from cubec.lang import MutTensor, Tensor, absolute_pos_x, absolute_pos_y, u8
 
 
@@ -63,7 +64,7 @@ KERNEL sobel(IN(unsigned char) image, OUT(unsigned char) edges, int h, int w) {
 
     def drive(self, go, d):
         h, w = d.image.shape
-        go(sobel, (up(w, 32), up(h, 8)), d.image, d.edges)
+        go(sobel, units(w, h), d.image, d.edges)
 
     def loops(self, d):
         sobel_loops(d.image, d.edges)

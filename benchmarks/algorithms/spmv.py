@@ -3,6 +3,7 @@
 import numpy as np
 
 from algorithms.common import F, Program, U, integers, kernel, parallel, prange, uniform, up
+from cubec import units
 from cubec.lang import Buffer, MutBuffer, absolute_pos, cube_count, cube_dim, f32, i32
 
 
@@ -12,10 +13,7 @@ def spmv(
 ):
     row = absolute_pos()
     while row < n:
-        total = 0.0
-        for k in range(starts[row], starts[row + 1]):
-            total += values[k] * x[columns[k]]
-        y[row] = total
+        y[row] = sum(values[k] * x[columns[k]] for k in range(starts[row], starts[row + 1]))
         row += cube_count() * cube_dim()
 
 
@@ -69,7 +67,7 @@ KERNEL axpy(IN(float) x, OUT(float) y, float a, int x_length, int y_length) {
         n = d.x.size
         for _ in range(4):
             go(spmv, up(n, 4 * 256), d.starts, d.columns, d.values, d.x, d.y, n)
-            go(axpy, up(n, 256), d.y, d.x, 0.25, lengths=[n, n])
+            go(axpy, units(n), d.y, d.x, 0.25, lengths=[n, n])
 
     def loops(self, d):
         for _ in range(4):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from algorithms.common import F, Program, inlined, kernel, neighbours, parallel, prange, uniform, up
+from algorithms.common import F, Program, inlined, kernel, neighbours, parallel, prange, uniform
+from cubec import units
 from cubec.lang import Buffer, MutBuffer, absolute_pos, f32, i32
 
 
@@ -10,10 +11,10 @@ from cubec.lang import Buffer, MutBuffer, absolute_pos, f32, i32
 def srad_coefficients(image: Buffer[f32], c: MutBuffer[f32], h: i32, w: i32, q0: f32):
     i = absolute_pos()
     if i < h * w:
-        y, x = i // w, i % w
+        a, (y, x) = image.reshape(h, w), divmod(i, w)
         centre = image[i]
-        dn, ds = image[(y - 1) % h * w + x] - centre, image[(y + 1) % h * w + x] - centre
-        dw, de = image[y * w + (x - 1) % w] - centre, image[y * w + (x + 1) % w] - centre
+        dn, ds = a[(y - 1) % h, x] - centre, a[(y + 1) % h, x] - centre
+        dw, de = a[y, (x - 1) % w] - centre, a[y, (x + 1) % w] - centre
         gradient2 = (dn * dn + ds * ds + dw * dw + de * de) / (centre * centre)
         laplacian = (dn + ds + dw + de) / centre
         scale = 1 + 0.25 * laplacian
@@ -25,12 +26,10 @@ def srad_coefficients(image: Buffer[f32], c: MutBuffer[f32], h: i32, w: i32, q0:
 def srad_update(image: Buffer[f32], c: Buffer[f32], out: MutBuffer[f32], h: i32, w: i32, rate: f32):
     i = absolute_pos()
     if i < h * w:
-        y, x = i // w, i % w
-        north, south = (y - 1) % h * w + x, (y + 1) % h * w + x
-        west, east = y * w + (x - 1) % w, y * w + (x + 1) % w
-        centre = image[i]
-        flow = c[i] * (image[north] + image[west] - 2 * centre)
-        flow += c[south] * (image[south] - centre) + c[east] * (image[east] - centre)
+        a, k, (y, x) = image.reshape(h, w), c.reshape(h, w), divmod(i, w)
+        centre, south, east = image[i], ((y + 1) % h, x), (y, (x + 1) % w)
+        flow = c[i] * (a[(y - 1) % h, x] + a[y, (x - 1) % w] - 2 * centre)
+        flow += k[south] * (a[south] - centre) + k[east] * (a[east] - centre)
         out[i] = centre + rate * flow
 
 
@@ -110,8 +109,8 @@ KERNEL srad_update(IN(float) image, IN(float) c, OUT(float) out, int h, int w, f
     def drive(self, go, d):
         (h, w), (a, b, c) = d.a.shape, (each.reshape(-1) for each in (d.a, d.b, d.c))
         for src, dst in [(a, b), (b, a)] * 2:
-            go(srad_coefficients, up(h * w, 256), src, c, h, w, 0.07)
-            go(srad_update, up(h * w, 256), src, c, dst, h, w, 0.125)
+            go(srad_coefficients, units(h * w), src, c, h, w, 0.07)
+            go(srad_update, units(h * w), src, c, dst, h, w, 0.125)
 
     def loops(self, d):
         for src, dst in [(d.a, d.b), (d.b, d.a)] * 2:
