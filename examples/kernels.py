@@ -14,8 +14,6 @@ from cubec.lang import (
     absolute_pos_x,
     absolute_pos_y,
     atomic_add,
-    atomic_load,
-    atomic_store,
     cube_count,
     cube_pos,
     exp,
@@ -64,12 +62,12 @@ def sum(x: Buffer[f32], total: MutBuffer[Atomic[f32]]):
 def histogram(data: Buffer[u8], bins: MutBuffer[Atomic[u32]]):
     counts = shared(Atomic[u32], 256)
     unit = unit_pos()
-    atomic_store(counts[unit], 0)
+    counts[unit] = 0
     sync_cube()
     for i in range(absolute_pos(), len(data), cube_count() * 256):
-        atomic_add(counts[data[i]], 1)
+        counts[data[i]] += 1
     sync_cube()
-    atomic_add(bins[unit], atomic_load(counts[unit]))
+    bins[unit] += counts[unit]
 
 
 @cubec.kernel(cube_dim=(32, 8))
@@ -89,15 +87,15 @@ def mandelbrot(out: MutTensor[i32, 2], limit: i32):
 
 @cubec.kernel(cube_dim=(16, 16))
 def matmul(a: Tensor[f32, 2], b: Tensor[f32, 2], c: MutTensor[f32, 2]):
-    tile_a, tile_b = shared(f32, 256), shared(f32, 256)
+    tile_a, tile_b = shared(f32, (16, 16)), shared(f32, (16, 16))
     x, y = unit_pos_x(), unit_pos_y()
     col, row = absolute_pos_x(), absolute_pos_y()
     total = 0.0
     for start in range(0, a.shape[1], 16):
-        tile_a[unit_pos()], tile_b[unit_pos()] = a.padded[row, start + x], b.padded[start + y, col]
+        tile_a[y, x], tile_b[y, x] = a.padded[row, start + x], b.padded[start + y, col]
         sync_cube()
         for k in unroll(range(16)):
-            total = fma(tile_a[y * 16 + k], tile_b[k * 16 + x], total)
+            total = fma(tile_a[y, k], tile_b[k, x], total)
         sync_cube()
     c.padded[row, col] = total
 

@@ -1,7 +1,5 @@
 """A first kernel: y = a * x + y."""
 
-import math
-
 import numpy as np
 
 import cubec
@@ -23,8 +21,9 @@ if __name__ == "__main__":
     x, y = np.random.default_rng(0).random((2, n), np.float32)
     device_x, device_y = client.array(x), client.array(y)
 
-    # The cube count comes first. The kernel is compiled now, for the device that its arrays are on.
-    saxpy.launch(math.ceil(n / 256), device_x, device_y, 2.0)
+    # The cube count comes first: here, enough cubes for n units.
+    # The kernel is compiled now, for the device that its arrays are on.
+    saxpy.launch(cubec.units(n), device_x, device_y, 2.0)
 
     np.testing.assert_allclose(device_y.numpy(), 2 * x + y, rtol=1e-6)  # numpy() waits for the launch.
     print(f"saxpy matches NumPy on {client.name}")

@@ -34,7 +34,7 @@ if __name__ == "__main__":
         x = np.linspace(-3, 3, n).astype(dtype)
         y = client.array(np.full(n, np.nan, dtype))
 
-        gelu.launch(math.ceil(n / width / 256), client.array(x), y, width=width)
+        gelu.launch(cubec.units(n // width), client.array(x), y, width=width)
 
         exact = x.astype(np.float64)
         expected = 0.5 * exact * (1 + np.tanh(np.sqrt(2 / np.pi) * (exact + 0.044715 * exact**3)))

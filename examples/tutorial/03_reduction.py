@@ -19,10 +19,11 @@ def reduce_rows(x: Tensor[f32, 2], out: MutBuffer[f32], combine: Comptime[Callab
 
     # Each unit takes every 128th item, so that the loads of neighbouring units are coalesced.
     mine = start
-    for col in range(unit, x.shape[1], UNITS):
-        mine = combine(mine, x[row, col])
+    for item in x[row, unit::UNITS]:
+        mine = combine(mine, item)
 
     # A tree reduction in shared memory then halves the number of partial results until one is left.
+    # `cube_reduce(mine, combine)` does the same job in one call.
     partial = shared(f32, UNITS)
     partial[unit] = mine
     for half in (64, 32, 16, 8, 4, 2, 1):  # A loop over a tuple is unrolled.

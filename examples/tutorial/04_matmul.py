@@ -13,12 +13,10 @@ from cubec.lang import (
     cube_pos_y,
     f32,
     fma,
-    local,
     shared,
     sync_cube,
     unit_pos_x,
     unit_pos_y,
-    unroll,
 )
 
 
@@ -34,26 +32,23 @@ def matmul(
     top, left = cube_pos_y() * tile, cube_pos_x() * tile
     my_rows = [y + step for step in range(0, tile, rows)]  # The list exists only at compile time.
 
-    tile_a, tile_b = shared(f32, tile * tile), shared(f32, tile * tile)
-    totals = local(f32, len(my_rows))
-    for i in unroll(range(len(my_rows))):
-        totals[i] = 0.0
+    tile_a, tile_b = shared(f32, (tile, tile)), shared(f32, (tile, tile))
+    totals = [0.0] * len(my_rows)  # These stay in registers.
 
     for start in range(0, a.shape[1], tile):
         # The cube loads a tile of each input into shared memory, and then reads every item `tile` times.
         # Out of bounds, `padded` loads zeros and drops stores, so the matrices may have any size.
         for row in my_rows:
-            tile_a[row * tile + x] = a.padded[top + row, start + x]
-            tile_b[row * tile + x] = b.padded[start + row, left + x]
+            tile_a[row, x] = a.padded[top + row, start + x]
+            tile_b[row, x] = b.padded[start + row, left + x]
         sync_cube()
         for k in range(tile):
-            from_b = tile_b[k * tile + x]
             for i, row in enumerate(my_rows):
-                totals[i] = fma(tile_a[row * tile + k], from_b, totals[i])
+                totals[i] = fma(tile_a[row, k], tile_b[k, x], totals[i])
         sync_cube()  # No unit may load the next tiles while another still reads these.
 
-    for i, row in enumerate(my_rows):
-        c.padded[top + row, left + x] = totals[i]
+    for row, total in zip(my_rows, totals, strict=True):
+        c.padded[top + row, left + x] = total
 
 
 if __name__ == "__main__":
