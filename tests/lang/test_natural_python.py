@@ -12,7 +12,7 @@ from tests.lang.running import SENTINEL, client_or_skip, define, kernel_of, resu
 from tests.standin import standin_client
 
 BEFORE = """
-import copy, dataclasses, functools
+import copy, dataclasses, functools, itertools
 from typing import NamedTuple
 
 class Point(NamedTuple):
@@ -240,6 +240,70 @@ z = 0
 for _ in range(n):
     z = z * z + (0.5 + 1j)
 out[i] = z.real + (1, 1j, 2, 2j)[n].imag""",
+    "jumps in a loop over Python's items": """
+total = 0
+for dx in (-1, 0, 1):
+    for f, dy in [(abs, -1), (float, 0), (RELU, 1)]:
+        if dx == dy == 0 or n + dx < 1:
+            continue
+        if n + dy > 3:
+            break
+        total = total * 2 + f(dy) + dx
+    else:
+        total += 100
+out[i] = total""",
+    "a counter after its loop": """
+for k in range(20):
+    if k * n > 4:
+        break
+if n > 1:
+    y = 100
+out[i] = k + (y if n > 1 else 0)""",
+    "named expressions": """
+k = v = 0
+while k < n and (v := x[k]) < 15:
+    k += 1
+out[i] = v + k + (0 if n < 2 or (w := n * 100) > 250 else w)""",
+    "None on some paths": """
+def first_above(limit):
+    for k, v in enumerate(x):
+        if v > limit:
+            return Point(k, v)
+def height(p, otherwise=-1):
+    return otherwise if p is None else p.y
+best = None
+for k in range(n):
+    if best is None or x[k] > best.high:
+        best = Box(k, x[k])
+if best:
+    best.low += 1
+p = first_above(n * 12)
+out[i] = height(p) + 100 * (p or Point(9, 9)).x + 1000 * isinstance(p, Point) + (best.low / 4 if best else 0)""",
+    "least and greatest": """
+best = (math.inf, -1)
+for k in range(4):
+    best = min(best, (abs(x[k] - 7 * n), k))
+a = max(range(4), key=lambda k: (k + n) % 3) + 10 * min(Point(1, n), Point(2, 1)).x
+b = min((x[k] % 20, -k) for k in range(n + 1))[1] + 10 * max(range(n), key=lambda k: k % 2, default=7)
+out[i] = best[1] + 10 * a + 1000 * b""",
+    "sorted": """
+window = []
+for k in range(4):
+    window.append((x[k] * (n + 1)) % 7)
+places = [k for k, _ in sorted(enumerate(window), key=lambda pair: pair[1] // 2, reverse=True)]
+out[i] = sorted(window)[2] + sum(k * 10 ** (place + 1) for place, k in enumerate(places))""",
+    "reductions of arrays": """
+t = x.reshape(2, 2)
+a = x[n:].sum() + t[n % 2].mean() + np.max(t.T) + x[n:].min() + t[1].prod() + t[n % 2] @ t[1]
+b = t.T[:, ::-1].argmax() + 4 * np.argmin(x[::-1][n:]) + 16 * x[: n + 1].any() + 32 * x[n:].all()
+out[i] = a + 10000 * (b + 64 * (n * 20 in x)) + round(np.linalg.norm(x[n:]))""",
+    "products of ranges": """
+total = 0
+for a, b in itertools.product(range(n), (5, 7)):
+    total = total * 2 + a * b
+for a, b in np.ndindex(2, n):
+    total = total * 2 + a - b
+out[i] = total + sum(k * v for k, v in enumerate(x.reshape(2, -1).T.flat))""",
     "records": """
 r = local(ITEM, 2)
 r[0] = n, 1.5, (2, 3)
@@ -294,7 +358,10 @@ REFUSED = [
         "only the run decides",
         ("b = a", "b = copy.deepcopy(a)"),
     ),
-    ("h = None\nif n:\n    h = Box(n, n)\nout[i] = h.low", "in place of None", ("None", "Box(0, 0)")),
+    ("h = [None]\nif n:\n    h[0] = Box(n, n)\nout[i] = h[0].low", "in place of None", ("None", "Box(0, 0)")),
+    ("a = x.copy()\nout[i] = a[1]", r"b\[:\] = a", ("x.copy()", "local(i32, 4)\na[:] = x")),
+    ("out[i] = x.reshape(2, 2).sum(axis=1)[0]", "reduce a view", (".sum(axis=1)[0]", "[0].sum()")),
+    ("out[i] = [0, 1].index(n % 2)", "with if or a loop", ("[0, 1].index(n % 2)", "1 if n % 2 else 0")),
     ("p = Point(n, n)\np.x = 1\nout[i] = p.x", "_replace", ("p.x = 1", "p = p._replace(x=1)")),
     ("a = np.zeros(2)\na[0] = n\nout[i] = a[0]", "use local", ("np.zeros(2)", "local(f64, 2)")),
     ("BOXES[n].low = 1\nout[i] = 0", "made outside it", ("BOXES[n].low", "out[i]")),
@@ -428,6 +495,76 @@ def test_arrays_of_structs(device, align):
     assert (dst.numpy() == expected).all()
     with pytest.raises(cubec.CompileError, match="read-only"):
         names["read_only"].launch(1, client.array(src))
+
+
+@pytest.mark.parametrize(
+    ("body", "fault"),
+    [
+        ("if n:\n    y = 1\nout[i] = y", "'y' has no value here"),
+        ("for a in range(n):\n    pass\nout[i] = a", "'a' has no value here"),
+        ("for a in range(2):\n    if n:\n        continue\n    y = 1\nout[i] = y", "'y' has no value here"),
+        ("n > 0 and (y := n)\nout[i] = y", "'y' has no value here"),
+        ("h = Box(n, n) if n else None\nout[i] = h.low", "this is None here"),
+        ("out[i] = x[:n].max()", "max of an empty array"),
+        ("if n == 2:\n    raise IndexError(f'no row {n}')", "IndexError: no row 2"),
+        ("def stop():\n    raise ValueError\nif n == 2:\n    stop()\n    out[i] = 1", "ValueError"),
+    ],
+)
+def test_it_faults_where_python_raises(body, fault):
+    with pytest.raises((UnboundLocalError, AttributeError, ValueError, IndexError)):
+        in_python(body)
+    with pytest.raises(cubec.KernelFault, match=fault):
+        results(kernel_of(body, BEFORE))
+
+
+def test_a_nan_wins_a_search_of_an_array():
+    body = (
+        "a = local(f64, 4)\na[:] = 1, 5, 0, 2\na[n] = math.nan\nout[i] = a.argmin() + math.isnan(a.max()) / 2"
+    )
+    assert results(kernel_of(body)) == [0.5, 1.5, 2.5, 3.5]
+
+
+ATOMIC_PARTS = """
+@cubec.kernel(cube_dim=4)
+def k(values: Buffer[ITEM], totals: MutTensor[Atomic[ITEM], 1]):
+    partial = shared(Atomic[ITEM], 2)
+    if unit_pos() < 2:
+        partial[unit_pos()] = 0
+    sync_cube()
+    atomic_add(partial[unit_pos() % 2], 3 * values[absolute_pos()])
+    partial[unit_pos() % 2] -= values[absolute_pos()]
+    sync_cube()
+    if unit_pos() < 2:
+        totals[unit_pos()] += partial[unit_pos()]
+"""
+
+
+@pytest.mark.parametrize("device", ["interp:sm_90", "cpu", "cuda"])
+@pytest.mark.parametrize("lanes", [2, 3, 4, None])
+def test_atomic_vectors_and_complex_numbers(lanes, device):
+    client = client_or_skip(device)
+    item = cubec.lang.Vec[cubec.lang.f32, lanes] if lanes else cubec.lang.complex64
+    values = np.arange(8 * (lanes or 2), dtype=np.float32)
+    values = values.reshape(8, lanes) if lanes else values.view(np.complex64)
+    totals = client.array(np.full_like(values[:2], SENTINEL))
+    define(ATOMIC_PARTS, ITEM=item)["k"].launch(2, client.array(values), totals)
+    assert (totals.numpy() == [SENTINEL + 2 * values[k::2].sum(0) for k in range(2)]).all()
+
+
+@pytest.mark.parametrize("device", ["interp", "cpu"])
+@pytest.mark.parametrize("lanes", [2, 4])
+def test_the_lanes_of_a_tensor_may_have_an_axis(lanes, device):
+    source = f"""
+    @cubec.kernel(cube_dim=3)
+    def k(u: Tensor[Vec[f32, {lanes}], 2], out: MutTensor[f32, 2]):
+        out[cube_pos(), unit_pos()] = u[cube_pos(), unit_pos()].y + u.shape[1]
+    """
+    kernel, client = define(source)["k"], cubec.client(device)
+    u, out = np.arange(24 * lanes, dtype=np.float32).reshape(4, 6, lanes), np.full((2, 3), SENTINEL, "f4")
+    kernel.launch(2, u[::2, :3], out, client=client)
+    assert (out == u[::2, :3, 1] + 3).all()
+    with pytest.raises(cubec.LaunchError, match="side by side"):
+        kernel.launch(2, u[:2, ::2], out, client=client)
 
 
 def test_vectors_have_lanes_to_assign():

@@ -96,6 +96,9 @@ class Session:
     mutation_guards: list[Guards] = field(default_factory=list)
     """For each open block of run-time control, the Python objects that are older than it."""
 
+    callee: object = None
+    """The function that a call expression is about to call, with no ordinary Python in between."""
+
     older: dict[int, object] = field(default_factory=dict)
     """What was read out of an opaque object, and so is older than the kernel, by its id."""
     tracked: dict[int, Tracked] = field(default_factory=dict)

@@ -66,7 +66,7 @@ class Liveness:
 
     def _in_arms(self, node: ast.If) -> dict[str, bool]:
         """From what is known of its statements, or a chain of elifs would take quadratic time."""
-        found: dict[str, bool] = {}
+        found = names_assigned([node.test])
         for statement in (*node.body, *node.orelse):
             for name, whole in self.assigned_in(statement).items():
                 found[name] = whole or found.get(name, False)
@@ -93,7 +93,8 @@ class Liveness:
                 arms = (self._block(case.body, live, loop) | names_read(case.pattern) for case in node.cases)
                 return names_read(node.subject).union(live, *arms)
             case ast.While() | ast.For():
-                head = live | (names_read(node.test) if isinstance(node, ast.While) else set())
+                head = live | self._block(node.orelse, live, loop)
+                head |= names_read(node.test) if isinstance(node, ast.While) else set()
                 counters = set(names_assigned([node.target])) if isinstance(node, ast.For) else set()
                 # What an iteration reads before it writes does not depend on what is live after it.
                 if node in self.kept:

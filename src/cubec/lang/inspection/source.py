@@ -104,8 +104,8 @@ class FunctionSource:
 
 
 def _may_fault(node: ast.AST) -> bool:
-    """Whether an expression calls or loads, so that it must not run where Python would skip it."""
-    return any(isinstance(each, ast.Call | ast.Subscript) for each in ast.walk(node))
+    """Whether an expression calls, loads or assigns, so that it must not run where Python would skip it."""
+    return any(isinstance(each, ast.Call | ast.Subscript | ast.NamedExpr) for each in ast.walk(node))
 
 
 def _parse(lines: list[str], lines_before: int) -> ast.stmt:

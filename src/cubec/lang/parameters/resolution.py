@@ -23,7 +23,7 @@ from cubec.lang.parameters.nodes import (
 from cubec.lang.parameters.struct_arrays import StructArray
 from cubec.lang.session import Misuse
 from cubec.lang.values.annotations import TypeForm, compound_type, resolve
-from cubec.lang.values.structs import Form, Struct, fields_of, item_type
+from cubec.lang.values.structs import Form, Struct, atomic_parts, fields_of, item_type
 from cubec.lang.values.vectors import ELEMENT_OF, Vector
 
 
@@ -76,11 +76,12 @@ def resolved(node: Node, bound: dict[object, Any], default_float: t.Element) -> 
         given = t.F64 if given is float else np.dtype("c16")
     try:
         if type(given) is TypeForm and given._is_array and given._parts:
-            if not isinstance(item := item_type(given._parts[0], bound), Struct):
+            parts = atomic_parts(given._parts[0], bound)
+            if not isinstance(item := parts or item_type(given._parts[0], bound), Struct):
                 return Leaf(path, resolve(given, bound))
             array = resolve(replace(given, _parts=(t.U8, *given._parts[1:])), bound)
             assert isinstance(array, t.Buffer | t.Tensor)
-            return StructArray.of(path, item, array, node.dtype, node.is_dense)
+            return StructArray.of(path, item, array, node.dtype, node.is_dense, parts is not None)
         return _scalars(path, item_type(given, bound))
     except Misuse as error:
         message = f"in '{path}': {error.message}" if "." in path else error.message

@@ -18,6 +18,7 @@ from cubec.lang.parameters.nodes import Leaf, Mismatch, is_array
 from cubec.lang.session import Misuse
 from cubec.lang.values.layouts import Layout, c_dtype, layout_of
 from cubec.lang.values.memory import array_of
+from cubec.lang.values.memory.atomic_parts import AtomicParts
 from cubec.lang.values.structs import Struct
 from cubec.runtime.arrays import Array
 from cubec.runtime.dtypes import dtype_of
@@ -55,7 +56,13 @@ class StructArray(Leaf):
 
     @classmethod
     def of(
-        cls, path: str, struct: Struct, array: t.Buffer | t.Tensor, dtype: np.dtype[Any] | None, dense: bool
+        cls,
+        path: str,
+        struct: Struct,
+        array: t.Buffer | t.Tensor,
+        dtype: np.dtype[Any] | None,
+        dense: bool,
+        is_atomic: bool,
     ) -> StructArray:
         """Raises Misuse for the annotation, and Mismatch for the argument."""
         wanted = c_dtype(struct)
@@ -66,14 +73,15 @@ class StructArray(Leaf):
         except Misuse as error:
             raise Mismatch(path, f"cannot take this array: {error}") from None
         rank = array.rank if isinstance(array, t.Tensor) else None
-        layout = layout._replace(is_strided=bool(rank and not dense))
+        layout = layout._replace(is_strided=bool(rank and not dense), is_atomic=is_atomic)
         return cls(path, layout.container(array), layout, dtype, rank)
 
     def elements(self) -> Iterator[t.Type]:
         return map(t.element_of, self.layout.struct.leaves())
 
     def make(self, params: Iterator[Value]) -> Any:
-        return array_of(next(params), self.layout)
+        array = array_of(next(params), self.layout)
+        return AtomicParts(self.layout.struct, array.columns) if self.layout.is_atomic else array
 
     @cached_property
     def _word(self) -> np.dtype[Any]:

@@ -49,12 +49,13 @@ class Branches(Evaluator, ABC):
         """Translates statements."""
 
     @contextmanager
-    def _construct(self, node: ast.stmt) -> Iterator[Paths]:
+    def _construct(self, node: ast.stmt, is_loop: bool = False, is_left: bool = False) -> Iterator[Paths]:
         """Around a branch or a loop: what it assigns and is needed later goes through vars.
 
-        It gives a list, for the paths that go on after it.
+        It gives a list, for the paths that go on after it. `is_left` marks a block that runs once, but that
+        the IR's `break` leaves.
         """
-        frame, returns, is_loop = self.frame, self.frame.returns, isinstance(node, ast.While | ast.For)
+        frame, returns = self.frame, self.frame.returns
         construct, cells = Construct(is_loop), {}
         references = cache(partial(count_references, list(variables())))
         for name, whole in frame.func.liveness.assigned_in(node).items():
@@ -62,7 +63,9 @@ class Branches(Evaluator, ABC):
             if type(before) is Cell:
                 construct.variables[name] = before
             elif name in frame.func.liveness.kept[node] and (whole or isinstance(before, Expr | Vector)):
-                cells[name] = construct.variables[name] = cell = Cell(f"'{name}'", name, is_in_loop=is_loop)
+                cells[name] = construct.variables[name] = cell = Cell(
+                    f"'{name}'", name, None, is_loop, may_be_none=True
+                )
                 if name in frame.variables:
                     cell.set(before, references)
                     if name in frame.carried:
@@ -77,7 +80,7 @@ class Branches(Evaluator, ABC):
         construct.finish()
         if not paths:
             # Even a loop that only a return ends is followed by the way out of the loops around it.
-            if frame.returns > returns and isinstance(node, ast.While) and frame.is_in_loop:
+            if frame.returns > returns and is_loop and isinstance(node, ast.While) and frame.is_in_loop:
                 emit("break")
             raise Unreachable
         frame.unsure = frozenset().union(*paths)
@@ -87,7 +90,7 @@ class Branches(Evaluator, ABC):
             elif name in cells:
                 del frame.variables[name]
         if frame.returns > returns:
-            self._skip_if_returned(after_loop=is_loop)
+            self._skip_if_returned(after_loop=is_loop or is_left)
 
     def _skip_if_returned(self, after_loop: bool) -> None:
         frame, region = self.frame, self.frame.regions[-1]

@@ -10,10 +10,12 @@ from typing import Any
 
 from cubec.lang.limits import bounded
 from cubec.lang.session import Misuse
+from cubec.lang.translator.array_functions import holds
 from cubec.lang.translator.iteration import RunTimeRange
 from cubec.lang.translator.ordinary import operate
 from cubec.lang.translator.python_functions import is_run_time
 from cubec.lang.values.expr import Expr, emit, is_number, select, truth
+from cubec.lang.values.memory import Memory
 from cubec.lang.values.vectors import Vector, vector_of
 
 Comparison = Callable[[Any, Any], Any]
@@ -60,6 +62,8 @@ _equal = _item_by_item(operator.eq)
 def _contains(item: object, items: Any) -> Any:
     if not is_run_time([item, items]):
         return item in items
+    if isinstance(items, Memory):
+        return holds(items, item)
     if isinstance(item, Expr) and isinstance(items, range) and items.step == 1:
         return (item >= items.start) & (item < items.stop) & (item % 1 == 0)
     if type(items) is RunTimeRange and len(items.bounds) < 3:

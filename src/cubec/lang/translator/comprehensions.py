@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from cubec.lang.inspection.liveness import names_assigned
 from cubec.lang.limits import bounded
-from cubec.lang.session import Misuse, session
+from cubec.lang.session import Misuse, Restart, session
 from cubec.lang.translator.comparisons import negate
 from cubec.lang.translator.constructs import Construct
 from cubec.lang.translator.iteration import has_run_time_length, loop_over
+from cubec.lang.translator.optionals import zeros_like
+from cubec.lang.translator.ordering import Keyed, extreme
 from cubec.lang.translator.ordinary import operate
 from cubec.lang.translator.python_functions import call
 from cubec.lang.translator.tables import either
-from cubec.lang.values.expr import Expr, emit, truth, validate
+from cubec.lang.values.expr import Expr, emit, is_number, truth, validate
 
 if TYPE_CHECKING:
     from cubec.lang.translator.expressions import Evaluator
@@ -71,6 +73,7 @@ class Reduction:
         self._scope, self._function = scope, function
         self._is_extreme, self._is_search = function in (min, max), function in (any, all)
         option = "default" if self._is_extreme else None if self._is_search else "start"
+        self._key = keywords.pop("key", None) if self._is_extreme else None
         given = [*args, *keywords.values()]
         if len(given) > bool(option) or keywords.keys() - {option} or (args and function is not sum):
             raise Misuse(
@@ -80,6 +83,12 @@ class Reduction:
         neutral = function is all if self._is_search else int(function is math.prod)
         self._state = [*(given or [neutral]), False]
         """The result so far, and whether there has been an item."""
+        self._decision = session().next_decision()
+        self._zeros = session().hints.get(self._decision)
+        """For a `min` or a `max` of more than numbers, whose state is a key and an item."""
+        self._default = given
+        if self._zeros:
+            self._state[0] = self._zeros()
 
     def of_items(self, items: Any) -> Any:
         return self._run(lambda: self._loop(items, self._take))
@@ -98,7 +107,10 @@ class Reduction:
             frames.pop()
         if not self._is_empty_allowed:
             validate(self._state[1], f"{self._function.__name__} of an empty sequence")
-        return self._state[0]
+        if not self._zeros:
+            return self._state[0]
+        (_, best), has_item = self._state
+        return self._scope.choose(has_item, lambda: best, lambda: self._default[0]) if self._default else best
 
     def _steps(self, steps: Sequence[Any], element: ast.expr) -> None:
         scope = self._scope
@@ -133,9 +145,27 @@ class Reduction:
                     emit("break")
         construct.finish()
 
+    def _start_again(self, pair: Keyed) -> None:
+        """With a state of the pair's form."""
+        if (zeros := zeros_like(pair)) is None:
+            raise Misuse(
+                f"over a run-time length, {self._function.__name__} takes numbers, tuples and structs",
+                "search the positions, as in min(range(n), key=…)",
+            )
+        session().revise(self._decision, zeros, reorders=True)
+        raise Restart
+
     def _take(self, item: Any) -> None:
         so_far, has_item = self._state
-        if self._is_extreme:
+        if self._is_extreme and (self._zeros or self._key or not is_number(item)):
+            pair = call(self._key, [item], {}) if self._key else item, item
+            if not self._zeros:
+                self._start_again(pair)
+            better = self._scope.choose(
+                has_item, lambda: extreme(self._function is min, [so_far, pair]), lambda: pair
+            )
+            self._state[:] = better, True
+        elif self._is_extreme:
             better = call(self._function, [so_far, item], {}) if has_item is not False else item
             self._state[:] = either(has_item, better, item) if type(has_item) is Expr else better, True
         elif self._is_search:

@@ -15,7 +15,7 @@ import cubec
 from cubec.diagnostics import CompileError, Diagnostic, Location, Note, diagnostic, suggestion
 from cubec.lang.inspection.libraries import is_library, is_ours
 from cubec.lang.limits import check_step
-from cubec.lang.session import Misuse, session
+from cubec.lang.session import Misuse, NeedsTranslation, session
 from cubec.lang.translator.ordinary import note_failure
 from cubec.lang.values.expr import NOT_FOR_NUMPY
 
@@ -89,14 +89,15 @@ def _raise_at(error: BaseException, place: Location) -> None:
         raise CompileError([diagnostic(_innermost_place(error, place), *_explain(error))]) from None
 
 
+def _helpers(error: Exception) -> list[tuple[FrameType, int]]:
+    """The lines of the user's ordinary functions that it came through."""
+    steps = traceback.walk_tb(error.__traceback__)
+    return [(frame, line) for frame, line in steps if not is_library(frame.f_globals.get("__name__"))]
+
+
 def _innermost_place(error: Exception, place: Location) -> Location:
     """If the error arose in one of the user's ordinary helpers, that line is the place."""
-    helpers = [
-        (frame, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not is_library(frame.f_globals.get("__name__"))
-    ]
-    for frame, line in helpers[-_MAX_CALLS_SHOWN:]:
+    for frame, line in _helpers(error)[-_MAX_CALLS_SHOWN:]:
         inner = _whole_line(frame, line)
         if inner != place._replace(caller=None):
             place = inner._replace(caller=place)
@@ -111,6 +112,8 @@ def _whole_line(frame: FrameType, line: int) -> Location:
 
 def _explain(error: Exception) -> tuple[str, str]:
     """The cause and a way out."""
+    if isinstance(error, NeedsTranslation) and error.remedy.startswith("mark the") and not _helpers(error):
+        return error.message, "write this call out with if or a loop"
     if isinstance(error, Misuse):
         return error.message, error.remedy
     if isinstance(error, RecursionError):

@@ -5,26 +5,30 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Sequence
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, MethodType
 from typing import Any
 
 from cubec import types as t
 from cubec.lang.inspection.liveness import names_read
 from cubec.lang.limits import MAX_ITERATIONS, bounded
 from cubec.lang.session import Misuse, session
+from cubec.lang.translator.array_functions import dot
 from cubec.lang.translator.comparisons import COMPARISONS, negate
 from cubec.lang.translator.comprehensions import REDUCTIONS, Comprehension, Reduction
 from cubec.lang.translator.constructs import Construct
 from cubec.lang.translator.errors import At
 from cubec.lang.translator.frames import Frame
 from cubec.lang.translator.iteration import has_run_time_length
-from cubec.lang.translator.ordinary import operate
+from cubec.lang.translator.optionals import Maybe, present, truth_of
+from cubec.lang.translator.ordinary import for_optionals, operate
 from cubec.lang.translator.python_functions import FormatString, is_run_time
 from cubec.lang.translator.reads import attribute, named, plain, result_of, subscript
 from cubec.lang.translator.targets import assign, marked
 from cubec.lang.translator.variables import Cell
-from cubec.lang.values.expr import Expr, convert, is_float_constant, truth
+from cubec.lang.values.expr import Expr, convert, is_float_constant, select
 from cubec.lang.values.memory import Memory
+from cubec.lang.values.objects import holds_mutable
+from cubec.lang.values.placement import move_out, recording
 from cubec.lang.values.promotion import fits, holds, own_type
 from cubec.lang.values.vectors import Vector, is_vector
 
@@ -51,7 +55,7 @@ _UNARY: dict[type[ast.AST], Callable[[Any], Any]] = {
 
 
 def condition(value: object) -> Expr | bool:
-    test = truth(value)
+    test = truth_of(value)
     if is_vector(test):
         raise Misuse("a condition is one value, not a vector", "use select(c, a, b), any(c) or all(c)")
     return test
@@ -61,6 +65,10 @@ class Evaluator:
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
         self.builder = session().builder
+        self._choices: list[int] = []
+        """The depths of the open branches that are part of an expression."""
+        self._bound: dict[str, Cell] = {}
+        """The variables that `:=` assigns in those."""
 
     def at(self, node: ast.AST) -> At:
         """Gives the node's place to the ops that are written meanwhile, and to whatever goes wrong."""
@@ -71,14 +79,19 @@ class Evaluator:
         if isinstance(node, ast.Constant):
             return node.value
         with self.at(node):
-            return plain(self._evaluate(node))
+            return present(plain(self._evaluate(node)))
 
-    def part(self, node: ast.expr) -> Any:
+    def optional(self, node: ast.expr) -> Any:
+        """As `evaluate`, where a `Maybe` may stay one."""
+        return plain(self.part(node, keeps_maybe=True))
+
+    def part(self, node: ast.expr, keeps_maybe: bool = False) -> Any:
         """Of an attribute, a subscript or a call, which can record a read from something opaque."""
         if isinstance(node, ast.Constant):
             return node.value
         with self.at(node):
-            return self._evaluate(node)
+            value = self._evaluate(node)
+            return value if keeps_maybe else present(value)
 
     def _evaluate(self, node: ast.expr) -> Any:
         evaluate = self.evaluate
@@ -103,18 +116,29 @@ class Evaluator:
                 return {evaluate(key): evaluate(value) for key, value in pairs}
             case ast.BinOp():
                 sides = [(side, evaluate(side)) for side in (node.left, node.right)]
+                if isinstance(node.op, ast.MatMult) and any(isinstance(x, Memory) for _, x in sides):
+                    return dot(sides[0][1], sides[1][1])
                 return operate(BINARY[type(node.op)], *self.operands(node.op, *sides))
             case ast.UnaryOp(op=ast.Not()):
                 return negate(self.test(node.operand))
             case ast.UnaryOp():
                 return operate(_UNARY[type(node.op)], evaluate(node.operand))
             case ast.BoolOp():
-                return self._short_circuit(node.op, node.values, evaluate)
+                return self._short_circuit(node.op, node.values, self.optional)
+            case ast.Compare(
+                left, [ast.Is() | ast.IsNot() | ast.Eq() | ast.NotEq() as op], [ast.Constant(None)]
+            ):
+                value = self.optional(left)
+                if type(value) is not Maybe:
+                    return COMPARISONS[type(op)](value, None)
+                return negate(value.is_present) if isinstance(op, ast.Is | ast.Eq) else value.is_present
+            case ast.NamedExpr():
+                return self._named(node.target.id, self.optional(node.value))
             case ast.Compare():
                 return self._compare(evaluate(node.left), node.ops, node.comparators)
             case ast.IfExp():
                 return self.choose(
-                    self.test(node.test), lambda: evaluate(node.body), lambda: evaluate(node.orelse)
+                    self.test(node.test), lambda: self.optional(node.body), lambda: self.optional(node.orelse)
                 )
             case ast.Call():
                 return self._call(node)
@@ -157,15 +181,17 @@ class Evaluator:
         with self.at(node):
             if isinstance(node, ast.BoolOp):
                 return self._short_circuit(node.op, node.values, self.test)
-            return truth(self.evaluate(node))
+            return truth_of(self.optional(node))
 
-    def _spread(self, nodes: Sequence[ast.expr], are_parts: bool = False) -> list[Any]:
+    def _spread(
+        self, nodes: Sequence[ast.expr], are_parts: bool = False, keeps_maybe: bool = False
+    ) -> list[Any]:
         items: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
                 items += bounded(self.evaluate(node.value))
             else:
-                items.append(self.part(node) if are_parts else self.evaluate(node))
+                items.append(self.part(node, keeps_maybe) if are_parts else self.evaluate(node))
         return items
 
     def choose(self, test: object, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -173,13 +199,40 @@ class Evaluator:
         decided = condition(test)
         if not isinstance(decided, Expr):
             return then() if decided else otherwise()
-        result, construct = Cell("this expression"), Construct()
+        result, construct = Cell("this expression", may_be_none=True), Construct()
+        self._choices.append(self.builder.depth)
         with construct.block(self.builder.if_(decided.value)):
             result.set(then())
         with construct.block(self.builder.else_()):
             result.set(otherwise())
         construct.finish()
+        self._choices.pop()
+        while self._bound and not self._choices:
+            name, cell = self._bound.popitem()
+            self.frame.variables[name] = cell.get()
         return result.get()
+
+    def _named(self, name: str, value: Any) -> Any:
+        """`name := value`."""
+        frame = self.frame
+        if frame.around:
+            raise Misuse("in a kernel, := cannot be used in a comprehension", "write a for loop")
+        if self._choices and holds_mutable(value):
+            raise Misuse(
+                "this := may be skipped, so it takes no object that can change", "assign it in an if"
+            )
+        unsure = frame.unsure & {name} if name in frame.variables else {name}
+        if self._choices and type(frame.variables.get(name)) is not Cell:
+            cell = Cell(f"'{name}'", name, self._choices[0], may_be_none=True)
+            if name in frame.variables:
+                with recording() as ops:
+                    cell.set(frame.variables[name])
+                move_out(ops, self._choices[0])
+            frame.variables[name] = self._bound[name] = cell
+        frame.set(name, value)
+        if self._choices:
+            frame.unsure |= unsure
+        return value
 
     def _short_circuit(
         self, op: ast.boolop, nodes: Sequence[ast.expr], evaluate: Callable[[ast.expr], Any]
@@ -209,7 +262,7 @@ class Evaluator:
         elif is_and:
             result = self.choose(first, evaluate_rest, lambda: first)
         else:
-            result = self.choose(first, lambda: first, evaluate_rest)
+            result = self.choose(first, lambda: first.value if type(first) is Maybe else first, evaluate_rest)
         # `run_time and False` is known to be false, so it may guard code that would not compile.
         return second if is_bool and second is (not is_and) else result
 
@@ -227,18 +280,29 @@ class Evaluator:
         is_reduction = type(function) is BuiltinFunctionType and function in REDUCTIONS and bool(node.args)
         if is_reduction and isinstance(first := node.args[0], ast.GeneratorExp | ast.ListComp):
             return self._reduce(function, first, node)
-        args = self._spread(node.args, are_parts=True)
+        if function is isinstance and [type(x) is ast.Starred for x in node.args] == [False, False]:
+            return self._is_instance(self.part(node.args[0], keeps_maybe=True), self.part(node.args[1]))
+        translation = for_optionals(function)
+        args = self._spread(node.args, are_parts=True, keeps_maybe=bool(translation))
         if (function is min or function is max) and len(args) == len(node.args) == 2:
             args = list(self.operands(None, *zip(node.args, args, strict=True)))
-        keywords = self._keywords(node)
+        keywords = self._keywords(node, keeps_maybe=bool(translation))
+        if translation and Maybe in map(type, [*args, *keywords.values()]):
+            function = translation()
         if is_reduction and args and has_run_time_length(args[0]):
             return Reduction(self._inner_scope(), function, args[1:], keywords).of_items(args[0])
+        session().callee = function.__func__ if type(function) is MethodType else function
         return result_of(function, args, keywords)
 
-    def _keywords(self, node: ast.Call) -> dict[str, Any]:
+    def _is_instance(self, value: Any, kind: Any) -> Any:
+        if type(value) is not Maybe:
+            return result_of(isinstance, [value, kind], {})
+        return select(value.is_present, self._is_instance(value.value, kind), self._is_instance(None, kind))
+
+    def _keywords(self, node: ast.Call, keeps_maybe: bool = False) -> dict[str, Any]:
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
-            value = (self.part if keyword.arg else self.evaluate)(keyword.value)
+            value = self.part(keyword.value, keeps_maybe) if keyword.arg else self.evaluate(keyword.value)
             keywords |= value if keyword.arg is None else {keyword.arg: value}
         return keywords
 

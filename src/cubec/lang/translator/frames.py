@@ -17,7 +17,7 @@ from cubec.lang.translator.reads import outside
 from cubec.lang.translator.scopes import LostVariable, UndefinedName
 from cubec.lang.translator.variables import Cell, carried
 from cubec.lang.values.annotations import ValueType
-from cubec.lang.values.expr import Expr
+from cubec.lang.values.expr import Expr, emit, validate
 from cubec.lang.values.matrices import OpHandle
 from cubec.lang.values.memory import Memory
 from cubec.lang.values.objects import holds_mutable
@@ -51,6 +51,8 @@ class Frame:
         """How deep in the IR's blocks each variable was last bound."""
         self.unsure: frozenset[str] = frozenset()
         """The variables that only some paths to here assign."""
+        self._flags: dict[str, Any] = {}
+        """For those that are read where they may have no value, a var that says whether they have one."""
         self.starts: dict[str, Any] = {}
         """What the variables that the open unrolled loops assign held before those."""
         self.carried: set[str] = set()
@@ -60,13 +62,14 @@ class Frame:
         self.regions = [OpenBlock()]
         self.returns = 0
         """How many returns under run-time control have been met."""
-        self.result = Cell("the result", "result")
+        self.result = Cell("the result", "result", may_be_none=True)
         self.returned: Any = None
-        self.depth = session().builder.depth
+        self.depth = session().builder.depth or 1  # A kernel's frame is older than its block.
+        self._checked: frozenset[str] = session().lesson((func.definition, "unsure")) or frozenset()
 
     def get(self, name: str) -> Any:
         if name in self.unsure:
-            raise Misuse(f"'{name}' may have no value here", "give it one before the if or the loop")
+            self._check_assigned(name)
         if name in self.variables:
             value = self.variables[name]
             if name in self.starts:
@@ -87,6 +90,14 @@ class Frame:
         if isinstance(value, TypeVar) and value in session().bound:
             return ValueType(found) if isinstance(found := session().bound[value], t.Type) else found
         return value
+
+    def _check_assigned(self, name: str) -> None:
+        value = self.variables.get(name)
+        if name not in self.variables or (type(value) is Cell and not value.is_set):
+            raise Misuse(f"'{name}' may have no value here", "give it one before the if or the loop")
+        if name not in self._flags:
+            session().learn((self.func.definition, "unsure"), self._checked | {name})
+        validate(emit("load", self._flags[name]), f"'{name}' has no value here")
 
     def super(self) -> Any:
         """What `super()` means here."""
@@ -134,6 +145,10 @@ class Frame:
 
     def set(self, name: str, value: Any) -> None:
         self.unsure -= {name}
+        if name in self._checked:
+            if name not in self._flags:
+                self._flags[name] = session().builder.declare(t.BOOL, depth=self.depth, name=f"has_{name}")
+            emit("store", self._flags[name], True)
         # An object may yet be changed in place, so it goes into the var only when the block ends.
         if type(cell := self.variables.get(name)) is Cell and not holds_mutable(value):
             cell.set(value)

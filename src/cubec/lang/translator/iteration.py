@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -159,10 +161,38 @@ def _reversed(sequence: Any, /) -> Items:
     return Items(items.count, at)
 
 
+def product_of(*iterables: Any, repeat: int = 1) -> Items:
+    """As `itertools.product`."""
+    parts = list(map(_sequence, iterables)) * repeat
+
+    def at(position: Any) -> tuple[Any, ...]:
+        places = []
+        for part in parts[:0:-1]:
+            position, place = divmod(position, part.count)
+            places.append(place)
+        return tuple(part.at(k) for part, k in zip(parts, [position, *places[::-1]], strict=True))
+
+    counts = [part.count for part in parts]
+    if all(type(count) is int for count in counts):
+        return Items(math.prod(counts), at)
+    return Items(math.prod(convert(count, t.I64) for count in counts), at)
+
+
+def positions(*shape: Any) -> Items:
+    """As `np.ndindex`."""
+    lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return product_of(*(RunTimeRange((n,)) if type(n) is Expr else range(n) for n in lengths))
+
+
 def mapped(function: Callable[[list[Any]], Any], *iterables: Any) -> Items:
     items = _zip(*iterables)
     return Items(items.count, lambda k: function(list(items.at(k))))
 
 
-ITERATORS: dict[object, Callable[..., Items]] = {enumerate: _enumerate, zip: _zip, reversed: _reversed}
+ITERATORS: dict[object, Callable[..., Items]] = {
+    enumerate: _enumerate,
+    zip: _zip,
+    reversed: _reversed,
+    itertools.product: product_of,
+}
 """For when an argument is an array, or has a length that is known only at run time."""

@@ -59,6 +59,19 @@ def translated(function: Any, args: Sequence[Any]) -> Any:
     return partial(call, function) if call else function
 
 
+def for_optionals(function: Any) -> Callable[[], Any] | None:
+    """What gives the form of a function that takes an argument which may be None, if there is one."""
+    if type(function) is MethodType:
+        inner = for_optionals(function.__func__)
+        return inner and (lambda: MethodType(inner(), function.__self__))
+    if type(function) is PythonFunc:
+        return (lambda: function) if function._names_its_arguments else None
+    if type(function) is not FunctionType or is_library(function.__globals__.get("__name__")):
+        return None
+    flags = function.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR)
+    return None if flags else lambda: PythonFunc(Func(function, None))
+
+
 def _constructed(kind: Any, initialise: Callable[..., None], /, *args: Any, **keywords: Any) -> Any:
     made = object.__new__(kind)
     initialise(made, *args, **keywords)

@@ -12,16 +12,20 @@ from functools import reduce
 from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from cubec import types as t
 from cubec.lang.calls import check_keywords
 from cubec.lang.inspection.libraries import is_ours
 from cubec.lang.limits import bounded
 from cubec.lang.parameters.owners import StandIn
 from cubec.lang.session import Misuse, session
+from cubec.lang.translator.array_functions import OF_ARRAYS
 from cubec.lang.translator.effects import refusing_effects
-from cubec.lang.translator.iteration import ITERATORS, Items, RunTimeRange, length_of, mapped
+from cubec.lang.translator.iteration import ITERATORS, Items, RunTimeRange, length_of, mapped, positions
 from cubec.lang.translator.math_functions import MATH
 from cubec.lang.translator.numpy_functions import numpy_form
+from cubec.lang.translator.ordering import extreme, in_order
 from cubec.lang.translator.ordinary import operate, translated
 from cubec.lang.translator.tables import either
 from cubec.lang.translator.type_queries import ANSWERS, refusing_inspections
@@ -92,7 +96,8 @@ def _pieces(item: Any) -> list[object]:
     )
 
 
-def _print(*items: object, sep: str | None = None) -> None:
+def template(items: Iterable[object], sep: str | None = None) -> tuple[str, list[Expr]]:
+    """What `print` shows, with `{}` for each of the run-time values."""
     pieces: list[object] = []
     for item in items:
         pieces += [" " if sep is None else sep] * bool(pieces) + _pieces(item)
@@ -100,13 +105,20 @@ def _print(*items: object, sep: str | None = None) -> None:
         "{}" if isinstance(piece, Expr) else str(piece).replace("{", "{{").replace("}", "}}")
         for piece in pieces
     )
-    emit("print", text, *(piece for piece in pieces if isinstance(piece, Expr)))
+    return text, [piece for piece in pieces if isinstance(piece, Expr)]
+
+
+def _print(*items: object, sep: str | None = None) -> None:
+    text, values = template(items, sep)
+    emit("print", text, *values)
 
 
 def _extreme(opcode: str) -> Callable[..., Any]:
     never_chosen = math.inf if opcode == "min" else -math.inf
 
     def of_two(a: Any, b: Any) -> Any:
+        if _has_fields([a, b]):
+            return extreme(opcode == "min", [(a, a), (b, b)])[1]
         for number, other in ((a, b), (b, a)):
             is_integer = isinstance(other, Expr) and not t.element_of(other.ty).is_float
             if is_integer and is_float_constant(number) and number == never_chosen:
@@ -117,7 +129,20 @@ def _extreme(opcode: str) -> Callable[..., Any]:
             return compound._apply(opcode, of_two, [a, b], {})
         return choose(opcode, a, b) if is_run_time([a, b]) else (min if opcode == "min" else max)(a, b)
 
-    return lambda *items: reduce(of_two, items[0] if len(items) == 1 else items)
+    return lambda *items, default=None: reduce(of_two, items[0] if len(items) == 1 else items)
+
+
+def _by_key(function: Any, args: list[Any], key: Any = None, **options: Any) -> Any:
+    """`sorted`, or `min` or `max` with a key."""
+    items = list(args[0]) if len(args) == 1 else args
+    pairs = [(item if key is None else call(key, [item], {}), item) for item in items]
+    if not is_run_time([value for value, _ in pairs]):
+        values = (value for value, _ in pairs)
+        return function(items, key=lambda _: next(values), **options)
+    function([0], **options)  # Which refuses a wrong option.
+    if function is sorted:
+        return in_order(pairs, bool(options.get("reverse")))
+    return extreme(function is min, pairs)[1]
 
 
 def _total(operate: Callable[[Any, Any], Any], neutral: int) -> Callable[..., Any]:
@@ -191,6 +216,14 @@ def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
             return mapped(lambda items: call(args[0], items, {}), *args[1:])
     if function is select and len(args) == 3 and type(args[0]) is Expr and _has_fields(args[1:]):
         return either(convert(args[0], t.BOOL), *args[1:])
+    if (function is sorted and len(args) == 1) or (
+        (function is min or function is max) and "key" in keywords
+    ):
+        return _by_key(function, args, **keywords)
+    if id(function) in OF_ARRAYS and any(isinstance(each, Memory) for each in args):
+        return OF_ARRAYS[id(function)](*args, **keywords)
+    if function is np.ndindex and is_run_time(args):
+        return positions(*args)
     if function is abs and len(args) == 1:
         return operate(abs, *args)
     if is_builtin and function in _AT_RUN_TIME:

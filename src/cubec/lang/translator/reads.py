@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from cubec.lang.inspection.guards import has_global
 from cubec.lang.inspection.snapshots import snapshot
 from cubec.lang.session import session
+from cubec.lang.translator.array_functions import METHODS, flat
 from cubec.lang.translator.ordinary import operate, read_attribute
 from cubec.lang.translator.python_functions import call, is_translated
 from cubec.lang.translator.tables import TABLES, has_run_time_part, look_up
+from cubec.lang.values.memory import Memory
 
 _TABLE_GETTERS = [kind.__getitem__ for kind in TABLES]
 
@@ -55,6 +58,8 @@ def attribute(owner: Any, name: str) -> Any:
         return call(type, [owner], {})
     if has_global(inner, name) and (inner is owner or id(inner) in session().guards.opaque):
         return named(outside(session().guards.name(vars(inner), name)))
+    if isinstance(owner, Memory) and (name in METHODS or name == "flat") and not hasattr(owner, name):
+        return flat(owner) if name == "flat" else partial(METHODS[name], owner)
     if inner is owner:
         return read_attribute(owner, name)
     again = owner.again

@@ -13,7 +13,7 @@ from cubec.diagnostics import CompileError
 from cubec.lang.calls import check_keywords
 from cubec.lang.inspection.libraries import is_ours
 from cubec.lang.limits import check_call
-from cubec.lang.session import KEEPS_CALLS, Misuse, session
+from cubec.lang.session import KEEPS_CALLS, Misuse, NeedsTranslation, session
 from cubec.lang.translator.branches import StaticJump, Unreachable
 from cubec.lang.translator.errors import called_from
 from cubec.lang.translator.expressions import BINARY, condition
@@ -21,23 +21,31 @@ from cubec.lang.translator.frames import Frame
 from cubec.lang.translator.funcs import Func
 from cubec.lang.translator.loops import Loops
 from cubec.lang.translator.mutations import check_objects
+from cubec.lang.translator.optionals import Maybe, present
 from cubec.lang.translator.ordinary import operate
-from cubec.lang.translator.python_functions import FormatString, call
+from cubec.lang.translator.python_functions import FormatString, call, template
 from cubec.lang.translator.reads import plain
 from cubec.lang.translator.targets import AssignmentTarget, target
 from cubec.lang.values.annotations import TypeForm, ValueType, value_type
-from cubec.lang.values.expr import Expr, assign, common_type, convert, emit, is_number
+from cubec.lang.values.control import when
+from cubec.lang.values.expr import Expr, assign, common_type, convert, describe, emit, is_number
 
 _STATEMENT_NAMES: dict[type[ast.stmt], str] = {
     ast.Try: "try",
     ast.With: "with",
-    ast.Raise: "raise",
+    ast.Raise: "a bare raise",
     ast.Delete: "del",
     ast.Global: "global",
     ast.Nonlocal: "nonlocal",
     ast.ClassDef: "class",
     ast.Import: "import",
     ast.ImportFrom: "import",
+}
+_REMEDIES: dict[type[ast.stmt], str] = {
+    ast.Try: "test for the case with if",
+    ast.Raise: "name the exception",
+    ast.Delete: "leave it out",
+    ast.Nonlocal: "return the new value, or keep it in a list or a struct",
 }
 _ATOMICS: dict[type[ast.operator], str] = {
     ast.Add: "atomic_add",
@@ -52,6 +60,8 @@ class Translator(Loops):
     @classmethod
     def call(cls, func: Func, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         check_call(session())
+        callee, session().callee = session().callee, None
+        is_direct = callee is func.function or getattr(callee, "_func", None) is func
         if func.enclosing is None:
             func.refresh()
             session().guards.code(func.function)
@@ -69,9 +79,14 @@ class Translator(Loops):
         caller, by_us = session().place, is_ours(session().frames[-1].func.function.__module__)
         translator.frame.caller = caller if KEEPS_CALLS.get() else None
         try:
-            return _as_annotated(translator.run(), func, "return")
+            result = _as_annotated(translator.run(), func, "return")
         except CompileError as error:
             raise CompileError([called_from(each, caller, by_us) for each in error.diagnostics]) from None
+        if type(result) is Maybe and not is_direct:
+            raise NeedsTranslation(
+                "only the run knows whether this result is None", "call the function from a kernel or a func"
+            )
+        return result
 
     def run(self) -> Any:
         frames = session().frames
@@ -88,7 +103,7 @@ class Translator(Loops):
     def _run(self) -> Any:
         frame, body = self.frame, self.frame.func.definition.body
         if not isinstance(body, list):
-            return self.evaluate(body)
+            return self.optional(body)
         value = None
         with suppress(Unreachable), frame.regions[0].wrappers:
             try:
@@ -112,14 +127,14 @@ class Translator(Loops):
     def _statement(self, node: ast.stmt) -> None:
         match node:
             case ast.Expr():
-                self.evaluate(node.value)
+                self.optional(node.value)
             case ast.Assign():
-                value = self.evaluate(node.value)
+                value = self.optional(node.value)
                 for each in node.targets:
                     self._assign(each, value, node.value)
             case ast.AnnAssign(value=ast.expr() as given):
                 declared = self.frame.func.hint_in_body(node.annotation, self.evaluate)
-                value = self.evaluate(given)
+                value = self.optional(given)
                 self.assign(node.target, _as_declared(value, declared) if is_number(value) else value)
             case ast.AugAssign():
                 self._augment(node)
@@ -127,8 +142,6 @@ class Translator(Loops):
                 self._if(node)
             case ast.Match():
                 self._match(node)
-            case ast.While() | ast.For() if node.orelse:
-                raise Misuse("a loop in a kernel takes no else", "set a flag before break, and test it after")
             case ast.While():
                 self._while(node)
             case ast.For():
@@ -136,17 +149,19 @@ class Translator(Loops):
             case ast.Break() | ast.Continue():
                 self._leave_loop(node)
             case ast.Return():
-                value = node.value and self.evaluate(node.value)
+                value = node.value and self.optional(node.value)
                 check_objects()
                 self._return(node, value)
             case ast.Assert():
                 self._assert(node)
+            case ast.Raise(exc=ast.expr() as error):
+                self._raise(error)
             case ast.FunctionDef() if not node.decorator_list:
                 self.frame.set(node.name, self.frame.func.nested(node, self.evaluate, self.frame))
             case ast.Pass() | ast.AnnAssign():
                 pass
             case _:
-                remedy = "use assert" if isinstance(node, ast.Raise) else "do that outside the kernel"
+                remedy = _REMEDIES.get(type(node), "do that outside the kernel")
                 raise Misuse(
                     f"a kernel cannot use {_STATEMENT_NAMES.get(type(node), 'this statement')}", remedy
                 )
@@ -161,7 +176,7 @@ class Translator(Loops):
                     "another unit could change this atomic item between the load and the store",
                     "write x[i] += v or atomic_max(x[i], v), or if no unit can, atomic_store(x[i], v)",
                 )
-            return place.set(value)
+            return place.set(present(value))
 
     def _augment(self, node: ast.AugAssign) -> None:
         place = target(self, node.target)
@@ -195,9 +210,29 @@ class Translator(Loops):
                 )
             emit("assert", test, str(message))
 
+    def _raise(self, node: ast.expr) -> None:
+        """It fails as an assertion does, and ends the unit."""
+        error = self.evaluate(node)
+        error = error() if isinstance(error, type) else error
+        if not isinstance(error, BaseException):
+            raise Misuse(f"raise takes an exception, not {describe(error)}", 'write raise ValueError("…")')
+        text, values = template([f"{type(error).__name__}{':' * bool(error.args)}", *error.args])
+        if len(values) > 3 or not all(t.is_integer(value.ty) for value in values):  # A fault shows no more.
+            text, values = template([ast.unparse(node)])
+        if self.builder.depth == 1:
+            raise Misuse(f"this raises at compile time: {text}", "change the types or the Comptime arguments")
+        emit("fault_unless", False, "assert", text, *values)
+        if len(self.frame.regions) > 1 or self.frame.returns:
+            emit("return")
+            raise Unreachable
+        # The block is the caller's, which has more to write in it.
+        with when(convert(True, t.BOOL)):
+            emit("return")
+        raise StaticJump(ast.Return())
+
 
 def _is_atomic(place: AssignmentTarget) -> bool:
-    return place.item is not None and isinstance(place.item[0].item_type, t.Atomic)
+    return place.item is not None and place.item[0]._is_atomic
 
 
 def _as_declared(number: Any, declared: object) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 
 from cubec.lang.limits import bounded
 from cubec.lang.session import Misuse
+from cubec.lang.translator.optionals import present
 from cubec.lang.translator.ordinary import operate
 from cubec.lang.translator.python_functions import is_run_time
 from cubec.lang.translator.reads import attribute, plain, subscript
@@ -45,9 +46,9 @@ def assign(evaluator: Evaluator, node: ast.expr, value: Any) -> None:
         if isinstance(node, ast.Name):
             evaluator.frame.set(node.id, value)
         elif isinstance(node, ast.Tuple | ast.List):
-            _unpack(evaluator, node.elts, value)
+            _unpack(evaluator, node.elts, present(value))
         else:
-            target(evaluator, node).set(value)
+            target(evaluator, node).set(present(value))
 
 
 def _unpack(evaluator: Evaluator, targets: Sequence[ast.expr], value: Any) -> None:

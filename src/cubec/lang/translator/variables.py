@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from cubec import types as t
-from cubec.lang.session import Decision, Misuse, Widened, session
+from cubec.lang.session import Decision, Misuse, Restart, Widened, session
 from cubec.lang.translator.array_variables import ArrayVariable
+from cubec.lang.translator.optionals import Maybe, as_maybe, zeros_like
 from cubec.lang.translator.references import Holder, count_references, variables
 from cubec.lang.values.compounds import Compound, overrider
 from cubec.lang.values.expr import Expr, as_number, convert, describe, emit, is_number
@@ -33,8 +34,15 @@ class Cell(Holder):
     """
 
     def __init__(
-        self, what: str, name: str | None = None, depth: int | None = None, is_in_loop: bool = False
+        self,
+        what: str,
+        name: str | None = None,
+        depth: int | None = None,
+        is_in_loop: bool = False,
+        may_be_none: bool = False,
     ) -> None:
+        self._may_be_none = may_be_none
+        self._optional: Decision | None = None
         self._what = what
         self._name = name
         self._depth = depth or session().builder.depth
@@ -96,6 +104,8 @@ class Cell(Holder):
             return self._store(value)
         if isinstance(compound := overrider([value]), Compound):
             value = compound
+        if self._may_be_none:
+            value = self._with_presence(value)
         if not self.is_set:
             self._begin(value)
         if self._form:
@@ -110,6 +120,21 @@ class Cell(Holder):
         elif value is not self._fixed and not (isinstance(value, str) and value == self._fixed):
             self._take_apart(value)
         return None
+
+    def _with_presence(self, value: Any) -> Any:
+        """Once it has had both None and something else, it holds a `Maybe`."""
+        current = session()
+        self._optional = self._optional or current.next_decision()
+        if zeros := current.hints.get(self._optional):
+            return as_maybe(value, zeros)
+        if type(value) is Maybe:
+            zeros = zeros_like(value.value)
+        elif self.is_set and (value is None) != (self._fixed is None):
+            zeros = zeros_like(self.get() if value is None else value)
+        if zeros:
+            current.revise(self._optional, zeros, reorders=True)
+            raise Restart
+        return value
 
     def _begin(self, value: Any) -> None:
         form = session().lesson(self._subject)

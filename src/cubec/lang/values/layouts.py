@@ -24,6 +24,7 @@ class Layout(NamedTuple):
     """The leaves' element if they have only one, or else the widest unsigned type that divides them all."""
     is_strided: bool = False
     """Whether a tensor's items may lie apart along its last axis, which vectors cannot."""
+    is_atomic: bool = False
 
     @property
     def words(self) -> int:
@@ -32,11 +33,13 @@ class Layout(NamedTuple):
     @property
     def is_vector(self) -> bool:
         """Whether the IR's items are whole structs. No part of a pair can be assigned, or need be."""
-        return issubclass(self.struct.form.kind, Compound) and self.words == 2 and not self.is_strided
+        is_pair = issubclass(self.struct.form.kind, Compound) and self.words == 2
+        return is_pair and not (self.is_strided or self.is_atomic)
 
     def container(self, array: t.Buffer | t.Tensor) -> t.Container:
         """The parameter for such an array. A tensor of words gets a last axis, along each item."""
-        item = t.with_lanes(self.word, self.words if self.is_vector else 1)
+        lanes = self.words if self.is_vector else 1
+        item = t.Atomic(self.word) if self.is_atomic else t.with_lanes(self.word, lanes)
         if isinstance(array, t.Buffer):
             return t.Buffer(item, array.mutable, array.noalias, array.aligned)
         if self.is_vector:

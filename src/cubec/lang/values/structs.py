@@ -13,7 +13,7 @@ import numpy as np
 
 from cubec import types as t
 from cubec.lang.session import Misuse
-from cubec.lang.values.annotations import compound_type, resolve
+from cubec.lang.values.annotations import TypeForm, compound_type, resolve
 from cubec.lang.values.compounds import Compound, CompoundType
 
 _MAX_DEPTH = 32
@@ -121,6 +121,16 @@ def _declared_fields(kind: Any) -> tuple[Form, tuple[Any, ...]]:
             )
     keys = tuple(range(len(names))) if _is_named_tuple(kind) else names
     return Form(kind, keys), tuple(hints[name] for name in names)
+
+
+def atomic_parts(annotation: Any, bound: dict[object, Any]) -> Struct | None:
+    """The parts of `Atomic[T]`, if `T` is a vector or a complex number."""
+    if not (type(annotation) is TypeForm and annotation._name == "Atomic" and annotation._parts):
+        return None
+    inner = item_type(annotation._parts[0], bound)
+    if isinstance(inner, t.Vector):
+        return Struct(Form(list, tuple(range(inner.lanes))), (inner.element,) * inner.lanes)
+    return inner if isinstance(inner, Struct) and issubclass(inner.form.kind, Compound) else None
 
 
 def item_type(annotation: Any, bound: dict[object, Any], depth: int = 0) -> Struct | t.Type:

@@ -13,13 +13,14 @@ from cubec.lang.values.annotations import made_type, size
 from cubec.lang.values.compounds import Compound
 from cubec.lang.values.expr import Expr, subscript
 from cubec.lang.values.launch_sizes import capacity
+from cubec.lang.values.memory.atomic_parts import AtomicParts
 from cubec.lang.values.memory.base import Memory
 from cubec.lang.values.memory.containers import PlainMemory
 from cubec.lang.values.memory.records import RecordMemory
 from cubec.lang.values.memory.subscripts import Length, is_static, product
 from cubec.lang.values.memory.views import ReshapedMemory
 from cubec.lang.values.objects import split
-from cubec.lang.values.structs import Struct, item_type
+from cubec.lang.values.structs import Struct, atomic_parts, item_type
 from cubec.lang.values.vectors import Vector
 
 
@@ -43,7 +44,9 @@ def local(item: Any, shape: Any) -> Any:
 
 def _allocate(space: t.Space, item: object, shape: Any) -> Memory:
     current = session()
-    ty = item_type(item, current.bound)
+    parts = atomic_parts(item, current.bound)
+    ty = parts or item_type(item, current.bound)
+    columns = [t.Atomic(t.element_of(each)) for each in parts.leaves()] if parts else _column_types(ty)
     given = shape if isinstance(shape, tuple | list) else [shape]
     lengths = [subscript(x) if isinstance(x, Expr) else size(x, current.bound) for x in given]
     if not lengths or any(is_static(length) and length < 1 for length in lengths if lengths[1:]):
@@ -55,9 +58,10 @@ def _allocate(space: t.Space, item: object, shape: Any) -> Memory:
                 "the length of a local array must be known at compile time",
                 "make it a Comptime parameter, or allocate the most that is needed and take a slice",
             )
-        room = capacity(count, sum(t.size_of(each, current.index_bits) for each in _column_types(ty)))
-    arrays = [_array(space, each, room) for each in _column_types(ty)]
-    return _shaped(ty, arrays if is_static(count) else [x._slice(0, count) for x in arrays], lengths)
+        room = capacity(count, sum(t.size_of(each, current.index_bits) for each in columns))
+    arrays = [_array(space, each, room) for each in columns]
+    array = _shaped(ty, arrays if is_static(count) else [x._slice(0, count) for x in arrays], lengths)
+    return AtomicParts(parts, array.columns) if parts else array
 
 
 def _column_types(item: Struct | t.Type) -> list[t.Type]:

@@ -14,6 +14,7 @@ from cubec.ir.core import Value
 from cubec.lang.limits import bounded
 from cubec.lang.session import Misuse, NeedsTranslation, session
 from cubec.lang.values.annotations import ValueType
+from cubec.lang.values.compounds import Compound
 from cubec.lang.values.expr import Expr, assign, convert, describe, subscript, validate
 from cubec.lang.values.memory.subscripts import (
     Along,
@@ -73,6 +74,13 @@ class Memory:
     def _column(self, name: object) -> Memory | None:
         """One field or lane of every item, if that can be stored to alone."""
         return None
+
+    @property
+    def _is_atomic(self) -> bool:
+        return isinstance(self.item_type, t.Atomic)
+
+    def _place(self, at: Sequence[Along]) -> MemoryPlace:
+        return MemoryPlace(self, tuple(at))
 
     # Shape
 
@@ -180,8 +188,7 @@ class Memory:
         return value
 
     def _write(self, at: Sequence[Along], value: Any) -> None:
-        is_atomic = isinstance(self.item_type, t.Atomic)
-        MemoryPlace(self, tuple(at)).access("atomic_store" if is_atomic else "store", value)
+        self._place(at).access("atomic_store" if self._is_atomic else "store", value)
 
     def _part(self, key: Any) -> Memory | list[Along]:
         """A view, or the subscripts of an item."""
@@ -276,8 +283,12 @@ class Memory:
     __matmul__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __array_ufunc__ = None
 
-    def __deepcopy__(self, memo: object) -> NoReturn:
-        raise Misuse("a kernel cannot make a deep copy of an array", "use copy.copy, or local(type, n)")
+    def __deepcopy__(self, memo: object = None) -> NoReturn:
+        raise Misuse(
+            "a kernel cannot make a deep copy of an array", "write b = local(type, n), then b[:] = a"
+        )
+
+    copy = __deepcopy__
 
     def __getattr__(self, name: str) -> Any:
         has_fields = not name.startswith("_") and isinstance(vars(self).get("item_type"), Struct)
@@ -341,12 +352,12 @@ class _Places:
     def __getitem__(self, key: Any) -> MemoryPlace:
         if isinstance(at := self.memory._part(key), Memory):
             raise Misuse(f"a place in {self.memory} takes one integer for each axis", "write t.at[i, 0]")
-        return MemoryPlace(self.memory, tuple(at))
+        return self.memory._place(at)
 
 
 def atomic(opcode: str, item: object, *values: object) -> Any:
-    place = item.place if isinstance(item, Expr) else item
-    if not (isinstance(place, MemoryPlace) and isinstance(place.memory.item_type, t.Atomic)):
+    place = getattr(item, "place", item) if isinstance(item, Expr | Compound) else item
+    if not (isinstance(place, MemoryPlace) and place.memory._is_atomic):
         count = {"atomic_load": 0, "atomic_cas": 2}.get(opcode, 1)
         raise Misuse(
             f"{opcode} takes an item of atomic memory, not {describe(item)}",

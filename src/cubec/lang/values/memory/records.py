@@ -78,7 +78,7 @@ class RecordMemory(Memory):
         return value
 
     def _write(self: Memory, at: Sequence[Along], value: Any) -> None:
-        self._access("store", at, list(_stored(value, self.item_type)), self.is_padded)
+        self._access("store", at, list(stored_leaves(value, self.item_type)), self.is_padded)
 
     def _derived(self, change: Callable[[Any], Memory]) -> Memory:
         return RecordMemory(self.item_type, [change(column) for column in self.columns])
@@ -160,7 +160,7 @@ def _words(value: Expr, columns: Sequence[Memory]) -> list[Expr]:
     return [whole] if len(columns) == 1 else [compute("extract", whole, lane) for lane in range(len(columns))]
 
 
-def _stored(value: Any, item: Struct | t.Type) -> Iterator[Expr]:
+def stored_leaves(value: Any, item: Struct | t.Type) -> Iterator[Expr]:
     """The leaves of a value that goes into an item. As in NumPy, a plain tuple gives the fields in order."""
     if not isinstance(item, Struct):
         yield assign(item_of(value, item), item)
@@ -181,7 +181,7 @@ def _stored(value: Any, item: Struct | t.Type) -> Iterator[Expr]:
     if len(parts) != count:
         raise Misuse(f"{len(parts)} values cannot go into the {count} fields of {item}", "give one for each")
     for part, field in zip(parts, item.fields, strict=True):
-        yield from _stored(part, field)
+        yield from stored_leaves(part, field)
 
 
 def item_of(value: Any, ty: t.Type) -> Any:
@@ -210,7 +210,7 @@ def _store_part(column: Memory, at: Sequence[Along], old: Any, new: Any) -> Any:
             f"this changes an item of {next(column._roots()).name or 'an array'}, which is read-only",
             "declare the array Mut, or change a copy of the item, which copy.deepcopy gives",
         )
-    leaves = list(_stored(new, column.item_type))
+    leaves = list(stored_leaves(new, column.item_type))
     if isinstance(old, Compound) and isinstance(new, Compound) and column._column(0) is not None:
         for lane, leaf in enumerate(leaves):  # Another unit may be storing the other lanes.
             if new.parts[lane] is not old.parts[lane]:
