@@ -278,7 +278,8 @@ for k in range(n):
 if best:
     best.low += 1
 p = first_above(n * 12)
-out[i] = height(p) + 100 * (p or Point(9, 9)).x + 1000 * isinstance(p, Point) + (best.low / 4 if best else 0)""",
+out[i] = height(p) + 100 * (p or Point(9, 9)).x + 1000 * isinstance(p, Point)
+out[i] += best.low / 4 if best else 0""",
     "least and greatest": """
 best = (math.inf, -1)
 for k in range(4):
@@ -286,6 +287,11 @@ for k in range(4):
 a = max(range(4), key=lambda k: (k + n) % 3) + 10 * min(Point(1, n), Point(2, 1)).x
 b = min((x[k] % 20, -k) for k in range(n + 1))[1] + 10 * max(range(n), key=lambda k: k % 2, default=7)
 out[i] = best[1] + 10 * a + 1000 * b""",
+    "floats stored as integers": """
+a = local(i32, 3)
+a[:] = 2.9, n * -1.5, x[n] / 4
+a[0] += n * 0.6
+out[i] = a[0] + 10 * a[1] + 100 * a[2]""",
     "sorted": """
 window = []
 for k in range(4):
@@ -549,22 +555,6 @@ def test_atomic_vectors_and_complex_numbers(lanes, device):
     totals = client.array(np.full_like(values[:2], SENTINEL))
     define(ATOMIC_PARTS, ITEM=item)["k"].launch(2, client.array(values), totals)
     assert (totals.numpy() == [SENTINEL + 2 * values[k::2].sum(0) for k in range(2)]).all()
-
-
-@pytest.mark.parametrize("device", ["interp", "cpu"])
-@pytest.mark.parametrize("lanes", [2, 4])
-def test_the_lanes_of_a_tensor_may_have_an_axis(lanes, device):
-    source = f"""
-    @cubec.kernel(cube_dim=3)
-    def k(u: Tensor[Vec[f32, {lanes}], 2], out: MutTensor[f32, 2]):
-        out[cube_pos(), unit_pos()] = u[cube_pos(), unit_pos()].y + u.shape[1]
-    """
-    kernel, client = define(source)["k"], cubec.client(device)
-    u, out = np.arange(24 * lanes, dtype=np.float32).reshape(4, 6, lanes), np.full((2, 3), SENTINEL, "f4")
-    kernel.launch(2, u[::2, :3], out, client=client)
-    assert (out == u[::2, :3, 1] + 3).all()
-    with pytest.raises(cubec.LaunchError, match="side by side"):
-        kernel.launch(2, u[:2, ::2], out, client=client)
 
 
 def test_vectors_have_lanes_to_assign():

@@ -18,7 +18,7 @@ from cubec.lang.limits import bounded
 from cubec.lang.session import Misuse, session
 from cubec.lang.values.annotations import Vec, compound_type, value_type
 from cubec.lang.values.complex_numbers import Complex
-from cubec.lang.values.exports import exported
+from cubec.lang.values.exports import checked, exported
 from cubec.lang.values.expr import (
     Expr,
     apply,
@@ -80,7 +80,8 @@ def _function(opcode: str, write: Function, names: str | None) -> Function:
 
     function.__name__ = function.__qualname__ = opcode
     function.__doc__ = (inspect.getdoc(op) or "").partition("\n\n")[0].replace("%", "")
-    return exported(function, _signature(op, names))
+    # An atomic takes a vector or a complex number as one item.
+    return (checked if write is atomic else exported)(function, _signature(op, names))
 
 
 def _family(opcodes: str, write: Function, parameters: str | None = None) -> dict[str, Function]:

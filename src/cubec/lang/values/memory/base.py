@@ -15,7 +15,7 @@ from cubec.lang.limits import bounded
 from cubec.lang.session import Misuse, NeedsTranslation, session
 from cubec.lang.values.annotations import ValueType
 from cubec.lang.values.compounds import Compound
-from cubec.lang.values.expr import Expr, assign, convert, describe, subscript, validate
+from cubec.lang.values.expr import Expr, assign, convert, describe, is_float_constant, subscript, validate
 from cubec.lang.values.memory.subscripts import (
     Along,
     FromEnd,
@@ -188,6 +188,8 @@ class Memory:
         return value
 
     def _write(self, at: Sequence[Along], value: Any) -> None:
+        if t.is_integer(item := getattr(self.item_type, "element", self.item_type)) and _is_float(value):
+            value = ValueType(item)(value)  # As in NumPy.
         self._place(at).access("atomic_store" if self._is_atomic else "store", value)
 
     def _part(self, key: Any) -> Memory | list[Along]:
@@ -316,6 +318,10 @@ class Memory:
 def unpacked(packed: Packed, lengths: Iterator[Length]) -> Memory:
     made: Memory = packed[0](lengths, *packed[1:])
     return made
+
+
+def _is_float(value: object) -> bool:
+    return t.lane_of(value.ty) in t.FLOATS if isinstance(value, Expr) else is_float_constant(value)
 
 
 def _spread(given: Sequence[Any]) -> list[Any]:
