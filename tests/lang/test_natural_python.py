@@ -283,7 +283,7 @@ out[i] += best.low / 4 if best else 0""",
     "least and greatest": """
 best = (math.inf, -1)
 for k in range(4):
-    best = min(best, (abs(x[k] - 7 * n), k))
+    best = min(best, (abs(x[k] - 7.0 * n), k))
 a = max(range(4), key=lambda k: (k + n) % 3) + 10 * min(Point(1, n), Point(2, 1)).x
 b = min((x[k] % 20, -k) for k in range(n + 1))[1] + 10 * max(range(n), key=lambda k: k % 2, default=7)
 out[i] = best[1] + 10 * a + 1000 * b""",
@@ -365,6 +365,7 @@ REFUSED = [
         ("b = a", "b = copy.deepcopy(a)"),
     ),
     ("h = [None]\nif n:\n    h[0] = Box(n, n)\nout[i] = h[0].low", "in place of None", ("None", "Box(0, 0)")),
+    ("out[i] = min(Box(n, 1), Box(2, 2)).low", "not supported", (")).low", "), key=lambda b: b.low).low")),
     ("a = x.copy()\nout[i] = a[1]", r"b\[:\] = a", ("x.copy()", "local(i32, 4)\na[:] = x")),
     ("out[i] = x.reshape(2, 2).sum(axis=1)[0]", "reduce a view", (".sum(axis=1)[0]", "[0].sum()")),
     ("out[i] = [0, 1].index(n % 2)", "with if or a loop", ("[0, 1].index(n % 2)", "1 if n % 2 else 0")),

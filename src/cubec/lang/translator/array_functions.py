@@ -115,7 +115,9 @@ METHODS: dict[str, Callable[..., Any]] = {
     name: partial(_whole, name)
     for name in ["sum", "prod", "mean", "any", "all", "min", "max", "argmin", "argmax"]
 } | {"dot": dot}
-OF_ARRAYS = {id(getattr(np, name)): method for name, method in METHODS.items()} | {
+OF_ARRAYS: dict[int, Callable[..., Any]] = {
+    id(getattr(np, name)): method for name, method in METHODS.items()
+} | {
     id(np.amin): METHODS["min"],
     id(np.amax): METHODS["max"],
     id(np.linalg.norm): partial(_whole, "norm"),

@@ -81,7 +81,7 @@ class Reduction:
             )
         self._is_empty_allowed = bool(given) or not self._is_extreme
         neutral = function is all if self._is_search else int(function is math.prod)
-        self._state = [*(given or [neutral]), False]
+        self._state: list[Any] = [*(given or [neutral]), False]
         """The result so far, and whether there has been an item."""
         self._decision = session().next_decision()
         self._zeros = session().hints.get(self._decision)

@@ -75,6 +75,8 @@ def users_call() -> Location:
 
 def called_from(found: Diagnostic, caller: Location | None, by_us: bool) -> Diagnostic:
     """Adds the innermost calls, and no more. How the library reached a user's function is of no use."""
+    if caller and found.location and os.path.dirname(found.location.file) == os.path.dirname(__file__):
+        return replace(found, location=caller)  # A func of ours that stands in for a builtin.
     calls = [note for note in found.notes if note.location]
     if by_us and found.location and not found.location.file.startswith(_OUR_FOLDER):
         return found

@@ -55,7 +55,7 @@ _UNARY: dict[type[ast.AST], Callable[[Any], Any]] = {
 
 
 def condition(value: object) -> Expr | bool:
-    test = truth_of(value)
+    test: Expr | bool = truth_of(value)
     if is_vector(test):
         raise Misuse("a condition is one value, not a vector", "use select(c, a, b), any(c) or all(c)")
     return test

@@ -27,7 +27,7 @@ def zeros_like(value: Any) -> Zeros | None:
     if is_number(value):
         number = as_number(value)
         ty = number.ty if isinstance(number, Expr) else None
-        return type(number) if ty is None else lambda: convert(0, ty)  # type: ignore[return-value]
+        return type(number) if ty is None else lambda: convert(0, ty)
     if (found := split(value)) is None:
         return None
     form, parts = found[0], [zeros for part in found[1] if (zeros := zeros_like(part))]
