@@ -140,11 +140,16 @@ def lang_stub() -> str:
         )
         summary = textwrap.fill(f'"""{function.__doc__}"""', _WIDTH - 4)
         summary = summary[:-3] + '\n"""' if "\n" in summary else summary
-        lines += [
-            f"def {name}({listed}) -> {'Any' if _gives_value(op) else 'None'}:",
-            textwrap.indent(summary, " " * 4),
-            "",
-        ]
+        forms = [listed]
+        if issubclass(op, ops.AtomicAccess):
+            forms.append(listed.replace("item: Any", "array: Any, subscripts: Any") + ", /")
+        for form in forms:
+            lines += [
+                *["@overload"] * (len(forms) > 1),
+                f"def {name}({form}) -> {'Any' if _gives_value(op) else 'None'}:",
+                textwrap.indent(summary, " " * 4),
+                "",
+            ]
     return "\n".join(lines)
 
 

@@ -230,7 +230,7 @@ def test_numpys_other_functions(text):
     ("wrong", "cause", "right"),
     [
         ("math.fsum([n, 1.0])", "fsum is not available.*write sum", "sum([f64(n), 1.0])"),
-        ("np.sqrt(x)", "takes numbers, not arrays", "np.sqrt(x[i])"),
+        ("np.sqrt([x[i]])", "takes no such sequence", "np.sqrt(x[i])"),
         ("np.sqrt(n, dtype='f4')", "only its operands", "np.sqrt(n)"),
         ("np.spacing(n)", "spacing is not available", "math.ulp(n)"),
         ("round(n / 3, n)", "digits at compile time", "rint(n / 3 * 10.0**n) / 10.0**n"),

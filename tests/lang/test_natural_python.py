@@ -303,6 +303,22 @@ t = x.reshape(2, 2)
 a = x[n:].sum() + t[n % 2].mean() + np.max(t.T) + x[n:].min() + t[1].prod() + t[n % 2] @ t[1]
 b = t.T[:, ::-1].argmax() + 4 * np.argmin(x[::-1][n:]) + 16 * x[: n + 1].any() + 32 * x[n:].all()
 out[i] = a + 10000 * (b + 64 * (n * 20 in x)) + round(np.linalg.norm(x[n:]))""",
+    "arithmetic on arrays": """
+t = x.reshape(2, 2)
+d = t[n % 2] - t[1] * n
+a = np.sum((x[n:] - n) ** 2) + d @ d + np.abs(15 - x).min() + (x > n * 10).sum() + np.argmin(abs(-x + 9 * n))
+b = (t - t[n % 2]).T[0].sum() + np.where(x == 10 * n, x, 1).sum() + np.sqrt(x * x)[n] + sum(v for v in x // 3)
+out[i] = a + 10000 * b""",
+    "arrays updated whole": FILLED
+    + """
+t[0] += x
+t[1] = t[0] * 2 - t[2]
+t[2, 1:] *= n
+t[:, 0] = t[:, 0] / 3
+u = t
+u -= x & 4
+t[:] = np.maximum(t, 3) + 1
+out[i] = (t * x).sum() + t[1, 0]""",
     "products of ranges": """
 total = 0
 for a, b in itertools.product(range(n), (5, 7)):
@@ -389,6 +405,27 @@ REFUSED = [
         "in a loop",
         ("a[1:] = a[:3]", "for k in (3, 2, 1): a[k] = a[k - 1]"),
     ),
+    (
+        PAIR + "d = a - b\na[0] = 9\nout[i] = d[0]",
+        "may have changed",
+        ("d = a - b", "d = local(i32, 4)\nd[:] = a - b"),
+    ),
+    (
+        PAIR + "d = a - b\nfor k in range(n + 1):\n    out[i] = d[0]\n    a[0] = k",
+        "write the arithmetic here",
+        ("d[0]", "(a - b)[0]"),
+    ),
+    (PAIR + "for v in a * 2:\n    b[0] = v\nout[i] = b[0]", "store it first", ("b[0] = v", "out[i] = v")),
+    ("d = x + 1\nd[0] = 2\nout[i] = d[n]", "has no memory", ("d = x + 1", "d = local(i32, 4)\nd[:] = x + 1")),
+    (PAIR + "a += a[::-1]\nout[i] = a[0]", "may overlap", ("a += a[::-1]", "b[:] = a[::-1]\na += b")),
+    ("out[i] = 1 if x > n else 0", "neither true", ("x > n", "(x > n).any()")),
+    ("out[i] = (x * GRID[0, 0]).sum()", "with constant", ("GRID[0, 0]", "constant(i32, GRID[0, 0])")),
+    (
+        PAIR + "d = a + 1 if n else b\nout[i] = d[0]",
+        "cannot choose",
+        ("d = a + 1 if n else b", "c = local(i32, 4)\nc[:] = a + 1\nd = c if n else b"),
+    ),
+    ("a = local(4)\nout[i] = len(a)", "a type and a shape", ("(4)", "(f32, 4)")),
     ("out[i] = len(list(x[n:]))", "loop over it", ("len(list(x[n:]))", "sum(1 for _ in x[n:])")),
     (
         "h = shared(Atomic[i32], 2)\nh[n % 2] = 0\nh[n % 2] = h[n % 2] + 1\nout[i] = h[n % 2]",
@@ -512,6 +549,7 @@ def test_arrays_of_structs(device, align):
         ("for a in range(2):\n    if n:\n        continue\n    y = 1\nout[i] = y", "'y' has no value here"),
         ("n > 0 and (y := n)\nout[i] = y", "'y' has no value here"),
         ("h = Box(n, n) if n else None\nout[i] = h.low", "this is None here"),
+        ("out[i] = (x[:2] + x[n:]).sum()", "do not match the length"),
         ("out[i] = x[:n].max()", "max of an empty array"),
         ("if n == 2:\n    raise IndexError(f'no row {n}')", "IndexError: no row 2"),
         ("def stop():\n    raise ValueError\nif n == 2:\n    stop()\n    out[i] = 1", "ValueError"),
@@ -522,6 +560,35 @@ def test_it_faults_where_python_raises(body, fault):
         in_python(body)
     with pytest.raises(cubec.KernelFault, match=fault):
         results(kernel_of(body, BEFORE))
+
+
+def test_numbas_spellings_of_allocations_and_atomics():
+    body = """
+    h = shared((2, 2), dtype=Atomic[i32])
+    a, b = local(shape=2, dtype=np.int32), local((1, 3), f32)
+    h[unit_pos(), :] = 0
+    sync_cube()
+    atomic_add(h, (1, 0), n)
+    atomic_max(h, 0, 1, n)
+    atomic_add(h[0], 0, 1)
+    sync_cube()
+    out[i] = h[1, 0] + 10 * h[0, 1] + 100 * atomic_load(h, 0, 0) + 1000 * (len(a) + b.size)"""
+    assert results(kernel_of(body)) == [5211, 5211, 5235, 5235]
+
+
+@pytest.mark.parametrize(
+    ("value", "wanted"),
+    [
+        ("sign(n - 1) * sign(-2.5)", [1, 0, -1, -1]),
+        ("lerp(8, x[i], n / 4)", [8, 8.5, 14, 24.5]),
+        ("lerp(Vec[f32, 3](0, 4, 0), Vec[f32, 3](n), 0.25).y", [3, 3.25, 3.5, 3.75]),
+        ("smoothstep(5, 25, x[i])", [0, 0.15625, 0.84375, 1]),
+        ("smoothstep(0, 4, Vec[f32, 2](9, n)).y", [0, 0.15625, 0.5, 0.84375]),
+        ("(x + 1).padded[n + 2]", [21, 31, 0, 0]),
+    ],
+)
+def test_a_value(value, wanted):
+    assert results(kernel_of(f"out[i] = {value}")) == wanted
 
 
 def test_a_nan_wins_a_search_of_an_array():

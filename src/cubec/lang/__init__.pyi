@@ -1,6 +1,6 @@
 """The types and ops are made from tables, which editors and type checkers cannot follow."""
 
-from typing import Any
+from typing import Any, overload
 
 from cubec.lang.blocks.activations import gelu as gelu
 from cubec.lang.blocks.activations import gelu_tanh as gelu_tanh
@@ -27,11 +27,14 @@ from cubec.lang.numerics.functions import erfc as erfc
 from cubec.lang.numerics.functions import frexp as frexp
 from cubec.lang.numerics.functions import gamma as gamma
 from cubec.lang.numerics.functions import ldexp as ldexp
+from cubec.lang.numerics.functions import lerp as lerp
 from cubec.lang.numerics.functions import lgamma as lgamma
 from cubec.lang.numerics.functions import log10 as log10
 from cubec.lang.numerics.functions import modf as modf
 from cubec.lang.numerics.functions import nextafter as nextafter
 from cubec.lang.numerics.functions import remainder as remainder
+from cubec.lang.numerics.functions import sign as sign
+from cubec.lang.numerics.functions import smoothstep as smoothstep
 from cubec.lang.values.annotations import Comptime as Comptime
 from cubec.lang.values.expr import select as select
 from cubec.lang.values.intrinsics import bitcast as bitcast
@@ -394,37 +397,92 @@ def plane_shuffle_up(x: Any, i: Any) -> Any:
 def plane_shuffle_down(x: Any, i: Any) -> Any:
     """A shuffle from the unit's own lane plus i."""
 
+@overload
 def atomic_load(item: Any) -> Any:
     """Reads an item."""
 
+@overload
+def atomic_load(array: Any, subscripts: Any, /) -> Any:
+    """Reads an item."""
+
+@overload
 def atomic_store(item: Any, value: Any) -> None:
     """Writes an item."""
 
+@overload
+def atomic_store(array: Any, subscripts: Any, value: Any, /) -> None:
+    """Writes an item."""
+
+@overload
 def atomic_swap(item: Any, value: Any) -> Any:
     """Replaces an item."""
 
+@overload
+def atomic_swap(array: Any, subscripts: Any, value: Any, /) -> Any:
+    """Replaces an item."""
+
+@overload
 def atomic_cas(item: Any, expected: Any, new: Any) -> Any:
     """Compares and swaps an item."""
 
+@overload
+def atomic_cas(array: Any, subscripts: Any, expected: Any, new: Any, /) -> Any:
+    """Compares and swaps an item."""
+
+@overload
 def atomic_add(item: Any, value: Any) -> Any:
     """Adds to an item. On floats, it may flush subnormals."""
 
+@overload
+def atomic_add(array: Any, subscripts: Any, value: Any, /) -> Any:
+    """Adds to an item. On floats, it may flush subnormals."""
+
+@overload
 def atomic_sub(item: Any, value: Any) -> Any:
     """Subtracts from an item. On floats, it may flush subnormals."""
 
+@overload
+def atomic_sub(array: Any, subscripts: Any, value: Any, /) -> Any:
+    """Subtracts from an item. On floats, it may flush subnormals."""
+
+@overload
 def atomic_min(item: Any, value: Any) -> Any:
     """Stores the `min` of the item and the value."""
 
+@overload
+def atomic_min(array: Any, subscripts: Any, value: Any, /) -> Any:
+    """Stores the `min` of the item and the value."""
+
+@overload
 def atomic_max(item: Any, value: Any) -> Any:
     """Stores the `max` of the item and the value."""
 
+@overload
+def atomic_max(array: Any, subscripts: Any, value: Any, /) -> Any:
+    """Stores the `max` of the item and the value."""
+
+@overload
 def atomic_and(item: Any, value: Any) -> Any:
     """Stores the `and` of the item and the value."""
 
+@overload
+def atomic_and(array: Any, subscripts: Any, value: Any, /) -> Any:
+    """Stores the `and` of the item and the value."""
+
+@overload
 def atomic_or(item: Any, value: Any) -> Any:
     """Stores the `or` of the item and the value."""
 
+@overload
+def atomic_or(array: Any, subscripts: Any, value: Any, /) -> Any:
+    """Stores the `or` of the item and the value."""
+
+@overload
 def atomic_xor(item: Any, value: Any) -> Any:
+    """Stores the `xor` of the item and the value."""
+
+@overload
+def atomic_xor(array: Any, subscripts: Any, value: Any, /) -> Any:
     """Stores the `xor` of the item and the value."""
 
 def barrier_init(barrier: Any, arrivals: Any) -> None:

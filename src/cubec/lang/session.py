@@ -109,6 +109,9 @@ class Session:
     """The constants that hold Python's tables, by their contents."""
     tentative: list[tuple[Value, list[Op]]] = field(default_factory=list)
     """Loads from atomic memory, each with its ops. One that only names an item for an atomic goes again."""
+    late_reads: list[tuple[Op, Op, set[t.Space]]] = field(default_factory=list)
+    """Where arithmetic on arrays was written, where an item of it is read, and where its operands lie."""
+    copy_start: Op | None = None
 
     draw: Location | None = None
     """The first call during which a global generator of random numbers moved on."""

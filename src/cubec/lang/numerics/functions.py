@@ -7,8 +7,8 @@ from typing import Any
 
 from cubec import types as t
 from cubec.lang.session import Misuse
-from cubec.lang.values.exports import exported
-from cubec.lang.values.expr import Expr, at_least_f32, common_type, compute, convert, floating
+from cubec.lang.values.exports import checked, exported
+from cubec.lang.values.expr import Expr, at_least_f32, common_type, compute, convert, floating, select
 from cubec.lang.values.terms import on_terms
 
 _BEYOND_ANY_EXPONENT = 4096
@@ -103,6 +103,28 @@ def nextafter(x: Any, y: Any) -> Any:
     if t.element_of(ty) not in (t.F16, t.BF16, t.F32, t.F64):
         raise Misuse(f"nextafter does not step through {t.element_of(ty)}", "convert it, as in f32(x)")
     return _routine("floats.nextafter", convert(x, ty), convert(y, ty))
+
+
+@exported
+def sign(x: Any) -> Any:
+    """-1, 0 or 1, in the type of x. A NaN stays one."""
+    x = convert(x, common_type(x))
+    return convert(select(x > 0, 1, select(x < 0, -1, select(x == 0, 0, x))), x.ty)
+
+
+@checked
+def lerp(a: Any, b: Any, t: Any) -> Any:
+    """a * (1 - t) + b * t, which for finite operands is exactly a at 0 and b at 1."""
+    return a * (1 - t) + b * t
+
+
+@exported
+def smoothstep(low: Any, high: Any, x: Any) -> Any:
+    """0 up to low, 1 from high on, and a smooth cubic between them."""
+    ty = at_least_f32(floating(common_type(low, high, x)))
+    start = convert(low, ty)
+    share = compute("clamp", (x - start) / (high - start), 0, 1)
+    return share * share * (3 - 2 * share)
 
 
 @exported

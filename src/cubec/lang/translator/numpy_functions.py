@@ -22,7 +22,7 @@ from cubec.lang.values.compounds import overridable
 from cubec.lang.values.exports import exported
 from cubec.lang.values.expr import Expr, apply, choose, common_type, convert, floating, select, truth
 from cubec.lang.values.intrinsics import OPS, rint
-from cubec.lang.values.memory import Memory
+from cubec.lang.values.memory import ComputedMemory, Memory
 from cubec.lang.values.vectors import Vector, cross, lane_by_lane
 
 Function = Callable[..., Any]
@@ -38,11 +38,6 @@ def _keeping_integers(function: Function) -> Function:
 
 def _logical(operate: Function) -> Function:
     return lambda a, b: operate(truth(a), truth(b))
-
-
-@exported
-def sign(x: Any) -> Any:
-    return convert(select(x > 0, 1, select(x < 0, -1, select(x == 0, 0, x))), x.ty)
 
 
 @exported
@@ -87,7 +82,10 @@ _BY_NAME: dict[str, Function] = {
     **{name: OPS[name] for name in _OPS.split()},
     **{f"arc{name}": OPS[f"a{name}"] for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **{name: _keeping_integers(OPS[name]) for name in ("floor", "ceil", "trunc")},
-    **{name: getattr(functions, name) for name in ("log10", "cbrt", "ldexp", "frexp", "modf", "nextafter")},
+    **{
+        name: getattr(functions, name)
+        for name in ("log10", "cbrt", "ldexp", "frexp", "modf", "nextafter", "sign")
+    },
     **{name: getattr(operator, ours) for name, ours in (pair.split(":") for pair in _OPERATORS.split())},
     **dict.fromkeys(("radians", "deg2rad"), MATH[math.radians]),
     **dict.fromkeys(("degrees", "rad2deg"), MATH[math.degrees]),
@@ -101,9 +99,8 @@ _BY_NAME: dict[str, Function] = {
     "square": lambda x: x * x,
     "reciprocal": lambda x: OPS["div"](convert(1, x.ty), x) if isinstance(x, Expr) else 1 / x,
     "rint": rint,
-    "sign": sign,
     "signbit": signbit,
-    "heaviside": lambda x, at_zero: select(x == 0, at_zero, OPS["maximum"](sign(_as_float(x)), 0)),
+    "heaviside": lambda x, at_zero: select(x == 0, at_zero, OPS["maximum"](functions.sign(_as_float(x)), 0)),
     "logaddexp": _logaddexp,
     "sinc": _sinc,
     "isnan": OPS["is_nan"],
@@ -163,8 +160,10 @@ def _call(function: Any, /, *args: Any, **keywords: Any) -> Any:
             fits = False
     if not fits:
         raise Misuse(f"in a kernel, np.{name} takes only its operands", "leave out out=, dtype= and the like")
+    if id(function) not in _ACROSS_LANES and any(isinstance(each, Memory) for each in args):
+        return ComputedMemory(partial(form, **keywords), *args)
     if any(isinstance(each, tuple | list | Memory) for each in args):
-        raise Misuse(f"in a kernel, np.{name} takes numbers, not arrays", "call it on each item, as in x[i]")
+        raise Misuse(f"in a kernel, np.{name} takes no such sequence", "call it on each item, or on a vector")
     if id(function) not in _ACROSS_LANES and any(isinstance(each, Vector) for each in args):
         return lane_by_lane(f"np.{name}", partial(form, **keywords), *args)
     return form(*args, **keywords)

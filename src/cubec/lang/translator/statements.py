@@ -29,6 +29,7 @@ from cubec.lang.translator.targets import AssignmentTarget, target
 from cubec.lang.values.annotations import TypeForm, ValueType, value_type
 from cubec.lang.values.control import when
 from cubec.lang.values.expr import Expr, assign, common_type, convert, describe, emit, is_number
+from cubec.lang.values.memory import Memory
 
 _STATEMENT_NAMES: dict[type[ast.stmt], str] = {
     ast.Try: "try",
@@ -193,7 +194,8 @@ class Translator(Loops):
         read = ast.Name(node.target.id, ast.Load()) if isinstance(node.target, ast.Name) else node.target
         old, change = plain(place.get()), self.evaluate(node.value)
         new = operate(in_place, *self.operands(node.op, (read, old), (node.value, change)))
-        self.assign(node.target, new) if is_name else place.set(new)
+        if not (new is old and isinstance(new, Memory)):
+            self.assign(node.target, new) if is_name else place.set(new)
 
     def _assert(self, node: ast.Assert) -> None:
         test = condition(self.test(node.test))

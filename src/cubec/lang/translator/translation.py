@@ -21,6 +21,7 @@ from cubec.lang.translator.reads import outside
 from cubec.lang.translator.statements import Translator
 from cubec.lang.values.annotations import size
 from cubec.lang.values.launch_sizes import SharedSizes
+from cubec.lang.values.memory import check_late_reads
 from cubec.support.gc_pause import collector_paused
 from cubec.target.device import DeviceProperties
 
@@ -136,3 +137,4 @@ def _build(session: Session, kernel: Specialisation) -> None:
             for name, node in parameters.items():
                 translator.frame.set(name, outside(node.value) if type(node) is Fixed else node.make(left))
             translator.run()
+            check_late_reads()

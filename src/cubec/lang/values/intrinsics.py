@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 from cubec import types as t
@@ -32,7 +32,7 @@ from cubec.lang.values.expr import (
     truth,
 )
 from cubec.lang.values.matrices import PLAIN_INTRINSICS, intrinsic_op
-from cubec.lang.values.memory import atomic
+from cubec.lang.values.memory import Memory, atomic
 from cubec.lang.values.quotients import rounded
 from cubec.lang.values.vectors import Vec3
 from cubec.target.device import DeviceProperties
@@ -80,8 +80,22 @@ def _function(opcode: str, write: Function, names: str | None) -> Function:
 
     function.__name__ = function.__qualname__ = opcode
     function.__doc__ = (inspect.getdoc(op) or "").partition("\n\n")[0].replace("%", "")
-    # An atomic takes a vector or a complex number as one item.
-    return (checked if write is atomic else exported)(function, _signature(op, names))
+    if issubclass(op, ops.AtomicAccess):  # It takes a vector or a complex number as one item.
+        return _taking_subscripts(checked(function, _signature(op, names)), op.inputs)
+    return exported(function, _signature(op, names))
+
+
+def _taking_subscripts(function: Function, inputs: int) -> Function:
+    """Lets `atomic_add(x, i, v)` stand for `atomic_add(x[i], v)`."""
+
+    @wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        end = len(args) - inputs
+        if end > 1 and isinstance(args[0], Memory):
+            args = args[0].at[args[1] if end == 2 else args[1:end]], *args[end:]
+        return function(*args, **keywords)
+
+    return call
 
 
 def _family(opcodes: str, write: Function, parameters: str | None = None) -> dict[str, Function]:

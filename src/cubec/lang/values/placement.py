@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cubec import types as t
 from cubec.ir.core import Op, Value, defining_op
 from cubec.lang.session import session
 
@@ -19,6 +20,24 @@ def recording() -> Iterator[list[Op]]:
     while op:
         written.append(op)
         op = op.next_op
+
+
+def mark() -> Op:
+    """A statement that stands for the current place. It does nothing, and is tidied away."""
+    builder = session().builder
+    op = defining_op(builder.declare(t.BOOL, depth=builder.depth))
+    assert op
+    return op
+
+
+@contextmanager
+def copying() -> Iterator[None]:
+    """Around a copy of an array, whose reads count as coming before its own stores."""
+    session().copy_start = mark()
+    try:
+        yield
+    finally:
+        session().copy_start = None
 
 
 def move_out(ops: list[Op], depth: int) -> None:

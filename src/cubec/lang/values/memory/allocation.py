@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from numbers import Integral
 from typing import Any
 
 from cubec import types as t
@@ -24,12 +25,12 @@ from cubec.lang.values.structs import Struct, atomic_parts, item_type
 from cubec.lang.values.vectors import Vector
 
 
-def shared(item: Any, shape: Any) -> Any:
+def shared(item: Any = None, shape: Any = None, *, dtype: Any = None) -> Any:
     """An array that the units of a cube share. Each place that calls this has its own.
 
     Its lengths may be computed from the kernel's scalar parameters and its arrays' shapes.
     """
-    return _allocate(t.Space.SHARED, item, shape)
+    return _allocate(t.Space.SHARED, *_item_and_shape("shared", item, shape, dtype))
 
 
 def barriers(count: int) -> Any:
@@ -37,9 +38,17 @@ def barriers(count: int) -> Any:
     return _allocate(t.Space.SHARED, t.BARRIER, count)
 
 
-def local(item: Any, shape: Any) -> Any:
+def local(item: Any = None, shape: Any = None, *, dtype: Any = None) -> Any:
     """An array of the unit's own."""
-    return _allocate(t.Space.LOCAL, item, shape)
+    return _allocate(t.Space.LOCAL, *_item_and_shape("local", item, shape, dtype))
+
+
+def _item_and_shape(name: str, item: Any, shape: Any, dtype: Any) -> tuple[Any, Any]:
+    """As in NumPy, the shape may come first, and the type may be given as `dtype`."""
+    given = [each for each in (dtype, item, shape) if each is not None]
+    if len(given) != 2:
+        raise Misuse(f"{name} takes a type and a shape", f"write {name}(f32, (16, 16))")
+    return (given[1], given[0]) if isinstance(given[0], Integral | Expr | tuple) else (given[0], given[1])
 
 
 def _allocate(space: t.Space, item: object, shape: Any) -> Memory:

@@ -26,7 +26,7 @@ from cubec.lang.values.memory.subscripts import (
     product,
     quotient,
 )
-from cubec.lang.values.placement import recording
+from cubec.lang.values.placement import copying, recording
 from cubec.lang.values.structs import Struct
 
 Key = tuple[Any, ...]
@@ -63,6 +63,10 @@ class Memory:
     def _roots(self) -> Iterator[Value]:
         """The parameters or allocations that hold it."""
         raise NotImplementedError
+
+    def _sources(self) -> Iterator[Memory]:
+        """The arrays whose items at a position give its own item there."""
+        yield self
 
     def _located(self, at: Sequence[Along]) -> tuple[Value, list[Expr]]:
         """An item as the IR names it."""
@@ -223,14 +227,23 @@ class Memory:
         self._check_mutable()
         if isinstance(value, Memory):
             self._check_copy(value)
+            with copying():
+                self._copy(value)
         elif self._is_sequence(value):
             self._expect_length(len(value))
             for position, item in enumerate(value):
                 self[position] = item
-            return
-        is_alike = isinstance(value, Memory) and value.rank == self.rank
+        else:
+            with session().builder.for_(subscript(self._length(0)).value) as counter:
+                self[Expr(counter)] = value
+
+    def _copy(self, source: Memory) -> None:
+        if source.rank == self.rank:
+            self._expect_length(source._length(0))
         with session().builder.for_(subscript(self._length(0)).value) as counter:
-            self[Expr(counter)] = value[Expr(counter)] if is_alike else value
+            part = source[Expr(counter)] if source.rank == self.rank else source
+            found = self._part(Expr(counter))
+            found._copy(part) if isinstance(found, Memory) else self._write(found, part)
 
     def _is_sequence(self, value: Any) -> bool:
         """Whether it has one item for each of this array's, and is not itself an item."""
@@ -242,8 +255,8 @@ class Memory:
         lanes = getattr(getattr(value, "type", None), "lanes", 1)
         return self.rank == 1 and lanes > 1 and not isinstance(item, t.Vector)
 
-    def _expect_length(self, length: Length) -> None:
-        own = self._length(0)
+    def _expect_length(self, length: Length, axis: int = 0) -> None:
+        own = self._length(axis)
         if is_static(own, length) and own != length:
             raise Misuse(f"{length} items do not match the length {own}", "match their numbers")
         if not is_static(own, length):
@@ -253,13 +266,13 @@ class Memory:
     def _check_copy(self, source: Memory) -> None:
         if source.rank > self.rank:
             raise Misuse(f"{source} has more axes than {self}", "subscript it first")
-        if set(self._roots()) & set(source._roots()) and not self._is_apart_or_same(source):
+        roots = set(self._roots())
+        related = [each for each in source._sources() if each is not self and roots & set(each._roots())]
+        if not all(map(self._is_apart_or_same, related)):
             raise Misuse(
                 "these two parts of one array may overlap, so the order of the copy would matter",
                 "copy the items in a loop",
             )
-        if source.rank == self.rank:
-            self._expect_length(source._length(0))
 
     def _is_apart_or_same(self, other: Memory) -> bool:
         return False
@@ -275,14 +288,8 @@ class Memory:
     def __iter__(self) -> Any:
         return (self[position] for position in bounded(range(len(self))))
 
-    def __eq__(self, other: object) -> NoReturn:
-        raise Misuse("memory cannot be compared as a whole", "take an item of it, as in x[i]")
-
-    def _refuse(self, *others: object) -> NoReturn:
-        raise Misuse("an array takes no arithmetic as a whole", "take an item of it, as in x[i], in a loop")
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
-    __matmul__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    # `computed.py` defines the operators.
+    __hash__ = None  # type: ignore[assignment]
     __array_ufunc__ = None
 
     def __deepcopy__(self, memo: object = None) -> NoReturn:

@@ -45,6 +45,13 @@ class Addressed(Memory):
     def _reshaped(self, shape: Sequence[Length]) -> Memory:
         return self._flat() if len(shape) == 1 else ReshapedMemory(self._flat(), shape)
 
+    def _is_apart_or_same(self, other: Memory) -> bool:
+        if not isinstance(other, Addressed):
+            return False
+        ours, theirs = self._whole(), other._whole()
+        is_whole = all(run is None for _, run in (*ours.axes, *theirs.axes))
+        return ours.parent is theirs.parent and is_whole and ours.axes == theirs.axes
+
     def _flat(self) -> Any:
         """Its items as one of the IR's containers with one axis."""
         raise Misuse(
@@ -136,12 +143,8 @@ class MemoryView(Addressed):
         view = MemoryView(column.parent, self.fixed | column.fixed, self.axes, self.tests)
         return view.padded if self.is_padded else view
 
-    def _is_apart_or_same(self, other: Memory) -> bool:
-        def is_whole(view: MemoryView) -> bool:
-            return all(run is None for _, run in view.axes)
-
-        is_sibling = isinstance(other, MemoryView) and other.parent is self.parent and is_whole(other)
-        return is_sibling and is_whole(self) and self.axes == other.axes
+    def _check_mutable(self) -> None:
+        self.parent._check_mutable()
 
     def _roots(self) -> Iterator[Value]:
         return self.parent._roots()
