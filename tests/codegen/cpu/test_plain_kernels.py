@@ -94,6 +94,22 @@ def test_three_fields_of_a_struct_are_gathered_together(words, tmp_path, monkeyp
     assert ("x_length % 4" in (dump / "conditions.txt").read_text()) == (words == 4)
 
 
+def test_a_slice_counts_from_the_end_after_one_that_did_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUBEC_DUMP_IR", str(tmp_path))
+
+    @cubec.kernel(cube_dim=2)
+    def window(x: Buffer[i32], y: MutBuffer[i32], first: i32):
+        start = first + absolute_pos()
+        y[absolute_pos()] = sum(x[start : start + 3])
+
+    x, y = numbers(20), np.full(4, -7, np.int32)
+    for first in 2, -9, -2, 16:
+        window.launch(2, x, y, first)
+        assert y.tolist() == [x[start : start + 3].sum() for start in range(first, first + 4)]
+    (dump,) = tmp_path.glob("*variant1/*-prove-bounds.cube")
+    assert "select" not in dump.read_text()
+
+
 def test_a_reshape_that_does_not_fit_faults_after_one_that_did():
     @cubec.kernel(cube_dim=(8, 4))
     def transpose(x: Buffer[i32], y: MutBuffer[i32], n: i32):

@@ -6,6 +6,7 @@ by one of its bounds, again and again, as Fourier-Motzkin elimination does. If o
 are left, the launch may test the rest. The search gives up after a fixed number of steps.
 """
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -99,6 +100,15 @@ class Relations:
         low, high = integer_range(t.element_of(ty), self._index_bits)
         return self.ensures(expression - low, Linear(high) - expression)
 
+    def counts_from_start(self, op: Op) -> bool:
+        """Whether it chooses where the end of a Python slice lies, and that end is not negative."""
+        if not (isinstance(op, ops.Select) and isinstance(defining_op(op.args[1]), ops.SubSat)):
+            return False
+        test = defining_op(op.args[0])
+        if not (isinstance(test, ops.Lt) and t.is_integer(test.args[0].ty)):
+            return False
+        return self.ensures(self.form(test.args[0]) - self.form(test.args[1]))
+
     def _residue(self, value: Value) -> Linear:
         """It equals the value modulo its type's size. So `i + 1 - 1` is `i`, even if it wraps."""
         if isinstance(value, Literal):
@@ -118,6 +128,8 @@ class Relations:
             return extent(op.args[0], op.detail or 0)
         if isinstance(op, ops.CubeCount):
             return self._cubes(op.axis)
+        if self.counts_from_start(op):
+            return self._residue(op.args[2])
         if not op.args or not all(t.is_integer(arg.ty) for arg in op.args):
             return None
         a, b = op.args[0], op.args[-1]
@@ -209,10 +221,9 @@ class Relations:
     def _eliminate(
         self, variable: Hashable, goal: Linear, used: tuple[_Cases, ...], search: _Attempt
     ) -> list[Linear] | None:
-        times = goal.terms[variable]
         attempts = [
-            (cases, [(goal * abs(fact.terms[variable])).plus(fact, -abs(times)) for fact in cases])
-            for cases in self._bounds(variable, times > 0)
+            (cases, [_without(variable, goal, fact) for fact in cases])
+            for cases in self._bounds(variable, goal.terms[variable] > 0)
             if sum(cases is each for each in used) < 2
         ]
         for cases, goals in sorted(attempts, key=lambda attempt: self._cost(attempt[1])):
@@ -297,6 +308,9 @@ class Relations:
                 yield from ([result - a], [result - b], [a - result, b - result])
             case ops.Select():
                 yield from ([result - a, result - b], [a - result, b - result])
+            case ops.SubSat() if not t.element_of(op.result.ty).is_signed:
+                yield from ([result - a + b], [a - result])
+                yield [a - b - result] if self.proves(result - 1) else [a - b - result, result * -1]
             case ops.And():
                 for mask in filter(self.proves, (a, b)):
                     yield from ([result], [mask - result])
@@ -330,7 +344,17 @@ class Relations:
                     yield Linear.of(self._product(rest))
 
 
+def _without(variable: Hashable, goal: Linear, fact: Linear) -> Linear:
+    """What is left to prove. A goal is an integer, so it is enough that it exceeds -1."""
+    scale = abs(fact.terms[variable])
+    rest = (goal * scale + (scale - 1)).plus(fact, -abs(goal.terms[variable]))
+    common = math.gcd(*rest.terms.values())
+    if common <= 1:
+        return rest
+    return Linear(rest.constant // common, {each: times // common for each, times in rest.terms.items()})
+
+
 _BOUNDED = (
-    *(ops.Min, ops.Minimum, ops.Max, ops.Maximum, ops.Select, ops.And),
+    *(ops.Min, ops.Minimum, ops.Max, ops.Maximum, ops.Select, ops.And, ops.SubSat),
     *(ops.Mod, ops.Rem, ops.Div, ops.FloorDiv, ops.Shr),
 )

@@ -25,6 +25,7 @@ def prove_bounds(kernel: Kernel, context: Context) -> None:
     exact: list[ops.ToIndex] = []
     relaxed: dict[ops.If, list[Op]] = {}
     decided: dict[Op, int] = {}
+    from_start: list[Op] = []
 
     def visit(op: Op) -> None:
         if isinstance(op, ops.Access) and op.detail is ops.Guard.PADDED:
@@ -55,6 +56,8 @@ def prove_bounds(kernel: Kernel, context: Context) -> None:
             is_small = low >= -1 and high < 1 << kernel.index_bits
             if is_small or ranges.relations.fits(ranges.relations.form(op.args[0]), t.INDEX):
                 exact.append(op)
+        elif ranges.relations.counts_from_start(op):
+            from_start.append(op)
         elif isinstance(op, _ORDERED) and t.is_integer(op.args[0].ty):
             a, b = map(ranges.of, op.args)
             gap = isinstance(op, ops.Lt | ops.Ge), isinstance(op, ops.Gt | ops.Le)
@@ -68,10 +71,12 @@ def prove_bounds(kernel: Kernel, context: Context) -> None:
         op.replace_with(
             op.args[not is_first] if isinstance(op, ops.Min | ops.Max) else Literal(t.BOOL, int(is_first))
         )
+    for op in from_start:
+        op.replace_with(op.args[2])
     for op in exact:
         as_cast(op, kernel.index_bits)
-    if not all(relaxed.values()):
-        # An `if` has gone, so what it loaded needs no var, and its subscript may be another's.
+    if from_start or not all(relaxed.values()):
+        # Where an `if` has gone, what it loaded needs no var, and its subscript may be another's.
         forward_vars(kernel, context)
         merge_common(kernel, context)
         remove_dead_code(kernel, context)

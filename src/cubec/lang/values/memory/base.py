@@ -23,6 +23,7 @@ from cubec.lang.values.memory.subscripts import (
     as_length,
     is_negative,
     is_static,
+    least,
     product,
     quotient,
 )
@@ -238,9 +239,11 @@ class Memory:
                 self[Expr(counter)] = value
 
     def _copy(self, source: Memory) -> None:
+        count = self._length(0)
         if source.rank == self.rank:
             self._expect_length(source._length(0))
-        with session().builder.for_(subscript(self._length(0)).value) as counter:
+            count = least(count, source._length(0))  # So that neither side needs a check in the loop.
+        with session().builder.for_(subscript(count).value) as counter:
             part = source[Expr(counter)] if source.rank == self.rank else source
             found = self._part(Expr(counter))
             found._copy(part) if isinstance(found, Memory) else self._write(found, part)
