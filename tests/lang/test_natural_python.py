@@ -71,6 +71,15 @@ class Child(Base):
     def apply(self, v):
         return self.__scale * sum(super(Child, self).apply(k) for k in (v,)) + super().apply(v)
 
+def distance(p, q):
+    return np.sqrt(np.sum((p - q) ** 2))
+
+def spread(p):
+    return p.max() - p.min()
+
+def doubled(p):
+    return np.add(p, p)[0]
+
 def collatz(v):
     steps = 0
     while v > 1:
@@ -309,6 +318,10 @@ d = t[n % 2] - t[1] * n
 a = np.sum((x[n:] - n) ** 2) + d @ d + np.abs(15 - x).min() + (x > n * 10).sum() + np.argmin(abs(-x + 9 * n))
 b = (t - t[n % 2]).T[0].sum() + np.where(x == 10 * n, x, 1).sum() + np.sqrt(x * x)[n] + sum(v for v in x // 3)
 out[i] = a + 10000 * b""",
+    "statistics of arrays": """
+a = round(x[n:].var() + np.std(x - n)) + np.count_nonzero(~(x > 10 * n))
+out[i] = a + 1000 * ((x / 4).astype(np.int32) * GRID[0, 1])[n]""",
+    "arrays in plain functions": "out[i] = distance(x, x - n) + spread(x[n:]) + doubled(x) * np.ndim(x)",
     "arrays updated whole": FILLED
     + """
 t[0] += x
@@ -419,7 +432,11 @@ REFUSED = [
     ("d = x + 1\nd[0] = 2\nout[i] = d[n]", "has no memory", ("d = x + 1", "d = local(i32, 4)\nd[:] = x + 1")),
     (PAIR + "a += a[::-1]\nout[i] = a[0]", "may overlap", ("a += a[::-1]", "b[:] = a[::-1]\na += b")),
     ("out[i] = 1 if x > n else 0", "neither true", ("x > n", "(x > n).any()")),
-    ("out[i] = (x * GRID[0, 0]).sum()", "with constant", ("GRID[0, 0]", "constant(i32, GRID[0, 0])")),
+    ("out[i] = (x * WIDE[1][:4]).sum()", "with constant", ("WIDE[1][:4]", "constant(i32, WIDE[1][:4])")),
+    ("out[i] = np.array_equal(x, x)", r"all\(a == b", ("np.array_equal(x, x)", "all(x == x)")),
+    ("out[i] = np.cumsum(x)[3]", "write a loop", ("np.cumsum(x)[3]", "sum(v for v in x)")),
+    ("syncthreads()\nout[i] = 0", r"sync_cube\(\)", ("syncthreads", "sync_cube")),
+    ("out[i] = np.array([n, 1, 2])[n % 2]", r"Vec\[", ("np.array([n, 1, 2])", "Vec[i32, 3](n, 1, 2)")),
     (
         PAIR + "d = a + 1 if n else b\nout[i] = d[0]",
         "cannot choose",

@@ -12,10 +12,10 @@ from cubec import types as t
 from cubec.lang.session import Misuse
 from cubec.lang.translator.iteration import Items, positions
 from cubec.lang.translator.ordering import as_func
-from cubec.lang.values.annotations import ValueType
+from cubec.lang.values.annotations import ValueType, value_type
 from cubec.lang.values.expr import Expr, at_least_f32, convert, floating, subscript, validate
 from cubec.lang.values.intrinsics import OPS
-from cubec.lang.values.memory import Memory
+from cubec.lang.values.memory import ComputedMemory, Memory
 
 
 def flat(array: Memory) -> Any:
@@ -59,6 +59,23 @@ def _prod(a: Any) -> Any:
 
 def _mean(a: Any) -> Any:
     return sum(flat(a), _start(0, a, is_float=True)) / a.size
+
+
+def _var(a: Any) -> Any:
+    mean = a.mean()
+    return sum(abs(item - mean) ** 2 for item in flat(a)) / a.size
+
+
+def _std(a: Any) -> Any:
+    return OPS["sqrt"](a.var())
+
+
+def _count_nonzero(a: Any) -> Any:
+    return sum(item != 0 for item in flat(a))
+
+
+def _astype(array: Memory, dtype: Any) -> Memory:
+    return ComputedMemory(ValueType(value_type(dtype)), array)
 
 
 def _any(a: Any) -> Any:
@@ -111,9 +128,10 @@ def _whole(name: str, array: Memory, /, *args: object, **keywords: object) -> An
 
 
 _TOTALS = {"sum": _sum, "prod": _prod, "mean": _mean, "any": _any, "all": _all, "norm": _norm}
+_TOTALS |= {"var": _var, "std": _std, "count_nonzero": _count_nonzero}
 METHODS: dict[str, Callable[..., Any]] = {
     name: partial(_whole, name)
-    for name in ["sum", "prod", "mean", "any", "all", "min", "max", "argmin", "argmax"]
+    for name in ["sum", "prod", "mean", "var", "std", "any", "all", "min", "max", "argmin", "argmax"]
 } | {"dot": dot}
 OF_ARRAYS: dict[int, Callable[..., Any]] = {
     id(getattr(np, name)): method for name, method in METHODS.items()
@@ -121,5 +139,7 @@ OF_ARRAYS: dict[int, Callable[..., Any]] = {
     id(np.amin): METHODS["min"],
     id(np.amax): METHODS["max"],
     id(np.linalg.norm): partial(_whole, "norm"),
+    id(np.count_nonzero): partial(_whole, "count_nonzero"),
 }
 """By the id of NumPy's function."""
+METHODS["astype"] = _astype

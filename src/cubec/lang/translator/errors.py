@@ -23,6 +23,16 @@ _MAX_CALLS_SHOWN = 3
 _OUR_FOLDER = os.path.join(os.path.dirname(cubec.__file__), "")
 _WHAT_VALUES_TAKE = "memory takes subscripts; numbers take operators and the functions of math and cubec.lang"
 _RAISED_BY_PYTHON = "Python raised this while the kernel was compiled"
+_ELSEWHERE = {
+    "grid": "absolute_pos_x() and absolute_pos_y()",
+    "gridsize": "cube_count() * cube_dim()",
+    "threadIdx": "unit_pos_x()",
+    "blockIdx": "cube_pos_x()",
+    "blockDim": "cube_dim_x()",
+    "gridDim": "cube_count_x()",
+    "syncthreads": "sync_cube()",
+}
+"""CUDA's and Numba's names."""
 
 
 @contextmanager
@@ -145,4 +155,6 @@ def name_hint(name: str, known: list[str]) -> str:
     exported = sys.modules["cubec.lang"].__all__
     if name in exported:
         return f"import it: from cubec.lang import {name}"
+    if name in _ELSEWHERE:
+        return f"cubec.lang has {_ELSEWHERE[name]} for that"
     return suggestion(name, [*known, *exported])

@@ -23,6 +23,7 @@ from cubec.lang.values.exports import exported
 from cubec.lang.values.expr import Expr, apply, choose, common_type, convert, floating, select, truth
 from cubec.lang.values.intrinsics import OPS, rint
 from cubec.lang.values.memory import ComputedMemory, Memory
+from cubec.lang.values.memory.computed import inverted
 from cubec.lang.values.vectors import Vector, cross, lane_by_lane
 
 Function = Callable[..., Any]
@@ -109,7 +110,7 @@ _BY_NAME: dict[str, Function] = {
     "isclose": _isclose,
     "gcd": integers.gcd,
     "lcm": integers.lcm,
-    "invert": lambda x: x ^ True if t.lane_of(x.ty) is t.BOOL else convert(~x, x.ty),
+    "invert": inverted,
     "logical_and": _logical(operator.and_),
     "logical_or": _logical(operator.or_),
     "logical_xor": _logical(operator.xor),
@@ -135,16 +136,24 @@ _ACROSS_LANES: dict[int, Function] = {
     id(np.linalg.norm): OPS["magnitude"],
 }
 _FORMS |= _ACROSS_LANES
+_SWALLOW_ERRORS = np.array_equal, np.array_equiv
+"""Given run-time values, they would say False."""
 
 
 def numpy_form(function: object) -> Function | None:
     """What stands in for one of NumPy's ufuncs, scalar types or functions of numbers."""
-    if id(function) in _FORMS or type(function) is np.ufunc:
+    if (
+        id(function) in _FORMS
+        or type(function) is np.ufunc
+        or any(function is each for each in _SWALLOW_ERRORS)
+    ):
         return partial(_call, function)
     return None
 
 
 def _call(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    if function in _SWALLOW_ERRORS:
+        raise Misuse(f"a kernel cannot call np.{function.__name__}", "write all(a == b)")
     name, form = function.__name__, _FORMS.get(id(function))
     if form is None:
         raise Misuse(

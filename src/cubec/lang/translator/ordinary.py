@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -23,12 +24,14 @@ from cubec.lang.values.memory import Memory
 from cubec.lang.values.objects import leaves
 
 _SUBJECT = "ordinary functions"
+_NO_UFUNCS = re.compile(r"ufunc.*'Expr'|'Expr'.*ufunc|does not support ufuncs", re.DOTALL)
 
 
 def note_failure(error: BaseException) -> None:
     """Starts the translation again, if that may mend it."""
-    is_numpys = isinstance(error, TypeError) and "'Expr'" in str(error) and "ufunc" in str(error)
-    if not (is_numpys or isinstance(error, NeedsTranslation)):
+    is_numpys = isinstance(error, TypeError) and bool(_NO_UFUNCS.search(str(error)))
+    is_method = isinstance(error, AttributeError) and isinstance(error.obj, Memory)
+    if not (is_numpys or is_method or isinstance(error, NeedsTranslation)):
         return
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     codes = {frame.f_code for frame in frames if not is_library(frame.f_globals.get("__name__"))}

@@ -10,14 +10,14 @@ import numpy as np
 
 from cubec import types as t
 from cubec.lang.limits import bounded
-from cubec.lang.session import Misuse, session
+from cubec.lang.session import Misuse
 from cubec.lang.values.compounds import Compound, overrider
 from cubec.lang.values.expr import Expr, common_type, convert, describe, is_number, select, subscript
-from cubec.lang.values.memory import Memory, constant
+from cubec.lang.values.memory import Memory
+from cubec.lang.values.memory.allocation import lookup_table, table_of
 from cubec.lang.values.memory.choices import chosen
 from cubec.lang.values.memory.subscripts import Along, is_below
 from cubec.lang.values.objects import is_mutable, is_older, split, track
-from cubec.lang.values.placement import move_out, recording
 
 _MAX_SELECTS = 256
 _LONGEST_ROW = 16
@@ -33,10 +33,10 @@ def has_run_time_part(key: Any) -> bool:
 
 def look_up(table: Any, key: Any) -> Any:
     if isinstance(table, np.ndarray):
-        return _of_array(table)[key]
+        return table_of(table)[key]
     items = _items(table, key)
     if _is_matrix(items) or (type(key) is slice and _are_constants(items)):
-        return _constant(common_type(*(items[0] if _is_matrix(items) else items)), items)[key]
+        return lookup_table(common_type(*(items[0] if _is_matrix(items) else items)), items)[key]
     return _picked(items, _position(key, len(items)))
 
 
@@ -85,24 +85,6 @@ def _is_matrix(rows: Sequence[Any]) -> bool:
     return kinds == {float} or (kinds == {int} and all(abs(item) < 1 << 31 for row in rows for item in row))
 
 
-def _constant(item: Any, values: Any) -> Memory:
-    """One for each kernel, however often it is looked up."""
-    current = session()
-    key = str(item), (values.shape, values.tobytes()) if isinstance(values, np.ndarray) else repr(values)
-    if key not in current.tables:
-        with recording() as ops:
-            current.tables[key] = constant(item, values)
-        current.tables[key]._name("table")
-        move_out(ops, 1)
-    return current.tables[key]
-
-
-def _of_array(table: np.ndarray) -> Memory:
-    """NumPy's doubles count as Python's floats."""
-    item = {"float64": float, "complex128": complex}.get(table.dtype.name, table.dtype)
-    return _constant(item, table)
-
-
 def _picked(items: Sequence[Any], position: Expr) -> Any:
     items = [compound if isinstance(compound := overrider([item]), Compound) else item for item in items]
     first = next((item for item in items if isinstance(item, Compound)), items[0])
@@ -113,7 +95,7 @@ def _picked(items: Sequence[Any], position: Expr) -> Any:
         ]
         return first._of([_picked(column, position) for column in zip(*rows, strict=True)])
     if _are_constants(items):
-        return _constant(ty := common_type(*items), [_as(ty, item) for item in items]).padded[position]
+        return lookup_table(ty := common_type(*items), [_as(ty, item) for item in items]).padded[position]
     if all(map(is_number, items)):
         _check_length(items)
         ty = common_type(*items)

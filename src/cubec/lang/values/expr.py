@@ -106,6 +106,8 @@ def is_number(given: object) -> bool:
 
 
 def describe(given: object) -> str:
+    if hasattr(type(given), "_roots"):  # An array, whose class would tell a user nothing.
+        return str(given)
     if isinstance(given, Overriding):
         return str(given.type)  # type: ignore[attr-defined]
     ty = getattr(given, "ty", None)
@@ -397,7 +399,7 @@ class Expr:
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise NeedsTranslation(
-            NOT_FOR_NUMPY, "write f32(x), select(c, a, b) or, for a table, constant(f32, values)"
+            NOT_FOR_NUMPY, "write f32(x), select(c, a, b), Vec[f32, 3](a, b, c) or local(f32, n)"
         )
 
     def __format__(self, spec: str) -> NoReturn:

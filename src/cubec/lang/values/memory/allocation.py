@@ -7,6 +7,8 @@ from itertools import islice
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from cubec import types as t
 from cubec.lang.limits import MAX_CONSTANT_ITEMS
 from cubec.lang.session import Misuse, session
@@ -21,6 +23,7 @@ from cubec.lang.values.memory.records import RecordMemory
 from cubec.lang.values.memory.subscripts import Length, is_static, product
 from cubec.lang.values.memory.views import ReshapedMemory
 from cubec.lang.values.objects import split
+from cubec.lang.values.placement import move_out, recording
 from cubec.lang.values.structs import Struct, atomic_parts, item_type
 from cubec.lang.values.vectors import Vector
 
@@ -109,6 +112,24 @@ def constant(item: Any, values: Iterable[Any]) -> Any:
         plain = [number.item() if hasattr(number, "item") else number for number in numbers]
         arrays.append(_array(t.Space.CONSTANT, column, len(items), plain))
     return _shaped(ty, arrays, shape)
+
+
+def lookup_table(item: Any, values: Any) -> Memory:
+    """One for each kernel, however often it is looked up."""
+    current = session()
+    key = str(item), (values.shape, values.tobytes()) if isinstance(values, np.ndarray) else repr(values)
+    if key not in current.tables:
+        with recording() as ops:
+            current.tables[key] = constant(item, values)
+        current.tables[key]._name("table")
+        move_out(ops, 1)
+    return current.tables[key]
+
+
+def table_of(array: np.ndarray) -> Memory:
+    """NumPy's doubles count as Python's floats."""
+    item = {"float64": float, "complex128": complex}.get(array.dtype.name, array.dtype)
+    return lookup_table(item, array)
 
 
 def _table(values: Iterable[Any], item: Struct | t.Type) -> tuple[list[int], list[Any]]:

@@ -295,6 +295,17 @@ class Memory:
     __hash__ = None  # type: ignore[assignment]
     __array_ufunc__ = None
 
+    def __array_function__(self, function: Any, types: object, args: Any, keywords: Any) -> Any:
+        if function not in (np.shape, np.ndim, np.size):
+            self.__array__()  # Some functions would swallow this error, and give a wrong answer.
+        return function._implementation(*args, **keywords)
+
+    def __array__(self, *args: object, **keywords: object) -> NoReturn:
+        raise NeedsTranslation(
+            "this function of NumPy does not take an array of a kernel",
+            "write a loop; docs/arrays-and-structs.md lists the functions that do",
+        )
+
     def __deepcopy__(self, memo: object = None) -> NoReturn:
         raise Misuse(
             "a kernel cannot make a deep copy of an array", "write b = local(type, n), then b[:] = a"
@@ -374,9 +385,10 @@ class _Places:
 def atomic(opcode: str, item: object, *values: object) -> Any:
     place = getattr(item, "place", item) if isinstance(item, Expr | Compound) else item
     if not (isinstance(place, MemoryPlace) and place.memory._is_atomic):
+        given = f"an item of {place.memory}" if isinstance(place, MemoryPlace) else describe(item)
         count = {"atomic_load": 0, "atomic_cas": 2}.get(opcode, 1)
         raise Misuse(
-            f"{opcode} takes an item of atomic memory, not {describe(item)}",
+            f"{opcode} takes an item of atomic memory, not {given}",
             f"declare it MutBuffer[Atomic[u32]], and write {opcode}(x[i]{', v' * count})",
         )
     return place.access(opcode, *values)

@@ -6,18 +6,23 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from cubec import types as t
 from cubec.diagnostics import CompileError
 from cubec.ir import ops
 from cubec.ir.core import Effect, Op, Value
 from cubec.lang.session import Misuse, session
 from cubec.lang.values.expr import Expr, convert, describe, is_number
+from cubec.lang.values.memory.allocation import table_of
 from cubec.lang.values.memory.base import Memory, Packed
 from cubec.lang.values.memory.subscripts import Along, Length, guarded, is_static
 from cubec.lang.values.memory.views import Addressed
 from cubec.lang.values.placement import mark
 
 Function = Callable[..., Any]
+_BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor"
+_KEEP = "store it first, as in d = local(f32, n); d[:] = a - b"
 
 
 class ComputedMemory(Addressed):
@@ -26,6 +31,7 @@ class ComputedMemory(Addressed):
     is_mutable = False
 
     def __init__(self, function: Function, *operands: Any) -> None:
+        operands = tuple(table_of(x) if isinstance(x, np.ndarray) and x.ndim else x for x in operands)
         self.function, self.operands = function, operands
         self.arrays = [each for each in operands if isinstance(each, Memory)]
         for each in operands:
@@ -68,7 +74,10 @@ class ComputedMemory(Addressed):
         return (source for array in self.arrays for source in array._sources())
 
     def __bool__(self) -> NoReturn:
-        raise Misuse("an array is neither true nor false", "write (a < b).any() or (a < b).all()")
+        raise Misuse(
+            "an array is neither true nor false",
+            "write (a < b).any(), (a < b).all() or np.where(a < b, x, y)",
+        )
 
     def _name(self, name: str) -> None:
         self.name = self.name or name
@@ -86,9 +95,6 @@ class ComputedMemory(Addressed):
         raise Misuse("run-time control cannot choose the result of arithmetic on arrays", _KEEP)
 
 
-_KEEP = "store it first, as in d = local(f32, n); d[:] = a - b"
-
-
 def _check_operand(given: object) -> None:
     if isinstance(given, Memory):
         if not (isinstance(given.item_type, t.Type) and t.is_value(given.item_type)):
@@ -96,7 +102,7 @@ def _check_operand(given: object) -> None:
     elif not is_number(given) or getattr(getattr(given, "type", None), "lanes", 1) > 1:
         raise Misuse(
             f"an array does not mix with {describe(given)}",
-            "make a table of known numbers with constant(f32, values), or loop over the items",
+            "loop over the items, or make known real numbers an array with constant(f32, values)",
         )
 
 
@@ -145,20 +151,13 @@ def _in_place(function: Function) -> Function:
     return update
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "lshift",
-    "rshift",
-    "and",
-    "or",
-    "xor",
-):
+def inverted(item: Any) -> Any:
+    """NumPy's `~`, which keeps the type."""
+    return item ^ True if t.lane_of(item.ty) is t.BOOL else convert(~item, item.ty)
+
+
+Memory.__invert__ = _method(inverted)  # type: ignore[attr-defined]
+for _name in _BINARY.split():
     _function = getattr(operator, f"__{_name}__")
     setattr(Memory, f"__{_name}__", _method(_function))
     setattr(Memory, f"__r{_name}__", _reflected(_function))
