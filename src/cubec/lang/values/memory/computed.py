@@ -156,11 +156,10 @@ def inverted(item: Any) -> Any:
     return item ^ True if t.lane_of(item.ty) is t.BOOL else convert(~item, item.ty)
 
 
-Memory.__invert__ = _method(inverted)  # type: ignore[attr-defined]
 for _name in _BINARY.split():
     _function = getattr(operator, f"__{_name}__")
     setattr(Memory, f"__{_name}__", _method(_function))
     setattr(Memory, f"__r{_name}__", _reflected(_function))
     setattr(Memory, f"__i{_name}__", _in_place(_function))
-for _name in ("neg", "pos", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
-    setattr(Memory, f"__{_name}__", _method(getattr(operator, _name)))
+for _name in ("neg", "pos", "invert", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(Memory, f"__{_name}__", _method(inverted if _name == "invert" else getattr(operator, _name)))
