@@ -65,7 +65,8 @@ class PlainMemory(Addressed):
 
     def _selected(self, key: Key) -> Memory:
         if isinstance(self.ty, t.TensorMap):
-            raise Misuse(f"{self.ty} takes {self.rank} subscripts", "give one for each axis")
+            count = sum(isinstance(part, Along) for part in key)
+            raise Misuse(f"{self.ty} takes {self.rank} subscripts, not {count}", "give one for each axis")
         if isinstance(self.ty, t.Tensor) or key[0].step is not None:
             return super()._selected(key)
         ends = (
