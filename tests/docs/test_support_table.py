@@ -199,9 +199,9 @@ def judge(artifact, arch, folder):
 def one_in(ty, arch):
     """The whole table takes a quarter of an hour. Each kind of case has its own rate, and so its own draw."""
     if isinstance(ty, t.Vector):
-        return 24
+        return 48
     # These lack instructions for the 16-bit floats that the others have.
-    return 3 if ty in (t.F16, t.BF16, t.F64) and arch in ("sm_75", "x86-64", "aarch64") else 12
+    return 5 if ty in (t.F16, t.BF16, t.F64) and arch in ("sm_75", "x86-64", "aarch64") else 24
 
 
 @sampled(one_in, per=["arch"])

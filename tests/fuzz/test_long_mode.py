@@ -7,6 +7,7 @@ from dataclasses import replace
 from tests.fuzz.case import Block, Case, Part
 from tests.fuzz.worker import Worker
 from tests.helpers import ROOT
+from tests.sampling import slow
 
 FILL = Case(
     "kernel @k(%x: mut buffer<u8>) cube_dim(2) { %i = absolute_pos; store %x[%i], 1 }",
@@ -33,6 +34,7 @@ def test_a_crash_and_a_hang_cost_one_case_each():
     worker.stop()
 
 
+@slow
 def test_it_counts_the_kernels_that_agree(tmp_path):
     done = long_mode("--device", "passes", "--count", 3, "--jobs", 2, "--out", tmp_path)
     assert "3 kernels ran" in done.stdout

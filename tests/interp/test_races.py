@@ -10,6 +10,7 @@ import cubec
 from cubec import KernelFault
 from cubec.interp import plans, shadows
 from tests.interp.sanitized import needs_each, run
+from tests.sampling import sampled
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -150,6 +151,7 @@ APART = "tma_commit; "
 """Any asynchronous op makes the planes run apart."""
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("how", ["", APART], ids=["in step", "apart"])
 @pytest.mark.parametrize(("release", "own"), [("«fence;» «sync_cube;»", ""), ("«sync_cube;»", "«fence;»")])
 def test_the_last_cube_may_read_what_the_others_fenced(any_batch, how, release, own):

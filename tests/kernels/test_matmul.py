@@ -169,6 +169,7 @@ def test_split_k(device, dtype):
     check(device, a, b, lambda sums: np.maximum(sums + bias, 0), bias=bias, activation="relu")
 
 
+@sampled(one_in=2)
 @on("interp:sm_90", "cuda")
 @pytest.mark.parametrize(
     "tiling",

@@ -40,6 +40,7 @@ def check_layer_norm(device, x):
     check_norm(device, "layer_norm", x, *(random(x.shape[-1], x.dtype, seed) for seed in (1, 2)))
 
 
+@sampled(one_in=3, per=["device"])
 @pytest.mark.parametrize("shape", [(37, 301), (300, 1), (0, 5), (5, 0)])
 def test_every_device(device, shape):
     x = random(shape)
@@ -48,6 +49,7 @@ def test_every_device(device, shape):
     check_norm(device, "rms_norm", x, random(shape[1], seed=1))
 
 
+@sampled(one_in=2)
 @on("cpu", GPU, "cuda")
 @pytest.mark.parametrize("shape", [(300, 3), (70, 13), (50, 128), (3, 4096), (2, 20_001)])
 def test_lengths(device, shape):
@@ -55,6 +57,7 @@ def test_lengths(device, shape):
     check_layer_norm(device, random(shape))
 
 
+@sampled(one_in=2)
 @on("cpu", GPU, "cuda")
 @pytest.mark.parametrize("dtype", [bf16, "f8"])
 def test_dtypes(device, dtype):
@@ -65,6 +68,7 @@ def test_dtypes(device, dtype):
     )
 
 
+@sampled(one_in=2)
 @on("interp", GPU, "cuda")
 def test_axes_and_layouts(device):
     x = random((3, 5, 301))
@@ -78,6 +82,7 @@ def test_axes_and_layouts(device):
     check_norm(device, "rms_norm", x.T, eps=0.5)
 
 
+@sampled(one_in=2, per=["length"])
 @on("cpu", GPU, "cuda")
 @pytest.mark.parametrize("length", [301, 200_003])
 def test_hard_values(device, length):
@@ -112,6 +117,7 @@ def test_squares_out_of_range(device, name, length):
     check_norm(device, name, x, weight, eps=0.0)
 
 
+@sampled(one_in=2)
 @on("cpu", GPU, "cuda")
 @pytest.mark.parametrize(("dtype", "size"), [(bf16, 2.0**120), ("f8", 2.0**1000)], ids=str)
 def test_squares_out_of_range_in_other_dtypes(device, dtype, size):

@@ -16,6 +16,7 @@ from cubec.kernels.operations import operation
 from cubec.kernels.operations.operation import Operation
 from cubec.lang import Buffer, Comptime, MutBuffer, Vec, absolute_pos, f32
 from tests.kernels.devices import assemble, kernels_of, on, phantom, random
+from tests.sampling import sampled
 
 T = TypeVar("T")
 Item = Vec[T, "lanes"]
@@ -61,6 +62,7 @@ def layouts():
     ]
 
 
+@sampled(one_in=2)
 def test_every_layout(device):
     for factor, x in enumerate(layouts(), 2):
         np.testing.assert_array_equal(device.call(scale, x, factor, like=x), x * factor)

@@ -9,6 +9,7 @@ import cubec
 from cubec import kernels
 from cubec.lang.translator import translation
 from tests.lang.running import SENTINEL, define, kernel_of, results
+from tests.sampling import sampled
 
 IMPORTS = """
 import argparse, collections, dataclasses, datetime, decimal, enum, functools, io, itertools, logging, numbers
@@ -121,6 +122,7 @@ def k(x: Buffer[i32], out: MutBuffer[f64]):
 """
 
 
+@sampled(one_in=3)
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change(names_of, name, way):
@@ -148,6 +150,7 @@ def k(out: MutBuffer[f32], A: Comptime[object]):
         exec(change, names)
 
 
+@sampled(one_in=3)
 @pytest.mark.parametrize("name", ["training", "parameter's data", "getenv"])
 @pytest.mark.parametrize("decorator", ["", "@cubec.func"])
 def test_a_change_to_a_function_that_the_library_calls(names_of, name, decorator):

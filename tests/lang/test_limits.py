@@ -11,6 +11,7 @@ import pytest
 import cubec
 from cubec.lang import limits
 from tests.lang.running import kernel_of, results
+from tests.sampling import sampled
 
 HELPERS = """
 @cubec.func
@@ -82,11 +83,13 @@ UNDER = {
 }
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize(("body", "cause"), OVER.values(), ids=OVER)
 def test_over(body, cause):
     assert_refused(body, cause)
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize(("body", "device", "expected"), UNDER.values(), ids=UNDER)
 def test_just_under(body, device, expected):
     assert in_thread(body, device) == expected

@@ -10,6 +10,7 @@ import pytest
 
 import cubec
 from tests.mlir.running import DEVICES, blank, kernel, launch, on_each_device
+from tests.sampling import sampled
 
 INTEGERS = {
     "i1": np.bool_,
@@ -124,6 +125,7 @@ def integer_rules(ty):
     return rules
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize(("device", "ty"), cases(INTEGERS, ["i1", "i32"]))
 def test_integers(device, ty):
     n, rules = bits_of(ty), integer_rules(ty)

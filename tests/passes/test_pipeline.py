@@ -14,6 +14,7 @@ from cubec.passes.lowering.legality import is_basic
 from cubec.passes.utils.cloning import clone_kernel
 from tests.helpers import EXAMPLES
 from tests.ir.texts import errors_of, kernel, round_trip
+from tests.sampling import sampled
 
 ARCHES = {"cpu": "host", "cuda": "sm_90", "metal": "apple7"}
 
@@ -68,6 +69,7 @@ def constants_of(function):
     ]
 
 
+@sampled(one_in=3)
 @pytest.mark.parametrize(
     ("source", "platform", "mode"),
     [

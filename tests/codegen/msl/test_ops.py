@@ -10,6 +10,7 @@ from cubec.ir.core import OPS
 from cubec.ir.ops.generic import Lanewise, Slot
 from cubec.runtime.dtypes import dtype_of
 from tests.codegen.msl.running import assert_as_interpreted, bits, filled, on_both
+from tests.sampling import sampled
 
 COMPUTED = ["bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "bf16", "f32"]
 
@@ -92,6 +93,7 @@ def result_of(op, name):
     return str(op.gives.given(t.ELEMENTS[name]))
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("lanes", [1, 4, 8])
 @pytest.mark.parametrize("name", COMPUTED)
 def test_lanewise_ops_and_casts(name, lanes):

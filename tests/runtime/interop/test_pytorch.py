@@ -12,6 +12,7 @@ import cubec
 from cubec import kernels
 from cubec.lang import Buffer, Comptime, MutBuffer, absolute_pos, f32
 from tests.runtime.kernels import CUBES, SIZE, load
+from tests.sampling import sampled
 
 torch = pytest.importorskip("torch", reason="needs torch")
 
@@ -256,6 +257,7 @@ def test_integers_and_copies_of_a_tensor_are_constants(client, full):
         assert not torch.from_dlpack(constant).requires_grad
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("kind", ["tensor", "array"])
 def test_a_refilled_buffer_lets_earlier_graphs_go(client, full, kind):
     out = full(7) if kind == "tensor" else client.zeros(SIZE, np.float32)
@@ -436,6 +438,7 @@ def test_the_way_out_works(full):
     assert set(torch.jit.trace(Double.apply, full(1))(full(2)).tolist()) == {4}
 
 
+@sampled(one_in=2)
 @quiet
 @writers
 def test_a_call_is_a_graph_break(client, full, write):

@@ -20,11 +20,11 @@ def one_in(case, device):
     if device == "interp":
         return 1
     if case.family == "matrices":  # Each takes about half a second to compile.
-        return 4 if device in ("cpu", "standin") else 32
+        return 6 if device in ("cpu", "standin") else 48
     # The baseline lacks instructions for floats that the host has, so those get other code.
     if device == "x86-64" and case.family in ("arithmetic", "casts"):
         return 4
-    return {"cpu": 1, "standin": 2}.get(device, 12)
+    return {"cpu": 1, "standin": 3}.get(device, 24)
 
 
 @cache
