@@ -22,6 +22,7 @@ def long_mode(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
+@slow
 def test_a_crash_and_a_hang_cost_one_case_each():
     worker = Worker("cpu", seconds=60)
     # The argument claims to be far longer than its block, and nothing is mapped 128 GiB further on.

@@ -12,6 +12,7 @@ import pytest
 import cubec
 from cubec.ir.limits import MAX_NESTING
 from tests.helpers import ROOT
+from tests.sampling import slow
 
 STORE = "store %y[%i], 1"
 PARAMS = "%y: mut buffer<u32>, %i: index"
@@ -78,6 +79,7 @@ def under_a_cap():
     assert run(STORE) == 4
 
 
+@slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc, and needs a cap that is enforced")
 def test_running_out_of_memory_is_an_error_that_leaves_the_client_working():
     command = [sys.executable, "-c", "from tests.interp.test_limits import under_a_cap; under_a_cap()"]

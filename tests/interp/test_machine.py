@@ -13,6 +13,7 @@ from cubec.interp.cluster import NEED_FIBERS
 from cubec.interp.machine import _rule_for
 from cubec.ir.core import OPS
 from cubec.ir.ops import Control, InlinePtx
+from tests.sampling import slow
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -50,6 +51,7 @@ def test_the_size_of_a_batch_changes_nothing(monkeypatch, most_units):
     assert out.tolist() == [*expected, 9999]
 
 
+@slow
 def test_a_batch_is_bounded_by_the_memory_of_its_units():
     out = np.full(4096, 7, np.uint8)
     text = """

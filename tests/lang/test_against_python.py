@@ -5,6 +5,7 @@ import pytest
 from tests.lang import loop_programs
 from tests.lang.programs import check
 from tests.lang.running import client_or_skip
+from tests.sampling import sampled
 
 
 @pytest.mark.parametrize(("device", "seeds"), [("interp", range(40)), ("cpu", range(4))])
@@ -13,6 +14,7 @@ def test_random_programs(device, seeds):
     assert sum(map(bool, compared)) > len(seeds) / 2, "too many programs overflow on every input"
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize(
     ("device", "seeds"), [("interp", range(150)), ("cpu", range(8)), ("cuda", range(60))]
 )

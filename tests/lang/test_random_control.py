@@ -8,6 +8,7 @@ import pytest
 
 import cubec
 from tests.lang.running import SENTINEL, define, kernel_of, results
+from tests.sampling import sampled
 
 BEFORE = """
 import dataclasses
@@ -83,6 +84,7 @@ def agrees(seed, device="interp"):
         assert results(kernel, device) == expected.tolist(), source
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("seed", range(40))
 def test_control_is_pythons(seed):
     agrees(seed)

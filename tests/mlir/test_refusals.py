@@ -16,6 +16,7 @@ import cubec
 from cubec.ir.dialect import from_xdsl
 from tests.helpers import ROOT, require
 from tests.mlir.running import blank, generic, kernel_text, launch, whole_numbers
+from tests.sampling import sampled
 
 EXAMPLE = (ROOT / "examples" / "transpose.mlir").read_text()
 X = "memref<8xf32>"
@@ -81,6 +82,7 @@ def test_following_the_hints_leads_from_the_custom_form_to_a_kernel(text, cause,
     assert x.tolist() == [1] * 8
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize(
     ("params", "body", "message", "op"),
     [

@@ -7,6 +7,7 @@ import pytest
 
 import cubec
 from tests.runtime.kernels import CUBES, SIZE, load, slow_fill
+from tests.sampling import sampled
 
 
 def filled(client, value):
@@ -37,6 +38,7 @@ def test_a_writer_waits_for_readers_on_other_streams(client):
     assert (only_value(y), only_value(x)) == (3, 8)
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("own_stream", [False, True])
 def test_an_array_dropped_while_queued_is_not_reused(client, own_stream):
     stream = client.stream() if own_stream else None

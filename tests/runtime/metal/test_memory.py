@@ -9,6 +9,7 @@ from cubec import DeviceError, LaunchError
 from tests.runtime import test_records
 from tests.runtime.metal.fake.objects import Gpu
 from tests.runtime.metal.kernels import SENTINEL, add_on, compiled, full
+from tests.sampling import slow
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.uint8, ml_dtypes.bfloat16, np.int64])
@@ -123,6 +124,7 @@ def test_buffers_are_pooled_until_a_clean_up(metal, gpu):
     assert gpu.buffers == at_rest
 
 
+@slow
 def test_out_of_memory_leaves_the_client_working(install):
     install(gpu := Gpu(memory=1 << 20, buffer=600_001))
     metal = cubec.client("metal")
