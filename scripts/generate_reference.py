@@ -28,6 +28,7 @@ _NOTICE = "<!-- Written by scripts/generate_reference.py. Change the declaration
 
 _FAMILIES = {
     "topology": "Topology",
+    "tile": "Tiles",
     "arithmetic": "Arithmetic",
     "floating": "Float functions",
     "logic": "Comparisons, logic and bits",

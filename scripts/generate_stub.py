@@ -51,15 +51,27 @@ _FORMS: dict[type[Op], list[tuple[str, str]]] = {
     ops.Slice: [(f"memory: Value; start: Value | int; stop: Value | int; /; *; {_RESULT}", "Value")],
     ops.Splat: [(f"a: Operand; /; *; {_NEEDED_TYPE}; {_NAME}", "Value")],
     ops.Stride: [(f"tensor: Value; axis: int; /; *; {_RESULT}", "Value")],
+    ops.RequestedCubes: [(f"axis: int; /; *; {_RESULT}", "Value")],
+    ops.TensorMapOf: [(f"array: Value; /; *axes: int; {_NEEDED_TYPE}; {_NAME}", "Value")],
+    ops.TileArange: [(f"*; {_NEEDED_TYPE}; {_NAME}", "Value")],
+    ops.TileBroadcast: [(f"a: Operand; /; *; {_NEEDED_TYPE}; {_NAME}", "Value")],
+    ops.TileMatmul: [(f"a: Value; b: Value; c: Operand; /; *; {_RESULT}", "Value")],
+    ops.TileReshape: [(f"tile: Value; /; *; {_NEEDED_TYPE}; {_NAME}", "Value")],
+    ops.TileTranspose: [(f"tile: Value; /; *axes: int; {_RESULT}", "Value")],
     ops.ToIndex: [(f"a: Value | int; /; *; {_RESULT}", "Value")],
     ops.Vec: [(f"*lanes: Operand; {_RESULT}", "Value")],
-    ops.View: [(f"memory: Value; /; *; {_NEEDED_TYPE}; {_NAME}", "Value")],
+    ops.View: [(f"memory: Value; axis: int = ...; /; *; {_NEEDED_TYPE}; {_NAME}", "Value")],
 }
 
 
 def _forms(op: type[Op]) -> list[tuple[str, str]]:
     if op in _FORMS:
         return _FORMS[op]
+    if issubclass(op, ops.TileAccess):
+        loading = f"place: Subscripted; fill: Operand; /; *; {_RESULT}", "Value"
+        return [("place: Subscripted; tile: Value; /", "None") if op.writes else loading]
+    if issubclass(op, ops.TileAlongAxis):
+        return [(f"tile: Value; axis: int; /; *; {_RESULT}", "Value")]
     if issubclass(op, ops.MatrixAccess):
         listed = "matrix: Value; place: Subscripted; /; *steps: Value | int"
         return [(f"{listed}; padded: bool = False; inbounds: bool = False", "None")]

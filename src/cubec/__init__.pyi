@@ -2,6 +2,7 @@ from cubec import ir as ir
 from cubec import kernels as kernels
 from cubec import lang as lang
 from cubec import runtime as runtime
+from cubec import tile as tile
 from cubec.artifact import Artifact as Artifact
 from cubec.clients import Client as Client
 from cubec.clients import client as client

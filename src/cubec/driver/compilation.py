@@ -76,7 +76,9 @@ class Compilation:
 
     def _steps(self) -> list[Pass]:
         is_inlined = isinstance(self.passes.input, Rewritten)
-        return [step for step in pipeline_for(self.options) if not (step.inlines and is_inlined)]
+        has_tiles = any(kernel.settings.tiled for kernel in self.passes.kernels)
+        steps = [step for step in pipeline_for(self.options) if has_tiles or not step.for_tiles]
+        return [step for step in steps if not (step.inlines and is_inlined)]
 
     def _manifest(self, binds_pointers: bool) -> Manifest:
         passes, options, symbols = self.passes, self.options, Namer()

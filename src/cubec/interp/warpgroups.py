@@ -26,7 +26,7 @@ _DESCRIPTOR_REACH = 1 << 18
 
 
 class _SmemTile(NamedTuple):
-    ty: t.Tile
+    ty: t.WgmmaOperand
     window: Window
     start: int
     panel: int
@@ -104,7 +104,7 @@ class Warpgroup:
 
     def _tile(self, op: Op, mask: Mask, window: Window, index: Values, panel: Values) -> _SmemTile:
         ty, starts = op.result.ty, window.addresses([index], mask)
-        assert isinstance(ty, t.Tile)
+        assert isinstance(ty, t.WgmmaOperand)
         panels = spread(panel, len(mask))[0, mask] * ty.transposed
         tile = _SmemTile(ty, window, int(starts[0]), int(panels[0]))
         if (starts != tile.start).any() or (panels != tile.panel).any():

@@ -87,16 +87,20 @@ class Builder(OpMethods):
         name: str,
         params: Mapping[str, TypeLike],
         *,
-        cube_dim: int | Sequence[int],
+        cube_dim: int | Sequence[int] | None = None,
         index: int | None = None,
         plane_dim: int | None = None,
         cluster_dim: int | Sequence[int] | None = None,
         max_registers: int | None = None,
         fast_math: bool | Sequence[str] = False,
+        tiled: bool = False,
+        units: int | None = None,
+        stages: int | None = None,
     ) -> AbstractContextManager[tuple[Value, ...]]:
-        """Opens a kernel, and gives its parameters."""
+        """Opens a kernel, and gives its parameters. It needs a `cube_dim`, unless it is `tiled`."""
         flags = () if fast_math is True else fast_math or None
         given = {"cube_dim": cube_dim, "index": index, "plane_dim": plane_dim, "cluster_dim": cluster_dim}
+        given |= {"tiled": () if tiled else None, "units": units, "stages": stages}
         written: list[tuple[str, Sequence[int | str]]] = [
             (key, value if isinstance(value, Sequence) and not isinstance(value, str) else [value])
             for key, value in {**given, "max_registers": max_registers, "fast_math": flags}.items()

@@ -160,6 +160,8 @@ class Op:
     feature: ClassVar[str | None] = None
     whole_plane: ClassVar[bool] = False
     """Whether every unit of a plane must run it together."""
+    takes_tiles: ClassVar[bool] = False
+    """Whether its typing rule allows for tiles."""
 
     loc: Location | None
     detail: Any

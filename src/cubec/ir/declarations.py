@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from cubec import types as t
 from cubec.diagnostics import suggestion
+from cubec.ir import ops
 from cubec.ir.core import TypingError
 from cubec.ir.functions import FAST_MATH_FLAGS, KernelAttributes
 from cubec.ir.limits import MAX_RANK
@@ -23,7 +24,7 @@ TYPE_FORMS = {
     "slice": "slice<f32, global>",
     "matrix": "matrix<f16, 16, 16, a>, with a, b or acc",
     "tensor_map": "tensor_map<f16, 128, 64> or tensor_map<f16, 128, 64, swizzled>",
-    "tile": "tile<f16, 64> or tile<f16, 64, transposed>",
+    "tile": "tile<128, 64, f32>, or for an operand of wgmma, tile<f16, 64> or tile<f16, 64, transposed>",
 }
 _QUALIFIERS = {
     "buffer": ("mut", "noalias", "aligned"),
@@ -34,7 +35,9 @@ _QUALIFIERS = {
 QUALIFIERS = _QUALIFIERS["tensor"]
 _MAX_MAP_RANK = 5
 _MAX_TILE_SIDE = 256
-_ATTRIBUTES = ("cube_dim", "index", "plane_dim", "cluster_dim", "max_registers", "fast_math")
+_ATTRIBUTES = ("cube_dim", "index", "plane_dim", "cluster_dim", "max_registers", "fast_math", "persistent")
+_OF_TILES = ("tiled", "units", "stages", "index", "fast_math")
+_MAX_STAGES = 8
 _REGISTERS = range(24, 256)
 """NVIDIA's assembler raises a lower limit, and ignores a higher one."""
 _FOREIGN_NAMES = {
@@ -102,8 +105,10 @@ def make_type(name: str, arguments: Sequence[TypeArgument], qualifiers: Sequence
             tile = tuple(side for side in rest if isinstance(side, int))
             if tile and len(tile) + swizzled == len(rest):
                 return _tensor_map(t.TensorMap(_sized_number(item, name), tile, swizzled, mutable))
+        case "tile", *sides, t.Element() as item if sides and all(isinstance(side, int) for side in sides):
+            return ops.tile_type(item, sides)  # type: ignore[arg-type]
         case "tile", t.Element() as item, int(row), *rest if rest in ([], [t.Word.TRANSPOSED]):
-            return _tile(t.Tile(_sized_number(item, name), row, bool(rest)))
+            return _tile(t.WgmmaOperand(_sized_number(item, name), row, bool(rest)))
     raise TypingError(f"this is not a valid {name} type", f"write it like {TYPE_FORMS.get(name, name)}")
 
 
@@ -125,7 +130,7 @@ def _tensor_map(ty: t.TensorMap) -> t.TensorMap:
     return ty
 
 
-def _tile(ty: t.Tile) -> t.Tile:
+def _tile(ty: t.WgmmaOperand) -> t.WgmmaOperand:
     if ty.row_bytes not in t.SWIZZLE_BYTES:
         raise TypingError(f"a row of {ty} takes {ty.row_bytes} bytes", "a swizzled row takes 32, 64 or 128")
     if ty.transposed and ty.element.bits != 16:
@@ -134,7 +139,7 @@ def _tile(ty: t.Tile) -> t.Tile:
 
 
 def _item(item: t.Type, space: t.Space) -> t.Type:
-    if isinstance(item, t.Container | t.Semantic | t.Tile):
+    if isinstance(item, t.Container | t.Semantic | t.WgmmaOperand | t.Tile):
         raise TypingError(f"memory cannot hold {item}", "items are elements, vectors, packed or atomic types")
     if isinstance(item, t.Atomic) and space not in (t.Space.GLOBAL, t.Space.SHARED):
         raise TypingError(f"{space} memory cannot be atomic", f"use {item.element}")
@@ -177,21 +182,29 @@ def check_result(ty: t.Type) -> None:
 def make_attributes(written: Sequence[tuple[str, Sequence[int | str]]]) -> KernelAttributes:
     """Kernel attributes from their names and arguments."""
     given = dict(written)
+    is_tiled = "tiled" in given
+    known = _OF_TILES if is_tiled else _ATTRIBUTES
     for name, _ in written:
-        if name not in _ATTRIBUTES:
-            hint = suggestion(name, _ATTRIBUTES) or f"there are {', '.join(_ATTRIBUTES)}"
-            raise TypingError(f"unknown kernel attribute '{name}'", hint)
+        if name not in known:
+            hint = suggestion(name, known) or f"there are {', '.join(known)}"
+            raise TypingError(f"unknown {'tiled ' * is_tiled}kernel attribute '{name}'", hint)
+    if given.get("tiled"):
+        raise TypingError("tiled takes no arguments", "write it alone")
     if len(given) < len(written):
         raise TypingError("an attribute is given twice", "keep one")
-    if "cube_dim" not in given:
+    if "cube_dim" not in given and not is_tiled:
         raise TypingError("a kernel needs a cube_dim", "write cube_dim(256) after the parameters")
     return KernelAttributes(
-        cube_dim=_dimensions("cube_dim", given["cube_dim"]),
+        cube_dim=_dimensions("cube_dim", given.get("cube_dim", [1])),
         index=_one_of("index", given.get("index"), (32, 64)),
         plane_dim=_one_of("plane_dim", given.get("plane_dim"), (1, 2, 4, 8, 16, 32, 64)),
         cluster_dim=_dimensions("cluster_dim", given["cluster_dim"]) if "cluster_dim" in given else None,
         fast_math=_fast_math(given["fast_math"]) if "fast_math" in given else (),
         max_registers=_max_registers(given["max_registers"]) if "max_registers" in given else None,
+        tiled=is_tiled,
+        units=_one_of("units", given.get("units"), (32, 64, 128, 256, 512, 1024)),
+        stages=_one_of("stages", given.get("stages"), range(1, _MAX_STAGES + 1)),
+        persistent=_one_of("persistent", given.get("persistent"), range(1, 33)),
     )
 
 

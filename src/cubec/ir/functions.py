@@ -35,6 +35,13 @@ class KernelAttributes:
     cluster_dim: tuple[int, ...] | None = None
     fast_math: tuple[str, ...] = ()
     max_registers: int | None = None
+    tiled: bool = False
+    """Whether it is one program for each cube, which may use tiles. Its `cube_dim` is then 1."""
+    units: int | None = None
+    stages: int | None = None
+    """These two are hints for the lowering of tiles."""
+    persistent: int | None = None
+    """The most cubes that a launch starts for each multiprocessor, all along x, whatever it was asked for."""
 
 
 class Function(Op, family=True):

@@ -16,6 +16,8 @@ def resolve(
 ) -> tuple[list[Value], Sequence[t.Type]]:
     """The operands as values, and the result types. Raises TypingError."""
     wanted, results = signature_of(op, operands, declared, detail, index_bits)
+    if not op.takes_tiles and t.Tile in map(type, (*wanted, *results)):
+        raise TypingError(f"{op.opcode} does not work on tiles", "reduce the tile to a scalar, or store it")
     values: list[Value] = []
     for position, (operand, ty) in enumerate(zip(operands, wanted, strict=True)):
         is_step = op is For and position == 2
@@ -64,6 +66,8 @@ def _mismatch(op: type[Op], position: int, operand: Value, wanted: t.Type) -> Ty
         remedy = f"read the var first: %v = load {who}"
     elif isinstance(wanted, t.Vector) and wanted.element == operand.ty:
         remedy = f"fill a vector first: %v: {wanted} = splat {who}"
+    elif isinstance(wanted, t.Tile) and wanted.element == t.lane_of(operand.ty):
+        remedy = f"give it that shape first: %v: {wanted} = tile_broadcast {who}"
     elif t.is_value(wanted) and t.is_value(operand.ty):
         subscript = "subscripts are index, and " * (issubclass(op, Access) and wanted is t.INDEX)
         remedy = f"{subscript}there are no implicit conversions: write %v: {wanted} = cast {who}"

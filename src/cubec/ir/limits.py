@@ -13,6 +13,7 @@ OPS_IN_A_ROUTINE = 40
 """What an op counts for if it expands into many, as `sin` does."""
 OPS_IN_AN_EMULATION = 10
 """And if it expands into a few, as an `add` of bf16 does."""
+MAX_TILE_ITEMS = 1 << 20
 MAX_RANK = 16
 MAX_ERRORS = 100
 """That the parser, or one check, reports."""

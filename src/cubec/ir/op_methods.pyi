@@ -183,11 +183,78 @@ class OpMethods:
         name: str | None = None,
     ) -> Value:
         """`slice %b, start, stop` is a range of items. It excludes stop. Both ends are clamped to `%b`."""
-    def view(self, memory: Value, /, *, type: Type | str, name: str | None = None) -> Value:
+    def view(self, memory: Value, axis: int = ..., /, *, type: Type | str, name: str | None = None) -> Value:
         """Reinterprets memory as items of another type.
 
         Write `%w: slice<u32, global> = view %b`. The view holds as many whole items as fit. If the old or
         the new item is atomic, both must be scalars of one size.
+
+        `view %t, axis` gives a tensor of the same rank, whose items may be larger. Each is then made of
+        neighbours along that axis, whose stride must be 1, and must be aligned to its size.
+        """
+    def tile_load(
+        self, place: Subscripted, fill: Operand, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """`%t: tile<64, 32, f16> = tile_load %x[%i, %j], fill` reads the tile that starts at `%x[%i,
+        %j]`.
+
+        The subscripts are integers of any type, and may be negative. The tile lies along the array's last
+        axes. An element past an edge is `fill`, in every mode.
+        """
+    def tile_store(self, place: Subscripted, tile: Value, /) -> None:
+        """`tile_store %x[%i, %j], %t` is the inverse of `tile_load`. An element past an edge is dropped."""
+    def tile_atomic_add(self, place: Subscripted, tile: Value, /) -> None:
+        """A `tile_store` that adds each element atomically. The array's items may be atomic or plain."""
+    def tile_gather(
+        self, place: Subscripted, fill: Operand, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """`tile_gather %x[%rows, %columns], fill` reads one item for each element of its subscripts.
+
+        They are integer tiles of one shape, or scalars. An item that is out of bounds is `fill`. The
+        array may also be a `constant`.
+        """
+    def tile_scatter(self, place: Subscripted, tile: Value, /) -> None:
+        """The inverse of `tile_gather`. If several elements go to one item, any one of them stays."""
+    def tile_scatter_add(self, place: Subscripted, tile: Value, /) -> None:
+        """A `tile_scatter` that adds each element atomically."""
+    def tile_arange(self, *, type: Type | str, name: str | None = None) -> Value:
+        """`%t: tile<64, i32> = tile_arange` holds 0, 1, 2 and so on."""
+    def tile_broadcast(self, a: Operand, /, *, type: Type | str, name: str | None = None) -> Value:
+        """Repeats a scalar or a tile to the shape of its result, by NumPy's rule."""
+    def tile_reshape(self, tile: Value, /, *, type: Type | str, name: str | None = None) -> Value:
+        """The same elements, in row-major order, in the shape of its result."""
+    def tile_transpose(
+        self, tile: Value, /, *axes: int, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """`tile_transpose %t, 1, 0` has the axes of `%t` in that order."""
+    def tile_sum(
+        self, tile: Value, axis: int, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """`tile_sum %t, axis` adds along an axis."""
+    def tile_prod(
+        self, tile: Value, axis: int, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """Multiplies along an axis."""
+    def tile_minimum(
+        self, tile: Value, axis: int, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """The `minimum` along an axis, which is NaN if any element is."""
+    def tile_maximum(
+        self, tile: Value, axis: int, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """The `maximum` along an axis, which is NaN if any element is."""
+    def tile_cumsum(
+        self, tile: Value, axis: int, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """`tile_cumsum %t, axis` gives the sum of each element and those before it on that axis."""
+    def tile_matmul(
+        self, a: Value, b: Value, c: Operand, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """`tile_matmul %a, %b, %c` is the matrix product of `%a` and `%b`, plus `%c`.
+
+        `%a` and `%b` have one element type, or are both bytes of one kind. `%c` and the result are `f64`
+        for `f64`, `f32` for other floats and `i32` for integers. The sum has the target's order and
+        precision.
         """
     def pipeline_new(self, *, type: Type | str | None = None, name: str | None = None) -> Value:
         """Creates a `pipeline`. A pipeline is one unit's queue of groups of `copy_async`s."""
@@ -202,6 +269,12 @@ class OpMethods:
         """Waits for all but the last n groups. Other units see the copied items after a sync."""
     def pipeline_arrive(self, pipeline: Operand, barrier: Subscripted, /) -> None:
         """Arrives at the barrier once the unit's started copies finish. The unit itself does not wait."""
+    def tensor_map_of(self, array: Value, /, *axes: int, type: Type | str, name: str | None = None) -> Value:
+        """`tensor_map_of %t, 1, 0` describes a tensor or buffer parameter, with its axes in that order.
+
+        The launch makes the map, so the array must be one that a `tensor_map` parameter of this type
+        would take.
+        """
     def tma_load(self, tile: Subscripted, map: Subscripted, barrier: Subscripted, /) -> None:
         """Starts to copy a tile from a tensor map. The subscripts are the `i32` coordinates of the tile's
         start.
@@ -793,6 +866,10 @@ class OpMethods:
         """The plane's position in its cube: `unit_pos / plane_dim`."""
     def unit_pos_plane(self, *, type: Type | str | None = None, name: str | None = None) -> Value:
         """The unit's lane in its plane: `unit_pos % plane_dim`."""
+    def requested_cubes(
+        self, axis: int, /, *, type: Type | str | None = None, name: str | None = None
+    ) -> Value:
+        """`requested_cubes axis` is the cube count that the launch of a `persistent` kernel was asked for."""
     def vec(self, *lanes: Operand, type: Type | str | None = None, name: str | None = None) -> Value:
         """A vector of its operands."""
     def splat(self, a: Operand, /, *, type: Type | str, name: str | None = None) -> Value:

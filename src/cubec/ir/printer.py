@@ -100,13 +100,16 @@ class _Printer:
     def _attributes(self, kernel: Kernel) -> str:
         settings = kernel.settings
         sized = {
-            "cube_dim": settings.cube_dim,
+            "cube_dim": not settings.tiled and settings.cube_dim,
+            "units": settings.units and (settings.units,),
+            "stages": settings.stages and (settings.stages,),
+            "persistent": settings.persistent and (settings.persistent,),
             "index": settings.index and (settings.index,),
             "plane_dim": settings.plane_dim and (settings.plane_dim,),
             "cluster_dim": settings.cluster_dim,
             "max_registers": settings.max_registers and (settings.max_registers,),
         }
-        text = "".join(
+        text = " tiled" * settings.tiled + "".join(
             f" {name}({', '.join(map(self._size, sizes))})" for name, sizes in sized.items() if sizes
         )
         if settings.fast_math == tuple(FAST_MATH_FLAGS):

@@ -82,6 +82,7 @@ class Session:
     """Whether narrow integers compute in 32 bits. `kernels.map` does without, to find its result's type."""
     always_validates: bool = False
     """Whether faults are reported whatever the mode, as in a user's function that the library calls."""
+    is_tiled: bool = False
     decisions: int = 0
     place: Location | None = None
     """Of the expression or statement being translated."""

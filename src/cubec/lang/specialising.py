@@ -324,6 +324,8 @@ def _is_used_only_by(memory: Value, access: type[ops.Load | ops.Store]) -> bool:
     return all(
         _is_used_only_by(op.result, access)
         if isinstance(op, ops.Slice | ops.View)
+        else op.writes == access.writes and not op.adds
+        if isinstance(op, ops.TileAccess)
         else isinstance(op, access | ops.Len | ops.Shape | ops.Stride)
         for op in memory.users()
     )

@@ -13,6 +13,7 @@ from cubec.passes.lowering.legalize import legalize
 from cubec.passes.lowering.matrices import lower_matrices
 from cubec.passes.lowering.reports import lower_reports
 from cubec.passes.lowering.slices import lower_slices
+from cubec.passes.lowering.tiles import lower_tiles
 from cubec.passes.prerequisites import Prerequisite, checked, guarded, hoisted, inlined, without_matrices
 from cubec.passes.transforms.comptime import resolve_comptime
 from cubec.passes.transforms.count_loops import count_loops
@@ -31,6 +32,7 @@ from cubec.passes.transforms.interchange import interchange_loops
 from cubec.passes.transforms.narrow import narrow
 from cubec.passes.transforms.positions import simplify_positions
 from cubec.passes.transforms.prove_bounds import prove_bounds
+from cubec.passes.transforms.simplify_tiles import simplify_tiles
 from cubec.passes.transforms.split_arrays import split_arrays
 from cubec.passes.transforms.unroll import unroll, unroll_short
 from cubec.passes.transforms.unroll_rows import unroll_rows
@@ -58,6 +60,8 @@ class Pass(NamedTuple):
     resolves_comptime: bool = False
     fixes_interface: bool = False
     """Whether the manifest describes the kernel as this pass leaves it."""
+    for_tiles: bool = False
+    """Whether it is left out if no kernel is tiled."""
     is_users: bool = False
     """What goes wrong in a user's own pass is not a bug in cubec."""
     spelling: str = ""
@@ -81,6 +85,8 @@ CHECKS = (
 )
 
 MIDDLE = (
+    Pass("simplify-tiles", simplify_tiles, needs=(inlined, checked), for_tiles=True),
+    Pass("lower-tiles", lower_tiles, needs=(inlined, checked), for_tiles=True),
     Pass("unroll-short", unroll_short, 2, needs=(inlined, hoisted)),
     Pass("lower-matrices", lower_matrices, needs=(inlined, checked)),
     Pass("guard-accesses", guard_accesses),
@@ -132,6 +138,9 @@ ORDERING = (
     ("check-support", "fold", "the outcome must not depend on the optimisation level"),
     ("check-barriers", "forward-vars", "nor must this one"),
     ("hoist-arrays", "unroll", "a shared array in an unrolled loop is still one array"),
+    ("unroll", "lower-tiles", "each copy of a product gets a layout and stages of its own"),
+    ("simplify-tiles", "lower-tiles", "a product that adds to its own sum can run ahead"),
+    ("lower-tiles", "lower-matrices", "a product of tiles may become cooperative matrices"),
     ("lower-matrices", "guard-accesses", "a matrix's loads and stores follow the mode, as others do"),
     ("guard-accesses", "lower-slices", "validate mode reports the slice's own index and length"),
     ("lower-slices", "prove-bounds", "the analysis knows only whole containers"),

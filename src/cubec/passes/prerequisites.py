@@ -26,7 +26,7 @@ def _refuse(name: str, op: Op | None, what: str, earlier: str) -> None:
 
 
 def inlined(name: str, kernel: Kernel, context: Context) -> None:
-    call = next((op for op in kernel.body.all_ops() if isinstance(op, ops.Call)), None)
+    call = next((op for op in kernel.body.all_ops() if isinstance(op, ops.Call) and not op.is_mapped), None)
     _refuse(name, call, f"{kernel} has calls", "inline")
 
 

@@ -159,6 +159,21 @@ class Vector(Type):
         return f"vec<{self.element.spell(size)}, {size(self.lanes)}>"
 
 
+@dataclass(frozen=True, repr=False)
+class Tile(Type):
+    """An array that is one value of a whole cube. Each side is a power of two."""
+
+    element: Element
+    shape: tuple[int, ...]
+
+    @property
+    def items(self) -> int:
+        return math.prod(self.shape)
+
+    def spell(self, size: SizeSpelling) -> str:
+        return f"tile<{', '.join(map(size, self.shape))}, {self.element}>"
+
+
 class Space(StrEnum):
     GLOBAL = "global"
     SHARED = "shared"
@@ -322,7 +337,7 @@ class TensorMap(Container):
 
 
 @dataclass(frozen=True, repr=False)
-class Tile(Type):
+class WgmmaOperand(Type):
     """A handle on an operand of `wgmma`, which lies in shared memory in swizzled rows of `row` items."""
 
     element: Element
@@ -338,8 +353,8 @@ class Tile(Type):
 
 
 def is_value(ty: Type) -> bool:
-    """Whether a unit can hold this in a register: an element, a packed type or a vector."""
-    return isinstance(ty, Element | Vector | Packed)
+    """Whether it can be held in registers: an element, a packed type, a vector or a tile."""
+    return isinstance(ty, Element | Vector | Packed | Tile)
 
 
 def is_integer(ty: object) -> TypeGuard[Element]:
@@ -352,14 +367,14 @@ def lanes_of(ty: Type) -> int:
 
 
 def lane_of(ty: Type) -> Type:
-    """The type of one lane of a vector; any other type itself."""
-    return ty.element if isinstance(ty, Vector) else ty
+    """The type of one lane of a vector or one element of a tile; any other type itself."""
+    return ty.element if isinstance(ty, Vector | Tile) else ty
 
 
 def element_of(ty: Type) -> Element:
     """The element under a vector, packed or atomic type."""
     while not isinstance(ty, Element):
-        assert isinstance(ty, Vector | Packed | Atomic), f"{ty} has no element"
+        assert isinstance(ty, Vector | Packed | Atomic | Tile), f"{ty} has no element"
         ty = ty.element
     return ty
 
@@ -369,7 +384,9 @@ def with_lanes(element: Element | Packed, lanes: int) -> Type:
 
 
 def like(ty: Type, element: Element | Packed) -> Type:
-    """The type with as many lanes as `ty`, each an `element`."""
+    """The type with as many lanes as `ty`, or with its shape, each an `element`."""
+    if isinstance(ty, Tile) and isinstance(element, Element):
+        return Tile(element, ty.shape)
     return Vector(element, ty.lanes) if isinstance(ty, Vector) else element
 
 
@@ -392,6 +409,8 @@ def size_of(ty: Type, index_bits: int) -> int:
             return ty.bits // 8
         case Array():
             return ty.length * size_of(ty.item, index_bits)
+        case Tile():
+            return ty.items * size_of(ty.element, index_bits)
     raise AssertionError(f"{ty} has no size")
 
 

@@ -108,7 +108,7 @@ class ProductLowering(Instructions):
     def _tile(self, op: ops.WgmmaTile) -> None:
         """A descriptor counts 16 bytes: the start, the distance between panels, and that between 8 rows."""
         b, tile = self.b, op.result.ty
-        assert isinstance(tile, t.Tile)
+        assert isinstance(tile, t.WgmmaOperand)
         memory, index = op.named("memory")
         bound = self.lowering.memories[memory]
         origin = b.arith("shrui", b.arith("andi", b.op("llvm.ptrtoint", I32, bound.pointer), 0x3FFFF), 4)
@@ -126,7 +126,7 @@ class ProductLowering(Instructions):
         b, product, (acc, left, right, add) = self.b, op.product(), op.args
         ty, pointer = self.lowering.type_of(product.cd_type), self.lowering.memories[acc].pointer
         places = [b.offset(pointer, number, 4) for number in range(product.n // 2)]
-        tiles = [arg.ty for arg in (left, right) if isinstance(arg.ty, t.Tile)]
+        tiles = [arg.ty for arg in (left, right) if isinstance(arg.ty, t.WgmmaOperand)]
         a = self.words(left) if len(tiles) == 1 else [self.lowering.operand(left)]
         first = len(places)
         arguments = [

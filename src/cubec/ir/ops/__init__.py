@@ -18,6 +18,7 @@ from cubec.ir.ops.memory import *  # noqa: F403
 from cubec.ir.ops.mma import *  # noqa: F403
 from cubec.ir.ops.plane import *  # noqa: F403
 from cubec.ir.ops.sync import *  # noqa: F403
+from cubec.ir.ops.tile import *  # noqa: F403
 from cubec.ir.ops.topology import *  # noqa: F403
 from cubec.ir.ops.vector import *  # noqa: F403
 from cubec.ir.ops.warpgroup import *  # noqa: F403

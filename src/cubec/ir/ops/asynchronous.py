@@ -1,10 +1,14 @@
 """Asynchronous copies. The target of a copy is unspecified until a wait has seen the copy finish."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from cubec import types as t
-from cubec.ir.core import Effect, Signature, TypingError, TypingSite
+from cubec.ir.core import Argument, Effect, Op, Operand, Signature, TypingError, TypingSite, expect_operands
 from cubec.ir.ops.barrier import BarrierOp
 from cubec.ir.ops.intrinsic import IntrinsicOp, Limit, Span, Types
 from cubec.ir.ops.memory import container_type, expect_mutable
+from cubec.ir.ops.tile import literal_axes
 
 SWIZZLE_PERIOD = 1024
 """The bytes after which every swizzle repeats."""
@@ -81,6 +85,40 @@ class PipelineArrive(BarrierOp):
     @classmethod
     def rule(cls, types: Types, site: TypingSite) -> Signature:
         return (t.PIPELINE, cls.barriers(types[1])), ()
+
+
+class TensorMapOf(Op):
+    """`tensor_map_of %t, 1, 0` describes a tensor or buffer parameter, with its axes in that order.
+
+    The launch makes the map, so the array must be one that a `tensor_map` parameter of this type would take.
+    """
+
+    feature = "tma.base"
+    detail: tuple[int, ...]
+
+    @classmethod
+    def from_arguments(cls, arguments: Sequence[Argument], flag: str | None) -> tuple[list[Operand], Any]:
+        return super().from_arguments(arguments[:1], flag)[0], literal_axes(cls, arguments[1:])
+
+    def to_arguments(self) -> tuple[Sequence[Argument], str | None]:
+        return [*self.args, *self.detail], None
+
+    @classmethod
+    def signature(cls, site: TypingSite) -> Signature:
+        expect_operands(cls, site, 1)
+        array, described = site.types[0], site.declared
+        if not isinstance(array, t.Tensor | t.Buffer) or not isinstance(described, t.TensorMap):
+            raise TypingError(
+                "tensor_map_of takes a tensor, and needs the type to give",
+                "write %m: tensor_map<f16, 64, 64> = tensor_map_of %t, 0, 1",
+            )
+        if (described.item, described.rank) != (array.item, array.rank):
+            raise TypingError(f"{described} does not fit {array}", "give it the same element and rank")
+        if sorted(site.detail) != list(range(array.rank)):
+            raise TypingError(f"{list(site.detail)} is no order of the axes of {array}", "name each once")
+        if described.mutable:
+            expect_mutable(array)
+        return (array,), (described,)
 
 
 class TmaCopy(IntrinsicOp, family=True):

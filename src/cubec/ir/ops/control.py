@@ -129,6 +129,8 @@ class Return(Jump):
     detail: tuple[t.Type, ...]
     """The types that the function gives."""
 
+    takes_tiles = True
+
     @classmethod
     def signature(cls, site: TypingSite) -> Signature:
         if len(site.types) != len(site.detail):
@@ -143,9 +145,20 @@ class Return(Jump):
 
 
 class Call(Control):
-    """`%q, %r = call @f(%x)` calls a func. A func may take containers and vars. It cannot recurse."""
+    """`%q, %r = call @f(%x)` calls a func. A func may take containers and vars. It cannot recurse.
+
+    If tiles of one shape are passed for scalar parameters, the func is mapped over their elements, and its
+    results are tiles. Such a func may not write memory or use tiles itself.
+    """
 
     detail: Function
+    takes_tiles = True
+
+    @property
+    def is_mapped(self) -> bool:
+        return any(
+            _is_spread(arg.ty, param.ty) for arg, param in zip(self.args, self.detail.params, strict=True)
+        )
 
     @classmethod
     def signature(cls, site: TypingSite) -> Signature:
@@ -158,9 +171,18 @@ class Call(Control):
                 f"@{callee.symbol} takes {len(callee.params)} arguments, not {len(site.types)}",
                 f"it is declared @{callee.symbol}({listed})",
             )
-        pairs = zip(site.types, callee.params, strict=True)
+        pairs = list(zip(site.types, callee.params, strict=True))
+        if tile := next((given for given, param in pairs if _is_spread(given, param.ty)), None):
+            if not all(isinstance(ty, t.Element) for ty in callee.gives):
+                raise TypingError(f"{callee} cannot be mapped over {tile}", "make its results scalars")
+            spread = [t.like(tile, x.ty) if _is_spread(given, x.ty) else x.ty for given, x in pairs]  # type: ignore[arg-type]
+            return spread, [t.like(tile, t.element_of(ty)) for ty in callee.gives]
         wanted = [given if given and _serves(given, param.ty) else param.ty for given, param in pairs]
         return wanted, callee.gives
+
+
+def _is_spread(given: t.Type | None, wanted: t.Type) -> bool:
+    return isinstance(given, t.Tile) and isinstance(wanted, t.Element)
 
 
 def _serves(given: t.Type, wanted: t.Type) -> bool:

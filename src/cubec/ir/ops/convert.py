@@ -8,6 +8,8 @@ from cubec.target.device import TypeUsage
 
 
 class Conversion(Op, family=True):
+    takes_tiles = True
+
     @classmethod
     def _ends(cls, site: TypingSite) -> tuple[t.Type, t.Type]:
         expect_operands(cls, site, 1)
@@ -24,6 +26,8 @@ class Conversion(Op, family=True):
                 raise TypingError(
                     f"{cls.opcode} works on values, not on {ty}", "view sees memory as another type"
                 )
+        if getattr(source, "shape", None) != getattr(target, "shape", None):
+            raise TypingError(f"{cls.opcode} keeps a tile's shape", "use tile_broadcast or tile_reshape")
         return source, target
 
 

@@ -107,8 +107,9 @@ class Generic(Op, family=True):
 
 
 class Lanewise(Generic, family=True):
-    """Each lane of the result comes from the same lane of the operands."""
+    """Each lane of the result, or each element of a tile, comes from the same one of the operands."""
 
+    takes_tiles = True
     has_approximation: ClassVar[bool] = False
     """Whether it may end in `approx`, which lets hardware estimate an f32 result. `fast_math` writes that."""
     formula: ClassVar[Callable[..., Any] | None] = None

@@ -44,6 +44,7 @@ class Alloc(Op):
 
     effect = Effect.OBSERVES
     is_allocation = True
+    takes_tiles = True
 
     @classmethod
     def from_arguments(cls, arguments: Sequence[Argument], flag: str | None) -> tuple[list[Operand], Any]:
@@ -95,6 +96,7 @@ class Access(Op, family=True):
     reads: ClassVar[bool] = True
     writes: ClassVar[bool] = False
     atomic: ClassVar[bool] = False
+    takes_tiles = True
     detail: Guard
 
     @classmethod
@@ -236,13 +238,43 @@ class View(Op):
 
     Write `%w: slice<u32, global> = view %b`. The view holds as many whole items as fit. If the old or the new
     item is atomic, both must be scalars of one size.
+
+    `view %t, axis` gives a tensor of the same rank, whose items may be larger. Each is then made of
+    neighbours along that axis, whose stride must be 1, and must be aligned to its size.
     """
 
     feature = "memory_reinterpret"
 
     @classmethod
+    def from_arguments(cls, arguments: Sequence[Argument], flag: str | None) -> tuple[list[Operand], Any]:
+        operands, _ = super().from_arguments(arguments, flag)
+        has_axis = len(operands) == 2 and type(operands[1]) is int
+        return (operands[:1], operands[1]) if has_axis else (operands, None)
+
+    def to_arguments(self) -> tuple[Sequence[Argument], str | None]:
+        return [*self.args, *[self.detail] * (self.detail is not None)], None
+
+    @classmethod
+    def _of_tensor(cls, site: TypingSite) -> Signature:
+        parent, view = site.types[0], site.declared
+        if not (isinstance(parent, t.Tensor) and 0 <= site.detail < parent.rank):
+            raise TypingError(f"{parent} has no axis {site.detail} to view", "only a tensor's view takes one")
+        if not isinstance(view, t.Tensor) or view != t.Tensor(view.item, parent.rank, view.mutable):
+            raise TypingError(
+                "view needs the tensor type to give", f"write %w: tensor<u32, {parent.rank}> = view …"
+            )
+        if view.mutable:
+            expect_mutable(parent)
+        expect_viewable(parent.item, view.item, site.index_bits)
+        if t.size_of(view.item, site.index_bits or 64) < t.size_of(parent.item, site.index_bits or 32):
+            raise TypingError(f"a view of {parent} cannot have smaller items", "load an item and bitcast it")
+        return (parent,), (view,)
+
+    @classmethod
     def signature(cls, site: TypingSite) -> Signature:
         expect_operands(cls, site, 1)
+        if site.detail is not None:
+            return cls._of_tensor(site)
         parent, view = _linear_operand(cls, site), site.declared
         if not isinstance(view, t.Slice):
             raise TypingError(

@@ -1,8 +1,9 @@
 """Topology. These ops locate a unit in its plane, cube and launch. In a flat position, x varies fastest."""
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
-from cubec.ir.core import Op, Signature, TypingSite, expect_operands
+from cubec.ir.core import Argument, Op, Operand, Signature, TypingError, TypingSite, expect_operands
 from cubec.types import INDEX
 
 
@@ -70,3 +71,26 @@ class UnitPosPlane(Topology):
     """The unit's lane in its plane: `unit_pos % plane_dim`."""
 
     uniform = False
+
+
+class RequestedCubes(Op):
+    """`requested_cubes axis` is the cube count that the launch of a `persistent` kernel was asked for."""
+
+    detail: int
+
+    @classmethod
+    def from_arguments(cls, arguments: Sequence[Argument], flag: str | None) -> tuple[list[Operand], Any]:
+        super().from_arguments((), flag)
+        if len(arguments) != 1 or type(arguments[0]) is not int:
+            raise TypingError("requested_cubes takes a literal axis", "write requested_cubes 0")
+        return [], arguments[0]
+
+    def to_arguments(self) -> tuple[Sequence[Argument], str | None]:
+        return [self.detail], None
+
+    @classmethod
+    def signature(cls, site: TypingSite) -> Signature:
+        expect_operands(cls, site, 0)
+        if site.detail not in range(3):
+            raise TypingError(f"a launch has no axis {site.detail}", "its axes are 0, 1 and 2")
+        return (), (INDEX,)

@@ -34,7 +34,7 @@ class WgmmaTile(IntrinsicOp):
     @classmethod
     def rule(cls, types: Types, site: TypingSite) -> Signature:
         memory, tile = cls.shared(types[0], "memory"), site.declared
-        if not isinstance(tile, t.Tile):
+        if not isinstance(tile, t.WgmmaOperand):
             raise TypingError(
                 "wgmma_tile needs the tile type to give", f"write %a: tile<{memory.item}, 64> = …"
             )
@@ -73,7 +73,7 @@ class Wgmma(WarpgroupOp):
         if a is None:
             raise Untyped("nothing gives the a of this wgmma a type", "pass a tile or a named vector")
         in_registers = isinstance(a, t.Vector) and t.element_of(a).bits * a.lanes == 128
-        if not (isinstance(a, t.Tile) or in_registers) or not isinstance(b, t.Tile):
+        if not (isinstance(a, t.WgmmaOperand) or in_registers) or not isinstance(b, t.WgmmaOperand):
             raise cls.misuse(f"needs a tile or a vector of 16 bytes, and then a tile, not {a} and {b}")
         return (acc, a, b, t.BOOL), ()
 
@@ -84,7 +84,7 @@ class Wgmma(WarpgroupOp):
 
 
 def _element(operand: Value) -> t.Element:
-    return operand.ty.element if isinstance(operand.ty, t.Tile) else t.element_of(operand.ty)
+    return operand.ty.element if isinstance(operand.ty, t.WgmmaOperand) else t.element_of(operand.ty)
 
 
 class WgmmaFence(WarpgroupOp):

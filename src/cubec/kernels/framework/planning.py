@@ -146,7 +146,7 @@ class Plan:
             return
         given = kernel._func.signature.bind(*args, **named)
         given.apply_defaults()
-        dims = kernel._sizes["cube_dim"]
+        dims = kernel._sizes["cube_dim"] or 1
         dims = [dims] if isinstance(dims, int | str) else dims
         units = cubes * math.prod(given.arguments[dim] if isinstance(dim, str) else dim for dim in dims)
         views = [value for value in given.arguments.values() if isinstance(value, ArrayView)]

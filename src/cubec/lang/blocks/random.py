@@ -74,7 +74,7 @@ def _bits(words: Sequence[Expr], element: t.Element) -> Sequence[Expr]:
 
 def _fraction(word: Expr, precision: int) -> Expr:
     """In [0, 1), and exact."""
-    bits = 8 * word.type.size
+    bits = t.element_of(word.ty).bits
     return convert(word >> bits - precision, t.F64 if bits == 64 else t.F32) * 2.0**-precision
 
 
@@ -140,6 +140,13 @@ def _item(draw: Draw, seed: Any, n: Any, type: Any, subsequence: Any) -> Any:
         )
 
     return _made([lane(number) for number in range(lanes)], element)
+
+
+def uniform_block(seed: Any, subsequence: Any, number: Any, type: Any) -> list[Expr]:
+    """All the values of one block."""
+    element, _ = _shape(_uniform, type)
+    words = _words_for(element, _block(seed, subsequence, number))
+    return [convert(value, element) for value in _uniform(words, element)]
 
 
 @checked

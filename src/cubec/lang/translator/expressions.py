@@ -19,6 +19,7 @@ from cubec.lang.translator.constructs import Construct
 from cubec.lang.translator.errors import At
 from cubec.lang.translator.frames import Frame
 from cubec.lang.translator.iteration import has_run_time_length
+from cubec.lang.translator.mapping import branch_on_tile
 from cubec.lang.translator.optionals import Maybe, present, truth_of
 from cubec.lang.translator.ordinary import for_optionals, operate
 from cubec.lang.translator.python_functions import FormatString, is_run_time
@@ -58,7 +59,13 @@ def condition(value: object) -> Expr | bool:
     test: Expr | bool = truth_of(value)
     if is_vector(test):
         raise Misuse("a condition is one value, not a vector", "use select(c, a, b), any(c) or all(c)")
+    if isinstance(test, Expr) and isinstance(test.ty, t.Tile):
+        branch_on_tile()
     return test
+
+
+def _is_bool(value: object) -> bool:
+    return isinstance(value, bool) or (isinstance(value, Expr) and t.lane_of(value.ty) is t.BOOL)
 
 
 class Evaluator:
@@ -255,6 +262,10 @@ class Evaluator:
                 second = rest()
             return second
 
+        if isinstance(first, Expr) and isinstance(first.ty, t.Tile) and first.ty.element is t.BOOL:
+            if not any(map(self.frame.func.source.may_fault, nodes)) and _is_bool(evaluate_rest()):
+                return first & second if is_and else first | second
+            branch_on_tile()
         is_bool = isinstance(first, Expr) and first.ty is t.BOOL
         # With nothing to guard, one op does, and the range analysis can read it.
         if is_bool and are_bools and not any(map(self.frame.func.source.may_fault, nodes)):

@@ -99,6 +99,8 @@ def _pieces(item: Any) -> list[object]:
 def template(items: Iterable[object], sep: str | None = None) -> tuple[str, list[Expr]]:
     """What `print` shows, with `{}` for each of the run-time values."""
     pieces: list[object] = []
+    if any(type(each) is Expr and isinstance(each.ty, t.Tile) for each in leaves(items)):
+        raise Misuse("print cannot show a tile", "print one element, as in t[0, 0], or store the tile")
     for item in items:
         pieces += [" " if sep is None else sep] * bool(pieces) + _pieces(item)
     text = "".join(

@@ -20,6 +20,7 @@ from cubec.lang.translator.expressions import BINARY, condition
 from cubec.lang.translator.frames import Frame
 from cubec.lang.translator.funcs import Func
 from cubec.lang.translator.loops import Loops
+from cubec.lang.translator.mapping import is_mapped, map_over_tiles
 from cubec.lang.translator.mutations import check_objects
 from cubec.lang.translator.optionals import Maybe, present
 from cubec.lang.translator.ordinary import operate
@@ -61,6 +62,8 @@ class Translator(Loops):
     @classmethod
     def call(cls, func: Func, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         check_call(session())
+        if session().is_tiled and is_mapped(func, [*args, *keywords.values()]):
+            return map_over_tiles(func, (tuple(args), keywords), lambda given: cls.call(func, *given))
         callee, session().callee = session().callee, None
         is_direct = callee is func.function or getattr(callee, "_func", None) is func
         if func.enclosing is None:

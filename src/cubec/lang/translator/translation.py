@@ -113,6 +113,7 @@ def _translate_once(kernel: Specialisation) -> tuple[Module, Session]:
 def _build(session: Session, kernel: Specialisation) -> None:
     func, parameters, sizes, attributes, *_ = kernel
     bound = session.bound
+    session.is_tiled = attributes.get("tiled", False)
     session.guards.code(func.function)
     translator = Translator(Frame(func, is_kernel=True))
     types = {leaf.path: leaf.ty for node in parameters.values() for leaf in node.leaves()}
@@ -120,8 +121,9 @@ def _build(session: Session, kernel: Specialisation) -> None:
         for path in given if isinstance(given, tuple | list) else [given]:
             if isinstance(path, str) and path not in bound:
                 ask_for(path, parameters)
-    if isinstance(limit := sizes.get("max_registers"), str) and bound.get(limit, 0) is None:
-        sizes = sizes | {"max_registers": None}  # So that a search can include having no limit.
+    for optional in ("max_registers", "units", "stages"):
+        if isinstance(name := sizes.get(optional), str) and bound.get(name, 0) is None:
+            sizes = sizes | {optional: None}  # So that a search can include having none.
     with translator.at(func.definition):
         numbers: dict[str, Any] = {
             key: [size(each, bound) for each in given]

@@ -8,7 +8,7 @@ from typing import Any
 
 from cubec import types as t
 from cubec.lang.session import session
-from cubec.lang.values.expr import Expr, compute, convert, emit, select
+from cubec.lang.values.expr import Expr, compute, convert, emit, select, whole_tile
 
 
 class Var:
@@ -36,12 +36,15 @@ def while_loop(
     with session().builder.loop():
         before = [each.get() for each in variables]
         goes_on = condition(*before)
-        if len(goes_on) > 1:
+        is_many = not isinstance(goes_on.ty, t.Element)
+        if isinstance(goes_on.ty, t.Tile):
+            is_over = whole_tile("tile_maximum", convert(goes_on, t.U32)) == 0
+        elif is_many:
             is_over = compute("reduce_max", convert(goes_on, t.like(goes_on.ty, t.U32))) == 0
         else:
             is_over = compute("not", goes_on)
         with when(is_over):
             emit("break")
         for variable, old, new in zip(variables, before, step(*before), strict=True):
-            variable.set(select(goes_on, convert(new, old.ty), old) if len(goes_on) > 1 else new)
+            variable.set(select(goes_on, convert(new, old.ty), old) if is_many else new)
     return [each.get() for each in variables]

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from cubec import types as t
-from cubec.ir.core import TypingError, Value
+from cubec.ir.core import OPS, Literal, TypingError, Value
 from cubec.ir.literals import typed_literal
+from cubec.ir.ops.generic import Lanewise
 from cubec.lang.limits import count_op
 from cubec.lang.session import Misuse, NeedsTranslation, session
 from cubec.lang.values.compounds import Compound, Overriding, overrider
 from cubec.lang.values.promotion import (
     Number,
     beside_sentinel,
+    common_shape,
     fits,
     is_narrow_float,
     is_sentinel,
@@ -46,6 +48,11 @@ def emit(opcode: str, *operands: Any, type: t.Type | str | None = None, **option
     raw = [operand.value if isinstance(operand, Expr) else operand for operand in operands]
     current = session()
     count_op(current)
+    if current.is_tiled and issubclass(OPS[opcode], Lanewise):
+        shape = common_shape(each.ty for each in raw if isinstance(each, Value))
+        raw = [
+            broadcast(Expr(each), shape).value if shape and isinstance(each, Value) else each for each in raw
+        ]
     result = current.builder.op(opcode, *raw, type=type, **options)
     return None if result is None else Expr(result)
 
@@ -54,6 +61,13 @@ def compute(opcode: str, *operands: Any, type: t.Type | None = None) -> Expr:
     """`emit`, for an op that has a result."""
     result: Expr = emit(opcode, *operands, type=type)
     return result
+
+
+def broadcast(value: Expr, shape: tuple[int, ...]) -> Expr:
+    ty = t.Tile(t.element_of(value.ty), shape)
+    if isinstance(known := value.value, Literal) and common_shape([value.ty, ty]) == shape:
+        return Expr(Literal(ty, known.value))
+    return value if value.ty == ty else compute("tile_broadcast", value, type=ty)
 
 
 def literal(number: Number, ty: t.Type) -> Expr:
@@ -148,7 +162,7 @@ def choose(opcode: str, *given: object, condition: Expr | None = None) -> Expr:
 
 
 def convert(given: object, ty: t.Type) -> Expr:
-    """By value, as `cast` does. A scalar fills a vector."""
+    """By value, as `cast` does. A scalar fills a vector or a tile, and a tile stays one."""
     if type(given) is Expr and given.ty is ty:
         return given
     number, lane = as_number(given), t.lane_of(ty)
@@ -162,6 +176,10 @@ def convert(given: object, ty: t.Type) -> Expr:
         return number
     if lane is t.U64 and t.U32 in number.joins and t.lane_of(number.ty) is t.I32:
         number = compute("cast", number, type=t.like(number.ty, t.U32))
+    if isinstance(ty, t.Tile) or isinstance(number.ty, t.Tile):
+        own = t.like(number.ty, t.element_of(ty))
+        number = number if number.ty == own else compute("cast", number, type=own)
+        return broadcast(number, ty.shape) if isinstance(ty, t.Tile) else number
     if isinstance(ty, t.Vector) and isinstance(number.ty, t.Element):
         return compute("splat", convert(number, ty.element), type=ty)
     return compute("cast", number, type=ty)
@@ -185,6 +203,8 @@ def subscript(given: object) -> Expr:
     """A negative one, or one that is too large, is out of bounds everywhere."""
     number = as_number(given)
     ty = number.ty if isinstance(number, Expr) else own_type(number)
+    if isinstance(ty, t.Tile):
+        raise Misuse("a subscript is one integer, not a tile", "use tile.gather or tile.scatter")
     if not t.is_integer(ty):
         raise Misuse(f"a subscript is one integer, not {ty}", "convert it with int(x), or divide with //")
     if isinstance(number, Expr) and (ty.is_signed or width(ty) > width(t.INDEX)):
@@ -215,9 +235,22 @@ def validate(condition: Expr | bool, message: str, *values: Expr) -> None:
     if isinstance(condition, Expr) and isinstance(condition.ty, t.Vector):
         for lane, holds in enumerate(condition):
             validate(holds, message, *(value[lane % len(value)] for value in values))
+    elif isinstance(condition, Expr) and isinstance(condition.ty, t.Tile):
+        # The least of the values that fail stands for them all.
+        shown = [select(condition, whole_tile("tile_maximum", each), each) for each in values]
+        holds = whole_tile("tile_minimum", convert(condition, t.I32)) != 0
+        validate(holds, message, *(whole_tile("tile_minimum", each) for each in shown))
     elif condition is not True:
         kind = "assert" if session().always_validates else "validate"
         emit("fault_unless", condition, kind, message, *values)
+
+
+def whole_tile(opcode: str, value: Expr) -> Expr:
+    """A reduction of all its axes. A scalar is its own."""
+    if not isinstance(ty := value.ty, t.Tile):
+        return value
+    flat = compute("tile_reshape", value, type=t.Tile(ty.element, (ty.items,))) if ty.shape[1:] else value
+    return compute(opcode, flat, 0)
 
 
 def truth(given: object) -> Expr | bool:

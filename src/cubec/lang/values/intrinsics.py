@@ -179,7 +179,10 @@ def bitcast(value: Any, type: Any) -> Any:
         value = emit("vec", *value.parts)
     if target and target.lanes == 1:
         return target(*bitcast(value, Vec[target.element, 2]))
-    return emit("bitcast", typed(value), type=value_type(type))
+    source, ty = typed(value), value_type(type)
+    return emit(
+        "bitcast", source, type=t.like(source.ty, t.element_of(ty)) if isinstance(source.ty, t.Tile) else ty
+    )
 
 
 def inline_ptx(text: str, *operands: Any, type: Any = None) -> Any:

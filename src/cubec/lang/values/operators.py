@@ -271,5 +271,8 @@ for _kind in (Expr, Complex, Vector):
 for _name in "xyzw":
     setattr(Expr, _name, _named_lane(_name))
     setattr(Vector, _name, _named_lane(_name))
-Expr.type = property(lambda self: ValueType(self.ty), doc="Its type, which can be called to convert to it.")
+Expr.type = property(
+    lambda self: ValueType(self.ty.element if isinstance(self.ty, t.Tile) else self.ty),
+    doc="Its type, or that of a tile's elements. It can be called to convert to it.",
+)
 VectorConstant.type = property(lambda self: ValueType(t.with_lanes(self._element, len(self))))  # type: ignore[assignment, method-assign]

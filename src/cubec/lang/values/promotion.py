@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from itertools import zip_longest
 
 from cubec import types as t
 from cubec.lang.session import Misuse, session
@@ -97,6 +98,8 @@ def promote(types: list[t.Type], numbers: list[Number]) -> t.Type:
     if len(set(types)) == 1 and isinstance(t.lane_of(types[0]), t.Element | t.Packed) and not numbers:
         return types[0]
     lanes = {t.lanes_of(ty) for ty in types} - {1}
+    if lanes and t.Tile in map(type, types):
+        raise Misuse("a vector does not mix with a tile", "take one lane, as in v[0]")
     if len(lanes) > 1:
         raise Misuse(
             f"vectors of {' and '.join(map(str, sorted(lanes)))} lanes do not mix", "give them one width"
@@ -113,4 +116,18 @@ def promote(types: list[t.Type], numbers: list[Number]) -> t.Type:
                 own = t.F32 if fits(number, t.F32) else session().default_float
             element = promote_elements(element or own, own)
     assert element is not None
+    if shape := common_shape(types):
+        return t.Tile(element, shape)
     return t.with_lanes(element, max(lanes, default=1))
+
+
+def common_shape(types: Iterable[t.Type]) -> tuple[int, ...]:
+    """Of those that are tiles, by NumPy's broadcasting."""
+    shapes = list(dict.fromkeys(ty.shape for ty in types if type(ty) is t.Tile))
+    sides = [set(each) - {1} for each in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(each) > 1 for each in sides):
+        raise Misuse(
+            f"tiles of the shapes {' and '.join(map(str, shapes))} do not broadcast together",
+            "counted from the last axis, their sides must be equal or 1; t[:, None] adds an axis",
+        )
+    return tuple(max(each, default=1) for each in reversed(sides))

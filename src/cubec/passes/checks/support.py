@@ -15,6 +15,7 @@ from cubec.passes.analysis.arrays import allocations, contents, lay_out
 from cubec.passes.analysis.parameters import lay_out_parameters
 from cubec.passes.analysis.uniformity import Uniformity
 from cubec.passes.checks.matrices import matrix_errors
+from cubec.passes.checks.tiles import tile_errors
 from cubec.passes.context import Context
 from cubec.target.device import DeviceProperties, TypeUsage
 from cubec.target.profiles import properties as profile_of
@@ -43,6 +44,7 @@ def check_support(kernel: Kernel, context: Context) -> None:
         faults += _type_faults(kernel, device)
         faults += _feature_faults(kernel, device)
         faults += matrix_errors(kernel, device)
+        faults += tile_errors(kernel)
         if faults:
             raise CompileError(faults[: limits.MAX_ERRORS])
 
@@ -80,7 +82,7 @@ def _type_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnosti
             stored = _as_stored(ty, kernel)
             supported[ty, usage] = all(
                 device.supports_type(each) and (not usage or usage in device.type_usage(each))
-                for each in (ty, stored)
+                for each in (t.lane_of(ty) if isinstance(ty, t.Tile) else ty, stored)
             )
         return supported[ty, usage]
 
@@ -105,6 +107,7 @@ def _type_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnosti
 
 def _as_stored(ty: t.Type, kernel: Kernel) -> t.Type:
     """An atomic index needs what the atomic of its width needs."""
+    ty = ty.element if isinstance(ty, t.Tile) else ty
     return t.Atomic(t.U64) if ty == t.Atomic(t.INDEX) and kernel.index_bits == 64 else ty
 
 
@@ -112,7 +115,7 @@ def _need_of(ty: t.Type) -> tuple[t.Type, TypeUsage]:
     if isinstance(ty, t.TensorMap):
         return t.TENSOR_MAP, _ANY_USAGE
     if not isinstance(ty, t.Container):
-        return ty.element if isinstance(ty, t.Tile) else ty, _ANY_USAGE
+        return ty.element if isinstance(ty, t.WgmmaOperand) else ty, _ANY_USAGE
     in_buffer = ty.space is t.Space.GLOBAL and not isinstance(ty.item, t.Atomic)
     return ty.item, TypeUsage.Buffer if in_buffer else _ANY_USAGE
 

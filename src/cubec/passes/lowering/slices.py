@@ -1,6 +1,6 @@
 """Rewrites accesses through slices as accesses to the memory under them.
 
-What is left for the emitters is a `view` of a whole buffer or array, which only changes a pointer's type.
+What is left for the emitters is a `view` of a whole buffer, array or tensor, which changes no address.
 """
 
 from typing import NamedTuple
@@ -36,7 +36,7 @@ class _SliceLowering:
     def run(self, kernel: Kernel) -> None:
         derived = []
         for op in kernel.body.all_ops():
-            if isinstance(op, ops.Slice | ops.View):
+            if isinstance(op, ops.Slice | ops.View) and op.detail is None:
                 derive = self._slice if isinstance(op, ops.Slice) else self._view
                 self.subviews[op.result] = derive(op, Writer.ahead_of(op, self.index_bits))
                 derived.append(op)

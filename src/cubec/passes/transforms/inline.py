@@ -1,4 +1,4 @@
-"""Replaces every call with the callee's body."""
+"""Replaces every call with the callee's body, but for those that map a func over tiles."""
 
 from cubec.diagnostics import CompileError, Diagnostic, Location, diagnostic
 from cubec.ir import limits, ops
@@ -18,7 +18,7 @@ def inline(kernel: Kernel, context: Context) -> None:
         message = too_large(kernel, "its calls are inlined")
         raise CompileError.at(kernel.loc, message, "call large funcs from a loop, or split the kernel")
     errors: list[Diagnostic] = []
-    pending = [op for op in kernel.body.all_ops() if isinstance(op, ops.Call)]
+    pending = [op for op in kernel.body.all_ops() if isinstance(op, ops.Call) and not op.is_mapped]
     if not pending:
         return
     may_loop = not needs_uniformity(function.body for function in reached)
@@ -31,7 +31,7 @@ def inline(kernel: Kernel, context: Context) -> None:
                 resolve(type(op), op.args, op.result.ty if op.outputs else None, op.detail, kernel.index_bits)
             except TypingError as error:
                 errors.append(diagnostic(op.loc, error.message, error.remedy))
-            if isinstance(op, ops.Call):
+            if isinstance(op, ops.Call) and not op.is_mapped:
                 pending.append(op)
         if not errors:
             results = _remove_returns(call, body, kernel.index_bits, may_loop)

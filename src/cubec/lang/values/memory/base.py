@@ -362,6 +362,8 @@ class MemoryPlace:
         return value[tuple(each.value for each in subscripts)]
 
     def access(self, opcode: str, *values: object) -> Any:
+        if any(isinstance(getattr(value, "ty", None), t.Tile) for value in values):
+            raise Misuse("one item cannot hold a tile", "use tile.store, or reduce the tile first")
         stored = [assign(value, self.memory.item._ty) for value in values]
         return next(iter(self.memory._access(opcode, self.at, stored, self.memory.is_padded)), None)
 

@@ -1,0 +1,235 @@
+"""The methods of a tile, which is an `Expr` whose type is one. Importing this defines them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import wraps
+from types import MethodType
+from typing import Any
+
+from cubec import types as t
+from cubec.ir.ops import sum_type
+from cubec.lang.session import Misuse
+from cubec.lang.values.annotations import ValueType, value_type
+from cubec.lang.values.expr import Expr, at_least_f32, broadcast, compute, convert, select, truth, widened
+from cubec.lang.values.promotion import promote_elements
+from cubec.lang.values.quotients import cast
+from cubec.tile.shapes import axis_in, positions, reshaped, shape_of, sides, subscripted, transposed, typed
+
+_MOST_ITERATED = 16
+
+
+class _OfTiles:
+    """An attribute that scalars and vectors lack."""
+
+    def __init__(self, function: Callable[..., Any], is_property: bool) -> None:
+        self._function, self._is_property = function, is_property
+
+    def __get__(self, value: Expr, owner: type) -> Any:
+        if not shape_of(value):
+            raise AttributeError(f"'Expr' object has no attribute '{self._function.__name__[1:]}'")
+        return self._function(value) if self._is_property else MethodType(self._function, value)
+
+
+def _define(function: Callable[..., Any], is_property: bool = False) -> Callable[..., Any]:
+    setattr(Expr, function.__name__[1:], _OfTiles(function, is_property))
+    return function
+
+
+def _property(function: Callable[[Expr], Any]) -> Callable[..., Any]:
+    return _define(function, is_property=True)
+
+
+def _operator(function: Callable[..., Any]) -> None:
+    """Scalars and vectors keep the meaning that they have."""
+    name = f"_{function.__name__}__"
+    otherwise = getattr(Expr, name)
+
+    @wraps(otherwise)
+    def method(value: Expr, *others: Any) -> Any:
+        return (function if type(value.value.ty) is t.Tile else otherwise)(value, *others)
+
+    setattr(Expr, name, method)
+
+
+@_property
+def _shape(tile: Expr) -> tuple[int, ...]:
+    return shape_of(tile)
+
+
+@_property
+def _ndim(tile: Expr) -> int:
+    return len(shape_of(tile))
+
+
+@_property
+def _size(tile: Expr) -> int:
+    return math.prod(shape_of(tile))
+
+
+@_property
+def _dtype(tile: Expr) -> ValueType:
+    return ValueType(t.element_of(tile.ty))
+
+
+@_property
+def _T(tile: Expr) -> Expr:
+    return transposed(tile, range(len(shape_of(tile)))[::-1])
+
+
+def _spread(given: tuple[Any, ...]) -> tuple[int, ...]:
+    return sides(given[0] if len(given) == 1 else given)
+
+
+@_define
+def _transpose(tile: Expr, *axes: Any) -> Expr:
+    rank = len(shape_of(tile))
+    order = [axis_in(axis, rank) for axis in _spread(axes)] or list(range(rank))[::-1]
+    if sorted(order) != list(range(rank)):
+        raise Misuse(f"{order} is no order of {rank} axes", "name each axis once")
+    return transposed(tile, order)
+
+
+@_define
+def _reshape(tile: Expr, *shape: Any) -> Expr:
+    given = _spread(shape)
+    rest = math.prod(shape_of(tile)) // max(-math.prod(given), 1)
+    return reshaped(tile, [rest if side == -1 else side for side in given])
+
+
+@_define
+def _astype(tile: Expr, type: Any) -> Expr:
+    return cast(tile, typed(t.lane_of(value_type(type)), shape_of(tile)))
+
+
+def _reduced(opcode: str, tile: Expr, axis: Any, keepdims: bool) -> Expr:
+    shape = shape_of(tile)
+    listed = range(len(shape)) if axis is None else axis if isinstance(axis, tuple) else [axis]
+    axes = {axis_in(each, len(shape)) for each in listed}
+    if len(axes) == len(shape):
+        tile = compute(opcode, reshaped(tile, (math.prod(shape),)), 0)
+    for each in sorted(axes, reverse=True) if len(axes) < len(shape) else ():
+        tile = compute(opcode, tile, each)
+    return reshaped(tile, [1 if at in axes else side for at, side in enumerate(shape)]) if keepdims else tile
+
+
+def _wide(tile: Expr) -> Expr:
+    """Sums have at least 32 bits."""
+    return convert(tile, at_least_f32(widened(tile.ty)))
+
+
+@_define
+def _sum(tile: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
+    return _reduced("tile_sum", _wide(tile), axis, keepdims)
+
+
+@_define
+def _prod(tile: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
+    return _reduced("tile_prod", _wide(tile), axis, keepdims)
+
+
+@_define
+def _mean(tile: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
+    total = _reduced("tile_sum", _wide(tile), axis, keepdims)
+    return total / (math.prod(shape_of(tile)) // math.prod(shape_of(total)))
+
+
+def _extreme(opcode: str, tile: Expr, axis: Any, keepdims: bool) -> Expr:
+    element = t.element_of(tile.ty)
+    is_only_stored = element is t.BOOL or element in t.BYTE_FLOATS or element is t.TF32
+    return convert(_reduced(opcode, _wide(tile) if is_only_stored else tile, axis, keepdims), element)
+
+
+@_define
+def _max(tile: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
+    return _extreme("tile_maximum", tile, axis, keepdims)
+
+
+@_define
+def _min(tile: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
+    return _extreme("tile_minimum", tile, axis, keepdims)
+
+
+@_define
+def _any(tile: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
+    return _extreme("tile_maximum", truth(tile), axis, keepdims)  # type: ignore[arg-type]
+
+
+@_define
+def _all(tile: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
+    return _extreme("tile_minimum", truth(tile), axis, keepdims)  # type: ignore[arg-type]
+
+
+def _first_extreme(opcode: str, tile: Expr, axis: Any, keepdims: bool) -> Expr:
+    """As in NumPy, a NaN comes before any number."""
+    shape, wide = shape_of(tile), _wide(tile)
+    if axis is None:
+        found = _first_extreme(opcode, reshaped(wide, (math.prod(shape),)), 0, False)
+        return reshaped(found, (1,) * len(shape)) if keepdims else found
+    axis = axis_in(axis, len(shape))
+    is_extreme = (wide == _reduced(opcode, wide, axis, True)) | (wide != wide)
+    return _reduced("tile_minimum", select(is_extreme, positions(shape, axis), shape[axis]), axis, keepdims)
+
+
+@_define
+def _argmax(tile: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
+    return _first_extreme("tile_maximum", tile, axis, keepdims)
+
+
+@_define
+def _argmin(tile: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
+    return _first_extreme("tile_minimum", tile, axis, keepdims)
+
+
+@_define
+def _cumsum(tile: Expr, axis: Any = None) -> Expr:
+    shape = shape_of(tile)
+    if axis is None:
+        return compute("tile_cumsum", reshaped(_wide(tile), (math.prod(shape),)), 0)
+    return compute("tile_cumsum", _wide(tile), axis_in(axis, len(shape)))
+
+
+@_operator
+def _getitem(tile: Expr, key: Any) -> Expr:
+    return subscripted(tile, key)
+
+
+@_operator
+def _len(tile: Expr) -> int:
+    return shape_of(tile)[0]
+
+
+@_operator
+def _iter(tile: Expr) -> Iterator[Expr]:
+    if (count := shape_of(tile)[0]) > _MOST_ITERATED:
+        raise Misuse(
+            f"this would take a tile apart into {count} pieces", "use a method, such as t.sum() or t.max()"
+        )
+    return (subscripted(tile, at) for at in range(count))
+
+
+@_operator
+def _matmul(a: Expr, b: Any) -> Expr:
+    left, right = shape_of(a), shape_of(b)
+    if not (1 <= len(left) <= 2 and 1 <= len(right) <= 2 and left[-1] == right[0]):
+        raise Misuse(
+            f"the shapes {left} and {right} have no matrix product",
+            f"they must be (m, k) and (k, n), as in ({left[-1]}, n) for the second",
+        )
+    elements = {t.element_of(each.ty) for each in (a, b)}
+    if elements not in ({t.I8, t.U8}, {t.E4M3, t.E5M2}):
+        element = promote_elements(min(elements, key=str), max(elements, key=str))
+        a, b = (convert(each, t.U8 if element is t.BOOL else element) for each in (a, b))
+    a, b = reshaped(a, (*left[:-1], 1)[:1] + left[-1:]), reshaped(b, (*right, 1)[:2])
+    total = typed(sum_type(t.element_of(a.ty)), (shape_of(a)[0], shape_of(b)[1]))
+    product = compute("tile_matmul", a, b, broadcast(convert(0, total.element), total.shape))
+    return reshaped(product, left[:-1] + right[1:])
+
+
+def _refuse_lanes(tile: Expr, lane: Any, new: object) -> Expr:
+    raise Misuse("a tile is a value, whose elements cannot be assigned", "make a new one with tile.where")
+
+
+_with_lane = Expr.with_lane
+Expr.with_lane = lambda value, *args: (_refuse_lanes if shape_of(value) else _with_lane)(value, *args)  # type: ignore[method-assign, assignment]
