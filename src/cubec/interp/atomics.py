@@ -53,3 +53,12 @@ def update(op: ops.AtomicAccess, window: Window, addresses: Values, values: list
         items[place] = rule(items[place], *operands)
     window.write(places, np.array([items], dtype).view(stored.dtype))
     return np.array([found], dtype).view(stored.dtype)
+
+
+def add_all(window: Window, addresses: Values, values: Values) -> None:
+    """Adds at each address in turn, for an op that has no use for what it finds."""
+    places, turns = np.unique(addresses, return_inverse=True)
+    stored, element = window.read(places), t.element_of(window.item)
+    dtype = dtype_of(element) if element.is_float else stored.dtype
+    np.add.at(stored[0].view(dtype), turns, values[0].view(dtype))
+    window.write(places, stored)

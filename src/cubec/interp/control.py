@@ -61,6 +61,10 @@ class Walker(ABC):
     def execute(self, op: Op, mask: Mask, operands: list[Any]) -> Any:
         """Does an op that is not control flow, and gives its result if it has one."""
 
+    @abstractmethod
+    def map(self, function: Function, given: Sequence[Value], mask: Mask) -> list[Values]:
+        """Calls a func of scalars on each element of the tiles that it is given."""
+
     def call(self, function: Function, arguments: Sequence[Any], mask: Mask) -> list[Values]:
         self.values.update(zip(function.params, arguments, strict=True))
         outer, returned = self._exits, _Exit()
@@ -90,7 +94,10 @@ class Walker(ABC):
             return None
         if isinstance(op, ops.Call):
             self.calls += (op,)
-            self.values.update(zip(op.outputs, self.call(op.detail, operands, mask), strict=True))
+            results = (
+                self.map(op.detail, op.args, mask) if op.is_mapped else self.call(op.detail, operands, mask)
+            )
+            self.values.update(zip(op.outputs, results, strict=True))
             self.calls = self.calls[:-1]
             return mask
         if isinstance(op, ops.Repetition):

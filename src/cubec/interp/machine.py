@@ -1,7 +1,7 @@
 """Runs one batch: gives each op that is not control flow to the part that knows its meaning."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NoReturn
 
@@ -10,7 +10,7 @@ import numpy as np
 from cubec import types as t
 from cubec.artifact import FaultWord, Site
 from cubec.diagnostics import Note
-from cubec.interp import atomics, matrices
+from cubec.interp import atomics, matrices, whole_tiles
 from cubec.interp.arithmetic import apply, has_rule
 from cubec.interp.batch import CubeBatch
 from cubec.interp.control import Walker, restrict
@@ -25,7 +25,8 @@ from cubec.interp.sanitizer.checker import Sanitizer
 from cubec.interp.values import Mask, Values, dtype_of, spread, unsigned
 from cubec.interp.vectors import VECTOR_OPS, vector_op
 from cubec.ir import ops
-from cubec.ir.core import Op
+from cubec.ir.core import Op, Value
+from cubec.ir.functions import Function
 from cubec.ir.ops.generic import Lanewise
 
 _ROUTINE_UNITS = 1 << 13
@@ -77,6 +78,21 @@ class Machine(Walker):
         if self.sanitizer and access.window.shadow:
             self.sanitizer.access(access, stored)
 
+    def map(self, function: Function, given: Sequence[Value], mask: Mask) -> list[Values]:
+        items, cubes = next(each.ty.items for each in given if isinstance(each.ty, t.Tile)), len(mask)
+        machine, active = _MappedMachine(self, items), np.repeat(mask, items)
+
+        def argument(value: Value) -> Any:
+            held = self.values[value]
+            if isinstance(held, Window):
+                return held.of_units(np.arange(len(active)) // items)
+            if isinstance(held, VarStorage):
+                return VarStorage(whole_tiles.by_element(held.values, items, cubes, False), active)
+            return whole_tiles.by_element(held, items, cubes, isinstance(value.ty, t.Tile))
+
+        results = machine.call(function, [*map(argument, given)], active)
+        return [spread(each, len(active)).reshape(cubes, items).T for each in results]
+
     def _sync(self, op: Op, mask: Mask) -> None:
         """The units are in step and share one memory, so only the sanitizer has anything to do."""
         if self.sanitizer is None:
@@ -121,9 +137,12 @@ class Machine(Walker):
 
     def _lanewise(self, op: Lanewise, mask: Mask, *operands: Values) -> Values:
         if type(op).formula and not has_rule(type(op)):
-            types = tuple(arg.ty for arg in op.args)
-            function = formula_of(type(op), types, op.result.ty, self.batch.index_bits)
-            return self.call(function, operands, mask)[0]
+            is_mapped = isinstance(op.result.ty, t.Tile)
+            gives, *types = (t.lane_of(x.ty) if is_mapped else x.ty for x in (op.result, *op.args))
+            function = formula_of(type(op), tuple(types), gives, self.batch.index_bits)
+            return (self.map(function, op.args, mask) if is_mapped else self.call(function, operands, mask))[
+                0
+            ]
         return apply(type(op), t.element_of(op.subject), *operands)
 
     def _math(self, op: ops.MathOp, mask: Mask, *operands: Values) -> Values:
@@ -245,6 +264,18 @@ class Machine(Walker):
         return np.array([[self._launch.sites.index(site)]], np.uint32)
 
 
+class _MappedMachine(Machine):
+    """Runs a func on each element of a tile."""
+
+    def __init__(self, outer: Machine, items: int) -> None:
+        cubes = outer.batch
+        place = cubes.cube_count, cubes.first_cube, cubes.cubes
+        super().__init__(whole_tiles.ElementBatch((items, 1, 1), 1, cubes.index_bits, *place), outer._launch)
+
+    def sanitize(self, access: Accesses, stored: Values | None = None) -> None:
+        super().sanitize(replace(access, units=access.units // self.batch.units_per_cube), stored)
+
+
 def _gather(values: Values, mask: Mask) -> Values:
     """The columns of the active units."""
     return np.compress(mask, spread(values, len(mask)), axis=1)
@@ -274,6 +305,11 @@ _RULES: dict[type[Op], Callable[..., Any]] = {
     ops.MatrixOp: matrices.matrix_op,
     ops.Mma: matrices.mma,
     ops.BlockAccess: matrices.block_access,
+    ops.TileAccess: whole_tiles.access,
+    ops.TileArange: whole_tiles.arange,
+    ops.TileRearrangement: whole_tiles.rearrange,
+    ops.TileAlongAxis: whole_tiles.along_axis,
+    ops.TileMatmul: whole_tiles.matmul,
     ops.Alloc: Machine._alloc,
     ops.Access: Machine._access,
     ops.Len: Machine._extent,

@@ -33,7 +33,9 @@ class BatchPlan:
         elif _may_wait_for_a_cube(everything):
             self.cubes = 1
         else:
-            self.cubes = max(min(_MOST_UNITS // kernel.units, _USUAL_BYTES // (size + 1)), 1)
+            tiles = [x.ty.items for op in everything for x in op.outputs if isinstance(x.ty, t.Tile)]
+            width = max(tiles, default=kernel.units)
+            self.cubes = max(min(_MOST_UNITS // width, _USUAL_BYTES // (size + 1)), 1)
         if (needed := self.cubes * size) > _MOST_BYTES:
             raise DeviceError(
                 f"kernel '{kernel.symbol}' is too large for the interpreter: the arrays and values of "

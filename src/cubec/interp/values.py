@@ -1,6 +1,6 @@
 """How the interpreter holds a value: one NumPy array for all the units of a batch.
 
-The array has a row for each lane, and a column for each unit, or one column that all of them share.
+The array has a row for each lane or element, and a column for each unit, or one that all of them share.
 Columns of units that are not active hold anything. An array is never changed once it is a value.
 """
 
@@ -22,7 +22,7 @@ _NATIVE_FLOATS = (t.F32, t.FLEX32, t.TF32, t.F64)
 @cache
 def dtype_of(ty: t.Type, index_bits: int) -> np.dtype[Any]:
     """The dtype of one lane. Floats narrower than 32 bits, and packed ones, are held as their bits."""
-    lane = ty.element if isinstance(ty, t.Vector | t.Atomic) else ty
+    lane = ty.element if isinstance(ty, t.Vector | t.Atomic | t.Tile) else ty
     if lane is t.BOOL:
         return np.dtype(np.bool_)
     kind = "f" if lane in _NATIVE_FLOATS else "i" if t.element_of(lane).is_signed else "u"
@@ -47,7 +47,8 @@ def from_bits(numbers: list[int], dtype: np.dtype[Any]) -> Values:
 
 @lru_cache(maxsize=4096)
 def filled(bits: int, ty: t.Type, index_bits: int) -> Values:
-    return from_bits([bits] * t.lanes_of(ty), dtype_of(ty, index_bits))[:, None]
+    lanes = from_bits([bits] * t.lanes_of(ty), dtype_of(ty, index_bits))[:, None]
+    return np.broadcast_to(lanes, (ty.items, 1)) if isinstance(ty, t.Tile) else lanes
 
 
 def spread(x: Values, units: int) -> Values:
