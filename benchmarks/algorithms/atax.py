@@ -1,8 +1,8 @@
 """PolyBench's atax: a unit for each row, then one for each column, each adding straight into memory."""
 
 import numpy as np
-
 from algorithms.common import F, Program, kernel, parallel, prange, uniform, up_loops
+
 from cubec import units
 from cubec.lang import Buffer, MutBuffer, Tensor, absolute_pos, f32
 

@@ -3,8 +3,8 @@
 import itertools
 
 import numpy as np
-
 from algorithms.common import Program, U, integers, kernel, parallel, prange
+
 from cubec import units
 from cubec.lang import Buffer, MutBuffer, absolute_pos, i32
 

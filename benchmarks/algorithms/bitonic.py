@@ -1,8 +1,8 @@
 """Bitonic sort: the short strides in shared memory, and a launch for each long one."""
 
 import numpy as np
-
 from algorithms.common import Program, U, inlined, integers, kernel, parallel, prange
+
 from cubec.lang import MutBuffer, absolute_pos, cube_pos, i32, shared, sync_cube, u32, unit_pos
 
 

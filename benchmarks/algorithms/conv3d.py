@@ -1,8 +1,8 @@
 """PolyBench's 3-D convolution, here with all 27 taps."""
 
 import numpy as np
-
 from algorithms.common import F, Program, kernel, parallel, prange, uniform
+
 from cubec import units
 from cubec.lang import MutTensor, Tensor, absolute_pos_x, absolute_pos_y, absolute_pos_z, f32
 

@@ -1,8 +1,8 @@
 """Stockham's FFT of radix 2, on one long complex signal, with a launch for each stage."""
 
 import numpy as np
-
 from algorithms.common import Program, U, kernel, parallel, prange, uniform
+
 from cubec import units
 from cubec.lang import Buffer, MutBuffer, absolute_pos, complex64, i32
 

@@ -1,8 +1,8 @@
 """Rodinia's hotspot: several steps of a stencil in one shrinking tile."""
 
 import numpy as np
-
 from algorithms.common import F, Program, inlined, kernel, neighbours, parallel, prange, uniform, up
+
 from cubec.lang import (
     MutTensor,
     Tensor,

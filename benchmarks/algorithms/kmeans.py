@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-
 from algorithms.common import F, Program, integers, kernel, parallel, prange, uniform, up
+
 from cubec import units
 from cubec.lang import (
     Atomic,

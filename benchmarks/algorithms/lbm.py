@@ -1,8 +1,8 @@
 """Lattice Boltzmann, D2Q9: pull, then collide or bounce back, on a torus."""
 
 import numpy as np
-
 from algorithms.common import F, Program, kernel, parallel, prange, uniform
+
 from cubec import units
 from cubec.lang import MutTensor, Tensor, absolute_pos_x, absolute_pos_y, f32
 

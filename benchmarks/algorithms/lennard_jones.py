@@ -4,8 +4,8 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-
 from algorithms.common import F, Program, U, kernel, parallel, prange, uniform
+
 from cubec import units
 from cubec.lang import Buffer, MutBuffer, Tensor, Vec, absolute_pos, dot, f32, i32
 

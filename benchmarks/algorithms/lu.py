@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-
 from algorithms.common import F, Program, kernel, parallel, prange, uniform
+
 from cubec import units
 from cubec.lang import MutBuffer, absolute_pos, absolute_pos_x, absolute_pos_y, f32, i32
 

@@ -1,8 +1,8 @@
 """Rodinia's Needleman-Wunsch: a launch for each anti-diagonal of tiles, and a wavefront in each tile."""
 
 import numpy as np
-
 from algorithms.common import Program, integers, kernel, parallel, prange, up, up_loops
+
 from cubec.lang import Buffer, MutTensor, Tensor, cube_pos, i32, shared, sync_cube, u8, unit_pos
 
 GAP = 4

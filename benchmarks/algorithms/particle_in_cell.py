@@ -3,8 +3,8 @@
 import itertools
 
 import numpy as np
-
 from algorithms.common import F, Program, U, get_num_threads, kernel, parallel, prange, uniform, up, up_loops
+
 from cubec.lang import (
     Atomic,
     Buffer,

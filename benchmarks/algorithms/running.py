@@ -4,9 +4,9 @@ from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
+from algorithms.common import as_tuple, up
 
 import cubec
-from algorithms.common import as_tuple, up
 
 PRELUDE = """
 #define KERNEL extern "C" __global__ void

@@ -3,8 +3,8 @@
 import hashlib
 
 import numpy as np
-
 from algorithms.common import Program, U, inlined, integers, kernel, parallel, prange, up_loops
+
 from cubec import units
 from cubec.lang import MutTensor, Tensor, absolute_pos, u8, u32, unroll
 

@@ -1,8 +1,8 @@
 """The Sobel filter on an image of bytes, with clamped edges."""
 
 import numpy as np
-
 from algorithms.common import Program, inlined, integers, kernel, parallel, prange
+
 from cubec import units
 from cubec.lang import MutTensor, Tensor, absolute_pos_x, absolute_pos_y, u8
 

@@ -1,8 +1,8 @@
 """Euler steps of dx/dt = Ax for a sparse A in CSR form: a grid-stride loop over the rows, then an axpy."""
 
 import numpy as np
-
 from algorithms.common import F, Program, U, integers, kernel, parallel, prange, uniform, up
+
 from cubec import units
 from cubec.lang import Buffer, MutBuffer, absolute_pos, cube_count, cube_dim, f32, i32
 

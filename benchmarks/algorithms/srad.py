@@ -1,8 +1,8 @@
 """Rodinia's SRAD, a diffusion that removes speckle, here on a torus in flat arrays with a flat launch."""
 
 import numpy as np
-
 from algorithms.common import F, Program, inlined, kernel, neighbours, parallel, prange, uniform
+
 from cubec import units
 from cubec.lang import Buffer, MutBuffer, absolute_pos, f32, i32
 

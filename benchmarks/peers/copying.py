@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 from harness import close_to
-
 from peers.with_c import THREADS, library
 
 TITLE, VERSION = "a copy", "of as many bytes, with streaming stores"

@@ -1,0 +1,44 @@
+"""The product of two matrices."""
+
+from benchmarks.tiles.common import T, cubes, launch, table
+from cubec import tile
+from cubec.lang import Comptime, MutTensor, Tensor, cube_pos_x, cube_pos_y, f32
+
+CASES = {f"{n}^3": {"m": n, "n": n, "k": n, "dtype": "bf16"} for n in (4096, 8192)}
+TOLERANCE = 0.0
+
+
+@tile.kernel
+def matmul(
+    a: Tensor[T, 2],
+    b: Tensor[T, 2],
+    c: MutTensor[T, 2],
+    bm: Comptime[int],
+    bn: Comptime[int],
+    bk: Comptime[int],
+):
+    row, col = cube_pos_x() * bm, cube_pos_y() * bn
+    acc = tile.zeros((bm, bn), f32)
+    for k in range(0, a.shape[1], bk):
+        acc += tile.load(a, (row, k), (bm, bk)) @ tile.load(b, (k, col), (bk, bn))
+    tile.store(c, (row, col), acc)
+
+
+def inputs(draw, m, n, k, dtype):
+    return [draw.normal((m, k), dtype), draw.normal((k, n), dtype)]
+
+
+def outputs(m, n, k, dtype):
+    return [((m, n), dtype)]
+
+
+def exact(xp, a, b):
+    return [a @ b]
+
+
+def candidates(**size):
+    return table("bm bn bk", (128, 256, 64), (256, 128, 64), (128, 128, 64), (128, 256, 32), (128, 128, 32))
+
+
+def launches(a, b, c, bm, bn, bk):
+    return [launch(matmul, (cubes(c.shape[0], bm), cubes(c.shape[1], bn)), a, b, c, bm, bn, bk)]
