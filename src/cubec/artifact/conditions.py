@@ -9,20 +9,32 @@ from typing import Any, Literal, NamedTuple
 
 MOST_VARIANTS = 5
 """Of one kernel. A launch that fits none of them runs the general code."""
+MOST_TILED_VARIANTS = 32
+"""A tiled kernel has more, since it is lowered anew for each layout of its arguments."""
+MOST_PERSISTENT_CUBES = 1 << 16
+"""That the launch of a `persistent` kernel starts, on any device."""
 
 Polynomial = tuple[tuple[int, ...], ...]
 """Each term is a coefficient, and then the places of its factors among the launch's values."""
 
 
 class Condition(NamedTuple):
-    kind: Literal["within", "multiple", "nonnegative"]
+    kind: Literal["within", "multiple", "nonnegative", "any", "layout"]
     operands: tuple[Any, ...]
     """`within`: a place, its least and its greatest. `multiple`: a place and a factor of its value.
 
-    `nonnegative`: polynomials, of which one at least is so.
+    `nonnegative`: polynomials, of which one at least is so. `any`: conditions, of which one at least holds.
+    `layout`: conditions that all hold, and answer one question that the lowering of tiles has asked.
     """
 
+    @property
+    def parts(self) -> list["Condition"]:
+        """Read from JSON, they are plain tuples."""
+        return [Condition(*each) for each in self.operands]
+
     def holds(self, values: Sequence[Any]) -> bool:
+        if self.kind in ("any", "layout"):
+            return (any if self.kind == "any" else all)(each.holds(values) for each in self.parts)
         if self.kind == "nonnegative":
             return any(evaluate(each, values) >= 0 for each in self.operands)
         value, first, last = values[self.operands[0]], self.operands[1], self.operands[-1]
@@ -30,6 +42,9 @@ class Condition(NamedTuple):
 
     def source(self, names: Sequence[str]) -> str:
         """As a Python expression."""
+        if self.kind in ("any", "layout"):
+            joint = " or " if self.kind == "any" else " and "
+            return f"({joint.join(each.source(names) for each in self.parts)})"
         if self.kind == "nonnegative":
             sides = [f"{_side(each, 1, names)} >= {_side(each, -1, names)}" for each in self.operands]
             return sides[0] if len(sides) == 1 else f"({' or '.join(sides)})"
@@ -80,3 +95,11 @@ class Assumptions(NamedTuple):
 
     def suits(self, values: Sequence[Any]) -> bool:
         return self.allows(values) and not any(each.holds(values) for each in self.missed)
+
+    def of_layout(self) -> "Assumptions":
+        return Assumptions(*(tuple(each for each in part if each.kind == "layout") for part in self))
+
+    def requirements(self, names: Sequence[str]) -> list[str]:
+        """As Python expressions, each of them once."""
+        groups = (each.parts if each.kind == "layout" else [each] for each in self.required)
+        return list(dict.fromkeys(each.source(names) for group in groups for each in group))

@@ -55,10 +55,37 @@ def _check_kernel(kernel: KernelManifest) -> None:
             bool(given) and given.pop()[1:3] == ("fault_buffer", "ptr"), "the sites have no fault buffer"
         )
     wanted = [(each["name"], *param) for each in arguments for param in _params_of(each, f"u{bits}")]
+    maps, persistent = kernel.get("derived_maps", []), kernel.get("persistent")
+    wanted += [(each["argument"], "derived_map", "tensor_map", None) for each in maps]
+    wanted += [("cubes", "requested", f"u{bits}", axis) for axis in range(3) if persistent is not None]
     _require(given == wanted, "the params are not those of the arguments")
+    if persistent is not None:
+        is_flat = kernel.get("cluster_dim", [1, 1, 1])[1:] == [1, 1]
+        _require(persistent > 0 and is_flat, "it cannot be persistent")
+    _check_layouts(kernel)
     for site in kernel["sites"]:
         for name in site["types"]:
             _require(t.is_value(t.parse_type(name)), f"a site cannot show {name}")
+
+
+def _check_layouts(kernel: KernelManifest) -> None:
+    arrays = {each["name"]: each for each in kernel["arguments"] if "max_length" in _KEYS_OF[each["kind"]]}
+    for each in kernel.get("derived_maps", []):
+        name = each["argument"]
+        _require(name in arrays and arrays[name]["lanes"] == 1, f"{name!r} cannot have a tensor map")
+        rank = arrays[name].get("rank", 1)
+        _require(sorted(each["axes"]) == list(range(rank)), f"{name!r} does not have the axes of its map")
+        _check_tile(name, rank, each["tile"], each["swizzle"])
+    for view in kernel.get("views", []):
+        name = view["argument"]
+        is_tensor = name in arrays and arrays[name]["kind"] != "buffer"
+        fits = is_tensor and view["axis"] < arrays[name]["rank"] and view["alignment"] > 0
+        _require(fits, f"{name!r} cannot have this view")
+
+
+def _check_tile(name: str, rank: int, tile: list[int], swizzle: int) -> None:
+    _require(len(tile) == rank and max(tile) < 1 << 32, f"{name!r} cannot have this tile")
+    _require(swizzle in (0, *t.SWIZZLE_BYTES), f"{name!r} cannot have this swizzle")
 
 
 def _check_argument(argument: Argument, index_bits: int) -> None:
@@ -76,9 +103,7 @@ def _check_argument(argument: Argument, index_bits: int) -> None:
     rank = argument.get("rank", 1)
     _require(1 <= rank <= _MOST_AXES, f"{name!r} cannot have rank {rank}")
     if kind == "tensor_map":
-        tile = argument["tile"]
-        _require(len(tile) == rank and max(tile) < 1 << 32, f"{name!r} cannot have this tile")
-        _require(argument["swizzle"] in (0, *t.SWIZZLE_BYTES), f"{name!r} cannot have this swizzle")
+        _check_tile(name, rank, argument["tile"], argument["swizzle"])
 
 
 def _params_of(argument: Argument, index: str) -> list[tuple[Role, str, int | None]]:

@@ -7,7 +7,9 @@ from typing import Literal, NotRequired, TypedDict
 
 MANIFEST_VERSION = 1
 
-Role = Literal["pointer", "length", "shape", "stride", "scalar", "tensor_map", "fault_buffer"]
+Role = Literal[
+    "pointer", "length", "shape", "stride", "scalar", "tensor_map", "derived_map", "requested", "fault_buffer"
+]
 
 
 class Argument(TypedDict):
@@ -53,6 +55,27 @@ class Param(TypedDict):
     binding: NotRequired[int]
 
 
+class MapEntry(TypedDict):
+    """A tensor map that the launch encodes from a buffer or a tensor, for a param that is a `derived_map`."""
+
+    argument: str
+    axes: list[int]
+    """The argument's, from the map's outermost in."""
+    tile: list[int]
+    swizzle: int
+    mutable: bool
+
+
+class ViewEntry(TypedDict):
+    """What a `view` asks of a tensor, beyond what its parameter declares."""
+
+    argument: str
+    axis: int
+    """Its stride must be 1."""
+    alignment: int
+    """Bytes that must divide the address and the other strides."""
+
+
 class Site(TypedDict):
     """A place in the kernel that writes to the fault buffer."""
 
@@ -70,6 +93,10 @@ class KernelManifest(TypedDict):
     cube_dim: list[int]
     cluster_dim: NotRequired[list[int]]
     """Each axis of the cube count must be a multiple of it."""
+    tiled: NotRequired[bool]
+    """Whether it was written with tiles, so that the compiler chose its `cube_dim`."""
+    persistent: NotRequired[int]
+    """The most cubes to start for each multiprocessor. They lie along x, in whole clusters."""
     plane_dim: int
     index_bits: int
     shared_bytes: int
@@ -81,6 +108,8 @@ class KernelManifest(TypedDict):
     """CPU: the working memory that each thread must pass, aligned to 64 bytes."""
     features: list[str]
     arguments: list[Argument]
+    derived_maps: NotRequired[list[MapEntry]]
+    views: NotRequired[list[ViewEntry]]
     params: list[Param]
     params_bytes: int
     params_binding: NotRequired[int]

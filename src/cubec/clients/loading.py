@@ -24,6 +24,7 @@ from cubec.target.device import DeviceProperties
 if TYPE_CHECKING:
     from cubec.ir.module import Module
     from cubec.runtime.device import Device
+    from cubec.runtime.variants import Compiler
 
 
 class Loader:
@@ -50,13 +51,14 @@ class Loader:
         constants: Mapping[str, Any] | None = None,
         dump_ir: str | os.PathLike[str] | None = None,
         line_info: bool | None = None,
-        specialise: bool = False,
+        specialise: bool | None = None,
         passes: Passes | None = None,
     ) -> Kernel:
         """Loads a kernel of a module, a source file, a bundle or an artifact. The only kernel needs no name.
 
         The options are those of `cubec.compile`, with its defaults. With `specialise`, a launch compiles the
         source for the layout and the sizes of its arguments, unless an earlier launch's code suits them.
+        That is the default for a tiled kernel.
         """
         given = {"mode": mode, "opt_level": opt_level, "constants": constants or None, "line_info": line_info}
         options: dict[str, Any] = {option: value for option, value in given.items() if value is not None}
@@ -86,10 +88,14 @@ class Loader:
         return kernel
 
     def _build(
-        self, source: Text | Module, options: CompileOptions, specialise: bool
-    ) -> Artifact | VariantCompiler:
+        self, source: Text | Module, options: CompileOptions, specialise: bool | None
+    ) -> Artifact | Compiler:
         if specialise and options.opt_level >= 2:
             return VariantCompiler(source, options)
+        if specialise is not False and _may_be_tiled(source):
+            compiler = VariantCompiler(source, options)
+            if "tiled" in compiler.check():
+                return compiler
         return compile_source(source, options)
 
     def _load_compiled(self, source: Bundle | Artifact, name: str | None) -> Kernel:
@@ -102,6 +108,17 @@ class Loader:
             return Kernel(self._device, best_artifact(source, name, self._device), name)
         except (LookupError, ValueError, struct.error) as error:
             raise source.damaged(f"the manifest of '{name}' does not hold together ({error!r})") from error
+
+
+def _may_be_tiled(source: Text | Module) -> bool:
+    """A text is not parsed, since its code may be in the cache."""
+    if isinstance(source, Text):
+        return "tiled" in source.content if isinstance(source.content, str) else b"tiled" in source.content
+    from cubec.ir import functions
+
+    return any(
+        isinstance(each, functions.Kernel) and each.settings.tiled for each in source.functions.values()
+    )
 
 
 def _check_source(source: object) -> None:

@@ -3,12 +3,13 @@
 import zlib
 
 from cubec import types as t
-from cubec.artifact import Argument, KernelManifest, Param, Site
+from cubec.artifact import Argument, KernelManifest, MapEntry, Param, Site, ViewEntry
 from cubec.ir import ops
-from cubec.ir.core import Op, Parameter
+from cubec.ir.core import Op, Parameter, defining_op
 from cubec.ir.functions import Kernel
 from cubec.passes.analysis.arrays import allocations, lay_out, with_its_parts
-from cubec.passes.analysis.parameters import ParameterSlot, lay_out_parameters
+from cubec.passes.analysis.launch import Launch
+from cubec.passes.analysis.parameters import DerivedMap, ParameterSlot, lay_out_parameters
 from cubec.passes.checks.support import features_needed
 from cubec.passes.lowering.reports import shown_types
 from cubec.target.device import DeviceProperties
@@ -18,7 +19,9 @@ from cubec.target.registry import target_of
 class Interface:
     """What a kernel asks of a launch, read before optimisation so that every level asks the same."""
 
-    def __init__(self, kernel: Kernel, device: DeviceProperties) -> None:
+    def __init__(self, kernel: Kernel, device: DeviceProperties, is_tiled: bool) -> None:
+        self.is_tiled = is_tiled
+        self.views = [view for param in kernel.params for view in _views(param, kernel.index_bits)]
         self.features = sorted(features_needed(kernel))
         self.arguments = [_argument(param, kernel, device) for param in kernel.params]
 
@@ -44,6 +47,14 @@ class Interface:
             manifest["sites"] = [{"kind": "assert", "location": str(kernel.loc), "text": "", "types": []}]
         if kernel.settings.cluster_dim:
             manifest["cluster_dim"] = list(kernel.cluster_dim)
+        if self.is_tiled:
+            manifest["tiled"] = True
+        if kernel.settings.persistent:
+            manifest["persistent"] = int(kernel.settings.persistent)
+        if maps := [_map(slot.derived) for slot in slots if slot.derived]:
+            manifest["derived_maps"] = maps
+        if self.views:
+            manifest["views"] = self.views
         return manifest
 
 
@@ -72,10 +83,37 @@ def _site(op: Op, kernel: Kernel) -> Site:
     return {"kind": kind, "location": str(op.loc or "<unknown>"), "text": text, "types": types}
 
 
+def _map(derived: DerivedMap) -> MapEntry:
+    array, axes, ty = derived
+    return {
+        "argument": array.name or "",
+        "axes": list(axes),
+        "tile": list(map(int, ty.tile)),
+        "swizzle": int(ty.row_bytes) * ty.swizzled,
+        "mutable": ty.mutable,
+    }
+
+
+def _views(param: Parameter, bits: int) -> list[ViewEntry]:
+    widest: dict[int, int] = {}
+    for part in with_its_parts(param)[1:] if isinstance(param.ty, t.Tensor) else ():
+        view = defining_op(part)
+        assert view
+        size = int(t.size_of(ops.container_type(part).item, bits))
+        if size == t.size_of(ops.container_type(param).item, bits):
+            size = 1
+        widest[view.detail] = max(size, widest.get(view.detail, 1))
+    declared = Launch()
+    return [
+        {"argument": param.name or "", "axis": axis, "alignment": size}
+        for axis, size in widest.items()
+        if not (declared.has_unit_stride(param, axis) and declared.is_aligned(param, size, axis))
+    ]
+
+
 def _param(slot: ParameterSlot) -> Param:
-    name = (slot.param.name or "") if slot.param else "faults"
-    ty = slot.element or (t.TENSOR_MAP if slot.role == "tensor_map" else "ptr")
-    param: Param = {"name": name, "role": slot.role, "type": str(ty)}
+    ty = slot.element or (t.TENSOR_MAP if slot.is_map else "ptr")
+    param: Param = {"name": slot.name, "role": slot.role, "type": str(ty)}
     if slot.axis is not None:
         param["axis"] = slot.axis
     if slot.offset is not None:
@@ -101,7 +139,8 @@ def _argument(param: Parameter, kernel: Kernel, device: DeviceProperties) -> Arg
     elif ty == t.TENSOR_MAP:
         argument["kind"] = "tensor_map"
     elif isinstance(ty, t.Buffer | t.Tensor):
-        items = {ops.container_type(part).item for part in with_its_parts(param)}
+        parts = with_its_parts(param) if isinstance(ty, t.Buffer) else [param]
+        items = {ops.container_type(part).item for part in parts}
         takes_unaligned = device.features.unaligned_io and not target_of(device.arch).abi.aligns_vectors
         aligned = [t.lane_of(item) for item in items] if takes_unaligned else list(items)
         finest = t.size_of(ty.item, bits) // min(t.size_of(item, bits) for item in items)

@@ -66,18 +66,20 @@ class Compilation:
 
     @collector_paused()
     @deep_recursion()
-    def check(self) -> Manifest:
-        """In place of `run`: refuses what that would, and describes the kernels' parameters, with no code."""
+    def check(self, lowers_tiles: bool = False) -> Manifest:
+        """In place of `run`: refuses what that would, and describes the kernels' parameters, with no code.
+
+        Whether tiles fit a device depends on the launch, and is found only if it `lowers_tiles`.
+        """
         steps = self._steps()
-        while not steps[-1].validates:
+        while not (steps[-1].validates or (lowers_tiles and steps[-1].fixes_interface)):
             steps.pop()
         self.passes.run(steps, is_basic)
         return self._manifest(binds_pointers=False)
 
     def _steps(self) -> list[Pass]:
         is_inlined = isinstance(self.passes.input, Rewritten)
-        has_tiles = any(kernel.settings.tiled for kernel in self.passes.kernels)
-        steps = [step for step in pipeline_for(self.options) if has_tiles or not step.for_tiles]
+        steps = [step for step in pipeline_for(self.options) if self.passes.tiled or not step.for_tiles]
         return [step for step in steps if not (step.inlines and is_inlined)]
 
     def _manifest(self, binds_pointers: bool) -> Manifest:

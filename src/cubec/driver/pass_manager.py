@@ -48,6 +48,7 @@ class PassManager:
         self.options = options
         self.kernels = [clone_kernel(kernel) for kernel in _chosen_kernels(self.input, options)]
         self.launch = Launch(self.kernels[0], sample)
+        self.tiled = {kernel for kernel in self.kernels if kernel.settings.tiled}
         self.interfaces: dict[Kernel, Interface] = {}
         self.observers = [observer] if observer else []
         command = ["compile", "--target", options.format]
@@ -77,8 +78,9 @@ class PassManager:
                     with nullcontext() if step.is_users else self.crashes.reported(_title(step), kernel):
                         if not (step.only_reads and self._is_checked):
                             step.run(kernel, context)
-                        if step.fixes_interface:
-                            self.interfaces[kernel] = Interface(kernel, self.options.properties)
+                        is_tiled = kernel in self.tiled
+                        if step.fixes_interface and (is_tiled or not step.for_tiles):
+                            self.interfaces[kernel] = Interface(kernel, self.options.properties, is_tiled)
                 except CompileError as error:
                     if not step.validates:
                         raise

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cubec.artifact import Artifact, KernelManifest
 from cubec.artifact.bundle import pack, unpack_own
-from cubec.artifact.conditions import Assumptions, Condition, Sample
+from cubec.artifact.conditions import MOST_TILED_VARIANTS, Assumptions, Condition, Sample
 from cubec.cache import store
 from cubec.diagnostics import CompileError
 from cubec.driver.cache_key import cache_key
@@ -22,9 +22,6 @@ from cubec.support.gc_pause import collector_paused
 if TYPE_CHECKING:
     from cubec.driver.compilation import Compilation
     from cubec.ir.module import Module
-
-_MOST_STORED = 8
-"""The cache tries a kernel's variants in turn, since it cannot know beforehand what each relies on."""
 
 
 class VariantCompiler:
@@ -43,7 +40,10 @@ class VariantCompiler:
 
     def check(self) -> KernelManifest:
         """Raises what a compile would, and describes the arguments."""
+        return self._interface
 
+    @cached_property
+    def _interface(self) -> KernelManifest:
         def run() -> bytes:
             try:
                 manifest = self._compilation(replace(self._options, dump_ir="")).check()
@@ -74,7 +74,8 @@ class VariantCompiler:
             return json.dumps(assumptions).encode() + b"\n" + pack([artifact])
 
         with no_fork, collector_paused():
-            for slot in range(_MOST_STORED if self._is_cached else 0):
+            # The cache tries a kernel's variants in turn, since it cannot know what each relies on.
+            for slot in range(MOST_TILED_VARIANTS if self._is_cached else 0):
                 key = self._key, sorted(sample.volatile), sample.trusts_multiples, sample.relates_sizes, slot
                 head, _, code = store.remembered(key, packed).partition(b"\n")
                 found = Assumptions(

@@ -55,6 +55,10 @@ class InterpDevice(HostDevice):
         assert isinstance(function, Kernel)
         return Code(partial(self._launch, artifact, BatchPlan(function), kernel), kernel)
 
+    def resident_cubes(self, code: Code) -> int:
+        """Two clusters, so that even in a small launch each cube has several turns."""
+        return 2 * code.kernel.get("cluster_dim", [1])[0]
+
     def encode_tensor_map(
         self, argument: Argument, address: int, shape: Sequence[int], strides: Sequence[int]
     ) -> bytes:
@@ -81,7 +85,10 @@ class InterpDevice(HostDevice):
                 f"kernel '{kernel.symbol}': {x * y * z * kernel.units} units are more than the sanitizer "
                 "can tell apart; launch fewer, or pass sanitize=False"
             )
-        launch = LaunchState(mode, reports, sanitizer, program.step_limit, manifest["sites"], fault_buffer)
+        requested = [int.from_bytes(word, "little") for word in words.get(("cubes", "requested"), ())]
+        launch = LaunchState(
+            mode, reports, sanitizer, program.step_limit, manifest["sites"], fault_buffer, requested
+        )
         try:
             _run(plan, launch, (x, y, z), with_shadows(arguments) if sanitizer else arguments)
         except MemoryError:

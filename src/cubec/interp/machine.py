@@ -43,6 +43,8 @@ class LaunchState:
     sites: Sequence[Site] = ()
     fault_buffer: int = 0
     """With `sites`, it serves IR whose reports a pass has already lowered."""
+    requested: Sequence[int] = ()
+    """The cube count that the launch of a persistent kernel was asked for."""
 
 
 class Machine(Walker):
@@ -232,6 +234,9 @@ class Machine(Walker):
         extents = window.strides if isinstance(op, ops.Stride) else window.shape
         return np.array(extents[op.detail or 0], ndmin=2).astype(dtype_of(t.INDEX, self.batch.index_bits))
 
+    def _requested(self, op: ops.RequestedCubes, mask: Mask) -> Values:
+        return np.array([[self._launch.requested[op.detail]]], dtype_of(t.INDEX, self.batch.index_bits))
+
     def _assert(self, op: ops.Assert, mask: Mask, holds: Values) -> None:
         if (failing := restrict(mask, ~holds[0])) is not None:
             text = f"assertion failed: {op.detail}" if op.detail else "assertion failed"
@@ -315,7 +320,9 @@ _RULES: dict[type[Op], Callable[..., Any]] = {
     ops.Len: Machine._extent,
     ops.TensorAxis: Machine._extent,
     ops.Slice: lambda self, op, mask, window, start, stop: window.slice(op.result, start, stop),
-    ops.View: lambda self, op, mask, window: window.view(op.result),
+    ops.View: lambda self, op, mask, window: window.view(op.result, op.detail or 0),
+    ops.TensorMapOf: lambda self, op, mask, window: window.permuted(op.result, op.detail),
+    ops.RequestedCubes: Machine._requested,
     **dict.fromkeys((ops.SyncCube, ops.SyncPlane, ops.Fence), Machine._sync),
     ops.Print: lambda self, op, mask, *values: self.reports.print(op, self.batch, mask, values),
     ops.Assert: Machine._assert,

@@ -61,9 +61,15 @@ class Window:
         shape = (last.astype(np.int64) - first,)
         return replace(self, origin=origin, start=self.start + first * self.item_bytes, shape=shape)
 
-    def view(self, origin: Value) -> Window:
-        seen = replace(self, origin=origin)
-        return replace(seen, shape=(self.shape[0] * self.item_bytes // seen.item_bytes,))
+    def view(self, origin: Value, axis: int) -> Window:
+        old, new = self.item_bytes, replace(self, origin=origin).item_bytes
+        shape = tuple(each * old // new if k == axis else each for k, each in enumerate(self.shape))
+        strides = tuple(1 if k == axis else each * old // new for k, each in enumerate(self.strides))
+        return replace(self, origin=origin, shape=shape, strides=strides)
+
+    def permuted(self, origin: Value, axes: tuple[int, ...]) -> Window:
+        shape, strides = tuple(self.shape[k] for k in axes), tuple(self.strides[k] for k in axes)
+        return replace(self, origin=origin, shape=shape, strides=strides)
 
     def of_units(self, units: Values) -> Window:
         """With an entry for each of these units, in place of one for each of the batch."""

@@ -36,13 +36,16 @@ class CubeCountCheck:
         self._limits = limits = properties.hardware.max_cube_count
         self._most_along = limits
         self._most_units = target_of(properties.arch).abi.max_units_along_axis
+        # A persistent kernel's count is only passed to it, and does not say which units start.
+        started = [1, 1, 1] if "persistent" in kernel else kernel["cube_dim"]
         if self._most_units:
-            x, y, z = (self._most_units // along for along in kernel["cube_dim"])
+            x, y, z = (self._most_units // along for along in started)
             self._most_along = x, y, z
-        self._units = math.prod(kernel["cube_dim"])
+        self._units = math.prod(started)
         self._most_cubes = (2 ** kernel["index_bits"] - 1) // self._units
-        self._cluster = tuple(kernel.get("cluster_dim", (1, 1, 1)))
-        self.steps = [a * b for a, b in zip(kernel["cube_dim"], self._cluster, strict=True)]
+        self._cluster = (1, 1, 1) if "persistent" in kernel else tuple(kernel.get("cluster_dim", (1, 1, 1)))
+        written = [1, 1, 1] if "tiled" in kernel else kernel["cube_dim"]
+        self.steps = [a * b for a, b in zip(written, self._cluster, strict=True)]
         """The units of a cluster, along each axis."""
         most = min(self._most_cubes, limits[0], self._most_along[0])
         self.most_in_a_row = most if self._cluster == (1, 1, 1) else 0
@@ -341,15 +344,17 @@ class TensorMapRules(ArrayRules):
     def __init__(self, argument: Argument, device: Device) -> None:
         super().__init__(argument, device)
         self._argument = argument
-        self.encoded = lru_cache(maxsize=256)(self._encode)
+        self.encoded = lru_cache(maxsize=256)(self.encode)
 
     def __call__(self, array: Any) -> tuple[Any, ...]:
         return (self.encoded(*super().__call__(array)),)
 
-    def _encode(self, address: int, *layout: int) -> bytes:
+    def encode(self, address: int, *layout: int) -> bytes:
         shape, strides = layout[: self.rank], [stride * self.item_bytes for stride in layout[self.rank :]]
         if not all(0 < length < 1 << 31 for length in shape):
             raise Refusal(f"takes from 1 to 2**31 - 1 items on each axis, not the shape {shape}")
+        if address % 16:
+            raise Refusal(f"needs an address aligned to 16 bytes, not {address:#x}; pass a copy")
         if shape[-1] > 1 and strides[-1] != self.item_bytes:
             raise Refusal(f"needs a contiguous last axis, but its stride is {strides[-1]} bytes")
         if self._argument["mutable"] and (row := shape[-1] * self.item_bytes) % 16:

@@ -76,6 +76,7 @@ class BoundLaunch:
         """Whether there is something to launch, and nothing to read from an array first."""
         if self._is_known:
             self._variant = kernel._variants.choose((*self._count, *self._values))
+            self._variant.packed(self._count, self._values)  # It may refuse an array's layout.
             self._learn({})
 
     @entry_point
@@ -198,7 +199,7 @@ class BoundLaunch:
             values[field] += "_scalar"
             writer.checks.append(f"({values[field]},) = {writer.constant(check)}(scalars[{scalar.place}])")
         count = [writer.constant(axis) for axis in self._count]
-        return writer.dispatch(self._variant, count, writer.packed(self._variant, values))
+        return writer.dispatch(self._variant, count, writer.packed(self._variant, count, values))
 
     def __reduce__(self) -> NoReturn:
         raise BadType("a bound launch holds arrays, and cannot be copied or pickled; pickle its kernel")

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from cubec.artifact import Argument, Artifact, KernelManifest
+from cubec.artifact.conditions import MOST_PERSISTENT_CUBES
 from cubec.diagnostics import DeviceError
 from cubec.runtime.addresses import host_address
 from cubec.runtime.faults import FaultLog
@@ -203,6 +204,12 @@ class Device(ABC):
 
     @abstractmethod
     def load(self, artifact: Artifact, kernel: KernelManifest) -> Code: ...
+
+    def resident_cubes(self, code: Code) -> int:
+        """The most cubes of a `persistent` kernel that a launch starts."""
+        hardware = self.properties.hardware
+        processors = hardware.num_streaming_multiprocessors or hardware.num_cpu_cores
+        return code.kernel["persistent"] * processors if processors else MOST_PERSISTENT_CUBES
 
     def encode_tensor_map(
         self, argument: Argument, address: int, shape: Sequence[int], strides: Sequence[int]

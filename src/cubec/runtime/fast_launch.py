@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from cubec.artifact.conditions import Assumptions
 from cubec.diagnostics import LaunchError
 from cubec.runtime.addresses import cached_span, word_at
 from cubec.runtime.arguments import ArgumentCheck, ArrayRules, CubeCountCheck, TensorMapRules
@@ -122,15 +121,18 @@ def write_checks(
     work = []
     for variant in variants:
         work += [
-            f"if {_suits(variant.assumptions, [*'xyz', *values])}:",
-            f"  {writer.dispatch(variant, 'xyz', writer.packed(variant, values))}",
+            f"if {_suits(variant, [*'xyz', *values])}:",
+            f"  {writer.dispatch(variant, 'xyz', writer.packed(variant, 'xyz', values))}",
             "  return True",
         ]
     return [*work, "return False"] if work else None
 
 
-def _suits(assumptions: Assumptions, names: Sequence[str]) -> str:
-    tests = [each.source(names) for each in assumptions.required]
+def _suits(variant: LoadedVariant, names: Sequence[str]) -> str:
+    assumptions = variant.assumptions
+    tests = assumptions.requirements(names)
+    if variant.counts and not variant.resident:
+        tests.append(f"x * y * z <= {variant.counts.most_in_a_plane[-1]}")
     return " and ".join([*tests, *(f"not {each.source(names)}" for each in assumptions.missed)]) or "True"
 
 

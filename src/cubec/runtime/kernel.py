@@ -42,7 +42,7 @@ class Kernel:
         self._device = device
         self._arguments = ArgumentCheck(self.name, manifest["arguments"], device)
         self._counts = CubeCountCheck(manifest, device.properties)
-        self._variants = Variants(device, self.name, self._arguments.fields, source)
+        self._variants = Variants(device, manifest, self._arguments, source)
         self._fast_launch: FastLaunch = never
         self._fast_launches: dict[tuple[object, ...], tuple[object, FastLaunch]] = {}
         """By the kinds of the arguments, with the variants that each was written for."""
@@ -87,7 +87,8 @@ class Kernel:
             uses.add_scalar(array)
         if isinstance(count, Array) or (scalar_arrays and device.capture):
             self._check_unread(taken)
-            self._variants.general()
+            if not self._variants.is_tiled:
+                self._variants.general()
             uses.submit(device, stream, [partial(self._read_and_run, count, taken)])
             return
         if scalar_arrays:
@@ -188,7 +189,9 @@ class Kernel:
         count, taken = self._read(count, taken, stream)
         count, values = self._counts.check(count), self._arguments.check(taken)
         if 0 not in count:
-            self._variants.general().packed(count, values)(stream)
+            variants = self._variants
+            variant = variants.choose((*count, *values)) if variants.is_tiled else variants.general()
+            variant.packed(count, values)(stream)
 
     def _learn(self, args: Sequence[object]) -> None:
         """Writes a fast launch the second time that such arguments come, since many kernels run only once."""

@@ -14,6 +14,7 @@ from cubec.runtime.arrays import Array
 from cubec.runtime.device import Device
 from cubec.runtime.interop.adapter import Adapter, Autograd
 from cubec.runtime.interop.registry import adapter_for
+from cubec.runtime.layouts import LayoutRule
 from cubec.runtime.scalars import Refusal
 from cubec.runtime.variants import LoadedVariant
 
@@ -66,8 +67,17 @@ class LaunchWriter:
         if tensor is not None:
             self._autograd, self._tensors[f"tensor{place}"] = adapter_for(type(tensor)).autograd, writes
 
-    def packed(self, variant: LoadedVariant, values: Sequence[str]) -> str:
-        return f"{self.constant(variant.pack)}({', '.join(values[place] for place in variant.order)})"
+    def packed(self, variant: LoadedVariant, count: Sequence[str], values: Sequence[str]) -> str:
+        """As `LoadedVariant.packed`. It raises LaunchError for an array that a map or a view cannot take."""
+
+        def applied(rule: LayoutRule) -> str:
+            return f"{self.constant(rule.apply)}({', '.join(values[field] for field in rule.fields)})"
+
+        given = [*values, *map(applied, variant.maps), *count]
+        # A tiled kernel's variant was chosen for this layout.
+        views = () if variant.counts else map(applied, variant.views)
+        packing = f"{self.constant(variant.pack)}({', '.join(given[place] for place in variant.order)})"
+        return f"({' or '.join([*views, packing])})"
 
     def dispatch(self, variant: LoadedVariant, count: Sequence[str], params: str) -> str:
         if variant.launcher is None:
@@ -76,6 +86,9 @@ class LaunchWriter:
         dispatch, takes_own_buffer = variant.launcher
         self._takes_own_buffer |= takes_own_buffer
         params += " + own.param" * takes_own_buffer
+        if variant.resident:
+            clusters = f"-(-{' * '.join(count)} // {variant.cluster})"
+            count = f"min({clusters} * {variant.cluster}, {variant.resident})", "1", "1"
         return f"{self.constant(dispatch)}({', '.join(count)}, {params}, stream)"
 
     def function(self, parameters: str, opening: Sequence[str], work: Sequence[str]) -> Callable[..., bool]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,10 +11,17 @@ from functools import cached_property, partial
 from typing import Any, Protocol
 
 from cubec.artifact import MANIFEST_VERSION, Artifact, KernelManifest, Param
-from cubec.artifact.conditions import MOST_VARIANTS, Assumptions, Sample
+from cubec.artifact.conditions import (
+    MOST_PERSISTENT_CUBES,
+    MOST_TILED_VARIANTS,
+    MOST_VARIANTS,
+    Assumptions,
+    Sample,
+)
 from cubec.diagnostics import DeviceError
-from cubec.runtime.arguments import Field
+from cubec.runtime.arguments import ArgumentCheck, CubeCountCheck, Field
 from cubec.runtime.device import Device, GraphNode, Resources
+from cubec.runtime.layouts import map_rules, view_rules
 from cubec.runtime.scalars import struct_code
 from cubec.runtime.streams import Stream
 from cubec.support.forks import no_fork
@@ -32,11 +41,19 @@ class Compiler(Protocol):
 
 
 class LoadedVariant:
-    def __init__(self, device: Device, artifact: Artifact, name: str, fields: Sequence[Field]) -> None:
+    def __init__(self, device: Device, artifact: Artifact, name: str, arguments: ArgumentCheck) -> None:
         self.artifact, self._device = artifact, device
         self.manifest = next(each for each in artifact.manifest["kernels"] if each["name"] == name)
-        self.pack, self.order = _packer(self.manifest, fields)
+        self.pack, self.order = _packer(self.manifest, arguments.fields)
+        self.maps, self.views = map_rules(self.manifest, arguments), view_rules(self.manifest, arguments)
         self.code = device.load(artifact, self.manifest)
+        self.counts = CubeCountCheck(self.manifest, device.properties) if "tiled" in self.manifest else None
+        """For a tiled kernel, whose limits depend on how this variant is lowered."""
+        self.cluster, self.resident = self.manifest.get("cluster_dim", [1])[0], 0
+        """For a persistent kernel: the cubes of a cluster, and the most that start."""
+        if "persistent" in self.manifest:
+            most = min(device.resident_cubes(self.code), MOST_PERSISTENT_CUBES)
+            self.resident = max(most // self.cluster, 1) * self.cluster
         self.launcher = device.faults.launcher(self.code)
         self.assumptions = Assumptions()
         self.sample: tuple[Any, ...] = ()
@@ -46,6 +63,13 @@ class LoadedVariant:
         return self.code.resources()
 
     def packed(self, count: tuple[int, int, int], values: Sequence[Any]) -> PackedLaunch:
+        if self.counts:
+            self.counts.check(count)
+        for view in self.views:
+            view.of(values)
+        values = [*values, *(each.of(values) for each in self.maps), *count]
+        if self.resident:
+            count = min(-(-math.prod(count) // self.cluster) * self.cluster, self.resident), 1, 1
         return PackedLaunch(self, count, self.pack(*[values[place] for place in self.order]))
 
 
@@ -75,10 +99,11 @@ class PackedLaunch:
 
 class Variants:
     def __init__(
-        self, device: Device, name: str, fields: Sequence[Field], source: Artifact | Compiler
+        self, device: Device, kernel: KernelManifest, arguments: ArgumentCheck, source: Artifact | Compiler
     ) -> None:
-        self._load = partial(LoadedVariant, device, name=name, fields=fields)
-        self._source = source
+        self._load = partial(LoadedVariant, device, name=kernel["name"], arguments=arguments)
+        self._source, fields = source, arguments.fields
+        self.is_tiled = "tiled" in kernel
         self._sizes = [0, 1, 2, *(place for place, (_, role, _) in enumerate(fields, 3) if role == "scalar")]
         self._general = self._load(source) if isinstance(source, Artifact) else None
         self.choices: tuple[LoadedVariant, ...] = (self._general,) if self._general else ()
@@ -103,18 +128,47 @@ class Variants:
         with no_fork:
             if not self.choices:
                 variant = self._add((*_UNKNOWN_COUNT, *arguments))
-                variant.assumptions = Assumptions(variant.assumptions.required)
+                if not self.is_tiled:
+                    variant.assumptions = Assumptions(variant.assumptions.required)
 
     def _find(self, values: tuple[Any, ...]) -> LoadedVariant | None:
         return next((each for each in self.choices if each.assumptions.suits(values)), None)
 
     def _add(self, values: tuple[Any, ...]) -> LoadedVariant:
         """Only the first variant is ever passed over for a faster one, as after a trial on unusual arrays."""
-        assert not isinstance(self._source, Artifact)
+        if self.is_tiled:
+            return self._add_tiled(values)
         earlier = self.choices
         if len(earlier) == MOST_VARIANTS:
             self.choices = (*earlier, self.general())
             return self.general()
+        variant = self._specialised(values, earlier)
+        if earlier:
+            variant.assumptions = Assumptions(variant.assumptions.required)
+        if len(earlier) == 1:
+            earlier[0].assumptions = Assumptions(earlier[0].assumptions.required)
+        is_faster = all(old.assumptions.allows(values) for old in earlier)
+        self.choices = (variant, *earlier) if is_faster else (*earlier, variant)
+        return variant
+
+    def _add_tiled(self, values: tuple[Any, ...]) -> LoadedVariant:
+        """Each layout gets variants of its own. With no room left, the one that relies on most will do."""
+        earlier = self.choices
+        if len(earlier) < MOST_TILED_VARIANTS:
+            alike = [old for old in earlier if old.assumptions.of_layout().suits(values)]
+            self.choices = (*earlier, variant := self._specialised(values, alike))
+            return variant
+        for old in earlier:
+            old.assumptions = Assumptions(old.assumptions.required)
+        self.choices = tuple(sorted(earlier, key=lambda old: -len(old.assumptions.of_layout().required)))
+        if found := self._find(values):
+            return found
+        self.choices = (*self.choices, self.general())
+        return self.general()
+
+    def _specialised(self, values: tuple[Any, ...], earlier: Sequence[LoadedVariant]) -> LoadedVariant:
+        """It relies on less, where the launch has broken what the earlier ones rely on."""
+        assert not isinstance(self._source, Artifact)
         broken = [
             (each, old.sample)
             for old in earlier
@@ -131,11 +185,7 @@ class Variants:
         )
         artifact, assumptions = self._source.specialised(sample)
         variant = self._load(artifact)
-        variant.sample = values
-        variant.assumptions = Assumptions(assumptions.required) if earlier else assumptions
-        if len(earlier) == 1:
-            earlier[0].assumptions = Assumptions(earlier[0].assumptions.required)
-        self.choices = (*earlier, variant) if broken else (variant, *earlier)
+        variant.sample, variant.assumptions = values, assumptions
         return variant
 
 
@@ -155,17 +205,24 @@ def check_fit(artifact: Artifact, device: Device) -> None:
 
 
 def _packer(kernel: KernelManifest, fields: Sequence[Field]) -> tuple[Callable[..., bytes], list[int]]:
-    """What packs the params before the fault buffer, and where their values are in `fields`."""
+    """What packs the params before the fault buffer, and the place of each one's value.
+
+    The values are those of `fields`, then the derived maps, and then the cube count.
+    """
 
     def offset_of(param: Param) -> int:
         return param["offset"] if "offset" in param else kernel["params_bytes"] + 8 * param["binding"]
 
     layout, end, places = "=", 0, list[int]()
+    added = itertools.count(len(fields))
     for param in sorted(kernel["params"], key=offset_of):
         layout += f"{offset_of(param) - end}x"
         if param["role"] == "fault_buffer":
             return struct.Struct(layout).pack, places
         layout += _OPAQUE_CODES.get(param["type"]) or struct_code(parse_type(param["type"]))
         end = struct.calcsize(layout)
-        places.append(fields.index((param["name"], param["role"], param.get("axis"))))
+        if param["role"] in ("derived_map", "requested"):
+            places.append(next(added))
+        else:
+            places.append(fields.index((param["name"], param["role"], param.get("axis"))))
     return struct.Struct(f"{layout}{max(kernel['params_bytes'] - end, 0)}x").pack, places

@@ -25,6 +25,7 @@ class KernelDeclaration:
         self.prefix, self.macro = prefix + stem, prefix.upper() + stem
         self.quoted_name = literals.string(kernel["name"])
         self.title = literals.string(f"kernel '{kernel['name']}'")
+        _refuse_what_it_cannot_launch(kernel)
         self.constants = _size_macros(kernel)
         self.launch = _launch_settings(kernel)
         self.sites = [literals.site(site) for site in kernel["sites"]]
@@ -107,6 +108,18 @@ class KernelDeclaration:
         if member not in self.offsets:
             self.members.append(declaration)
             self.offsets[member] = param["offset"]
+
+
+def _refuse_what_it_cannot_launch(kernel: KernelManifest) -> None:
+    lacks = {
+        "derived_maps": "has tensor maps that its launch must derive from its arrays",
+        "persistent": "is persistent",
+        "views": "views a tensor whose parameter does not declare that layout",
+    }
+    for key, what in lacks.items():
+        if key in kernel:
+            problem = f"kernel '{kernel['name']}' {what}, so a header cannot launch it"
+            raise CompileError.at(None, problem, "launch it from Python, or from its manifest")
 
 
 def _declaration(argument: Argument, name: str) -> str:

@@ -74,6 +74,7 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
             return value
 
         self.bind_parameters(slots_of(self.kernel)[0], read)
+        self.bind_views()
         self.counts = [b.load(b.offset(self.counts_address, axis, 4), I32, 4) for axis in range(3)]
         for op in self.kernel.body.all_ops():
             if is_cube_wide_array(op):

@@ -15,7 +15,7 @@ from cubec.ir import ops
 from cubec.ir.core import Block, Literal, Op, Value
 from cubec.ir.functions import Kernel
 from cubec.passes.analysis.launch import Launch
-from cubec.passes.analysis.parameters import ParameterSlot
+from cubec.passes.analysis.parameters import DerivedMap, ParameterSlot
 
 SHORT_LOOP = "short_for"
 """The name of the first block of a loop for which `is_short_loop` holds, and that only its counter ends."""
@@ -50,6 +50,8 @@ class Lowering(ABC):
         self.type_of = self.computing.type_of
         self.values: dict[Value, V] = {}
         self.memories: dict[Value, MemRef] = {}
+        self.derived_maps: dict[DerivedMap, V] = {}
+        self.requested: list[V] = []
         self.vars: dict[Value, StackSlot] = {}
         self.loops: list[LoopLabels] = []
         self.sites = site_numbers(kernel)
@@ -92,8 +94,13 @@ class Lowering(ABC):
         """`read` gives what the launch passed for a slot, under a name."""
         passed: dict[Value | None, list[V]] = {}
         for slot in slots:
-            name = (slot.param.name or "param") + slot.suffix if slot.param else "faults"
-            passed.setdefault(slot.param, []).append(read(slot, name))
+            value = read(slot, (slot.name or "param") + slot.suffix)
+            if slot.derived:
+                self.derived_maps[slot.derived] = value
+            elif slot.role == "requested":
+                self.requested.append(self.assume_interval(value, (ops.RequestedCubes, slot.axis)))
+            else:
+                passed.setdefault(slot.param, []).append(value)
         for param, (first, *rest) in passed.items():
             if param is None:
                 self.fault_buffer = MemRef(first, 4, [const(FaultWord.END, self.index)])
@@ -113,6 +120,13 @@ class Lowering(ABC):
                 ty = self.type_of(param.ty)
                 self.assume_interval(first, param)
                 self.define(param, self.b.compare("ne", first, 0) if ty == I1 else self.b.bitcast(first, ty))
+
+    def bind_views(self) -> None:
+        """Those of tensors, which are as available everywhere as the parameters are."""
+        for op in self.kernel.body.all_ops():
+            if isinstance(op, ops.View) and op.detail is not None:
+                whole = self.memories[op.args[0]]
+                self.memories[op.result] = whole.viewed_along(self.b, op.detail, self.item_bytes(op.result))
 
     def wants_short(self, param: Value) -> bool:
         """Whether it pays to have the launch test that a param is short."""
@@ -175,8 +189,13 @@ class Lowering(ABC):
             case ops.Stride():
                 self.define(op.result, self.memories[op.args[0]].strides[op.detail])
             case ops.View():
-                whole = self.memories[op.args[0]]
-                self.memories[op.result] = whole.viewed(self.b, self.item_bytes(op.result))
+                if op.detail is None:
+                    whole = self.memories[op.args[0]]
+                    self.memories[op.result] = whole.viewed(self.b, self.item_bytes(op.result))
+            case ops.TensorMapOf():
+                self.define(op.result, self.derived_maps[DerivedMap.of(op)])
+            case ops.RequestedCubes():
+                self.define(op.result, self.requested[op.detail])
             case ops.FaultBuffer():
                 self.memories[op.result] = self.fault_buffer
             case ops.FaultSite():

@@ -50,6 +50,21 @@ class MemRef:
             is_short=self.is_short and item_bytes >= old,
         )
 
+    def viewed_along(self, b: FunctionBuilder, axis: int, item_bytes: int) -> "MemRef":
+        """A tensor's view. Its strides are shifted once, and then it is addressed as a parameter is."""
+        shift = (item_bytes // self.item_bytes).bit_length() - 1
+
+        def scaled(items: V) -> V:
+            return b.arith("shrui", items, shift) if shift else items
+
+        return replace(
+            self,
+            item_bytes=item_bytes,
+            extents=[scaled(each) if k == axis else each for k, each in enumerate(self.extents)],
+            strides=[const(1, each.ty) if k == axis else scaled(each) for k, each in enumerate(self.strides)],
+            is_short=self.is_short and axis == len(self.strides) - 1,
+        )
+
     def position(self, b: FunctionBuilder, subscripts: Sequence[V], flags: str = "") -> V:
         """Items from the start. The launch has checked that this fits an index if the subscripts do."""
         if not self.strides:

@@ -54,6 +54,7 @@ class KernelPrinter:
         self._memory = MslMemory(scope, coherent=fences)
         self._sites, self._tag = site_numbers(kernel), fault_tag(kernel)
         self._faults = ""
+        self._requested: list[str] = []
         self._line_info = line_info
         for alloc, name in constants.items():
             self._memory.declare_constant(alloc, name)
@@ -75,7 +76,11 @@ class KernelPrinter:
         extents: dict[Parameter, list[Expression]] = defaultdict(list)
         strides: dict[Parameter, list[Expression]] = defaultdict(list)
         for slot in slots:
-            if slot.param is None:
+            if slot.role == "requested":
+                name = fields.fresh(slot.name + slot.suffix)
+                self.fields.append(f"{scope.index} {name};")
+                self._requested.append(f"{block}.{name}")
+            elif slot.param is None:
                 self._faults = scope.namer.fresh("faults")
                 self.arguments.append(f"device atomic_uint* {self._faults} [[buffer({slot.binding})]]")
             elif slot.element is None:
@@ -151,6 +156,8 @@ class KernelPrinter:
                 is_safe = operands[0].form.bits <= form.bits and not t.element_of(op.args[0].ty).is_signed
                 converted = operands[0].to(form.element).text
                 return [converted if is_safe else f"{fits} ? {converted} : {largest}"]
+            case ops.RequestedCubes():
+                return [self._requested[op.detail]]
             case ops.Topology():
                 return [self._position(op).to(form.element).text]
             case ops.PlaneOp() if not isinstance(op, ops.PlaneUniform):

@@ -40,7 +40,7 @@ class MslArray(NamedTuple):
     stored: MslType
     """What one subscript of it gives."""
     extents: Sequence[Expression] = ()
-    """A view has none: lowering the slices has checked its accesses."""
+    """A slice's view has none: lowering the slices has checked its accesses."""
     strides: Sequence[Expression] = ()
 
     def item(self, subscripts: Sequence[Expression]) -> str:
@@ -115,7 +115,25 @@ class MslMemory:
             self.scope.line(f"typedef {stored} __attribute__((may_alias)) {item};")
         pointer = self.pointer_type(container, item)
         self.scope.line(f"{pointer} {name} = ({pointer}){self.places[op.args[0]].name};")
-        self.places[op.result] = MslArray(name, stored)
+        layout = () if op.detail is None else self._layout_of_view(op)
+        self.places[op.result] = MslArray(name, stored, *layout)
+
+    def _layout_of_view(self, op: ops.View) -> tuple[list[Expression], list[Expression]]:
+        """The extents and the strides of a tensor's view."""
+        whole, index = self.places[op.args[0]], self.scope.index
+        new, old = (t.size_of(ops.container_type(each).item, index.bits) for each in (op.result, op.args[0]))
+        shift = (new // old).bit_length() - 1
+
+        def scaled(items: Expression) -> Expression:
+            return Expression(f"({items} >> {shift})", index) if shift else items
+
+        return (
+            [scaled(each) if axis == op.detail else each for axis, each in enumerate(whole.extents)],
+            [
+                index.literal(1) if axis == op.detail else scaled(each)
+                for axis, each in enumerate(whole.strides)
+            ],
+        )
 
     def access(self, op: ops.Access) -> None:
         scope = self.scope

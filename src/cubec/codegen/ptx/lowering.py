@@ -20,7 +20,13 @@ from cubec.codegen.ptx.promises import VECTOR_BYTES, has_constant_offsets, suits
 from cubec.ir import ops
 from cubec.ir.core import Block, Op, Value, defining_op
 from cubec.ir.functions import Kernel
-from cubec.passes.analysis.arrays import ARRAY_ALIGNMENT, allocations, lay_out, needed_alignment
+from cubec.passes.analysis.arrays import (
+    ARRAY_ALIGNMENT,
+    allocations,
+    lay_out,
+    needed_alignment,
+    with_its_parts,
+)
 from cubec.passes.analysis.launch import Launch
 from cubec.passes.analysis.overflow import Overflow
 from cubec.passes.analysis.parameters import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, ParameterSlot
@@ -117,6 +123,7 @@ class PtxLowering(Lowering):
             b.function.attributes["nvvm.maxnreg"] = str(min(int(most), ops.registers_that_fit(kernel.units)))
         self.bind_parameters(slots_of(kernel)[0], self._parameter)
         self._make_promises()
+        self.bind_views()
         if self.dynamic_shared_bytes:
             self.dynamic_shared = self.add_global(_SHARED, 0, alignment=self.shared_alignment)
         if self.following:
@@ -150,9 +157,9 @@ class PtxLowering(Lowering):
         """Gives the statements that it has lowered."""
         prologue = prologue_of(self.kernel)
         with self.b.if_(self.b.compare("eq", self._register("tid.x"), 0)):
-            for param in self.kernel.params:
-                if isinstance(param.ty, t.TensorMap):
-                    self.copies.write(80, "prefetch.tensormap [$0];", [self.operand(param)])
+            given = [self.operand(param) for param in self.kernel.params if isinstance(param.ty, t.TensorMap)]
+            for described in (*given, *self.derived_maps.values()):
+                self.copies.write(80, "prefetch.tensormap [$0];", [described])
         for op in prologue:
             if isinstance(op, ops.SyncCluster):
                 self.copies.write(80, "barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
@@ -164,7 +171,7 @@ class PtxLowering(Lowering):
     def _parameter(self, slot: ParameterSlot, name: str) -> V:
         if slot.element is not None:
             return self.b.param(stored_type(self.type_of(slot.element)), name)
-        if slot.role == "tensor_map":
+        if slot.is_map:
             described = self.b.param(PTR, name)
             self.b.function.by_value[described] = TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT
             return described
@@ -187,7 +194,9 @@ class PtxLowering(Lowering):
                 self.memories[param] = replace(memory, strides=[*strides, *memory.strides[-1:]])
 
     def wants_short(self, param: Value) -> bool:
-        return has_constant_offsets(param)
+        return any(
+            map(has_constant_offsets, with_its_parts(param) if isinstance(param.ty, t.Tensor) else [param])
+        )
 
     def is_short_loop(self, loop: ops.For) -> bool:
         return loop not in self.overflow.long_loops

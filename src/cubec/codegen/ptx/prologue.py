@@ -9,10 +9,11 @@ from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Effect, Op
 from cubec.ir.functions import Kernel
+from cubec.passes.analysis.parameters import derived_maps
 
 
 def starts_early(kernel: Kernel) -> bool:
-    return any(isinstance(param.ty, t.TensorMap) for param in kernel.params)
+    return any(isinstance(param.ty, t.TensorMap) for param in kernel.params) or bool(derived_maps(kernel))
 
 
 def prologue_of(kernel: Kernel) -> list[Op]:

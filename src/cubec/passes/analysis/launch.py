@@ -4,14 +4,14 @@ Each answer that comes from the sample is recorded as a condition, which the run
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from cubec import types as t
 from cubec.artifact.conditions import Assumptions, Condition, Polynomial, Sample
 from cubec.ir import ops
-from cubec.ir.core import Value, defining_op
-from cubec.ir.functions import Kernel
-from cubec.passes.analysis.parameters import lay_out_parameters
+from cubec.ir.core import Op, Value, defining_op
+from cubec.ir.functions import Kernel, KernelAttributes
+from cubec.passes.analysis.parameters import argument_slots
 from cubec.passes.utils.linear import Linear, factors_of
 
 _LIMITS = (1 << 28, (1 << 31) - 1)
@@ -19,9 +19,11 @@ _LIMITS = (1 << 28, (1 << 31) - 1)
 _MOST_INEQUALITIES = 24
 _MOST_MISSED = 8
 _MOST_COEFFICIENT = 1 << 16
+_MAP_BYTES, _MOST_MAP_AXES, _MOST_MAP_STRIDE = 16, 5, (1 << 40) - 1
 _CARRY_A_SIZE = (
     *(ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Min, ops.Max, ops.Clamp, ops.Select, ops.And, ops.Shl, ops.Shr),
     *(ops.Div, ops.Rem, ops.FloorDiv, ops.Mod, ops.Cast, ops.ToIndex, ops.Const),
+    *(ops.TileBroadcast, ops.TileReshape),
 )
 
 
@@ -34,7 +36,10 @@ class Launch:
 
     def __init__(self, kernel: Kernel | None = None, sample: Sample | None = None) -> None:
         self._sample = sample or Sample(())
-        self._places: dict[Hashable, int] = {}
+        self._kernel = kernel or Kernel.with_settings("", KernelAttributes((1,)), None)
+        self._is_tiled = self._lowers_tiles = self._kernel.settings.tiled
+        self._by_counts: dict[type[Op], dict[Hashable, int]] = {ops.CubeCount: {}, ops.RequestedCubes: {}}
+        self._integers: dict[Value, int] = {}
         self._layout: dict[Hashable, int] = {}
         self._intervals: dict[int, tuple[int, int] | None] = {}
         self._required: dict[Condition, None] = {}
@@ -43,20 +48,39 @@ class Launch:
         """The least constant that each polynomial has been given."""
         self._extents: set[int] = set()
         if kernel and sample:
-            self._kernel = kernel
             self._find_places(kernel)
 
     def _find_places(self, kernel: Kernel) -> None:
-        self._places = {(ops.CubeCount, axis): axis for axis in range(3)}
+        places: dict[Hashable, int] = {}
         sizes = _sizes(kernel)
-        for place, slot in enumerate(lay_out_parameters(kernel, bound=False, fault_buffer=False)[0], 3):
+        for place, slot in enumerate(argument_slots(kernel), 3):
             if slot.role in ("length", "shape"):
-                self._places[slot.param, slot.axis or 0] = place
+                places[slot.param, slot.axis or 0] = place
                 self._extents.add(place)
             elif slot.role in ("pointer", "stride"):
                 self._layout[slot.param, slot.axis] = place
-            elif slot.param in sizes and t.is_integer(slot.param.ty):
-                self._places[slot.param] = place
+            elif slot.param and t.is_integer(slot.param.ty):
+                self._integers[slot.param] = place
+        places |= {param: place for param, place in self._integers.items() if param in sizes}
+        for counts, known in self._by_counts.items():
+            known |= places | {(counts, axis): axis for axis in range(3)}
+
+    @property
+    def _places(self) -> dict[Hashable, int]:
+        """Of the fixed variables. A persistent kernel's own cube count is not the one that was asked for."""
+        return self._by_counts[ops.RequestedCubes if self._kernel.settings.persistent else ops.CubeCount]
+
+    def finish_tiles(self) -> None:
+        """Ends the questions whose answers make up a tiled kernel's layout."""
+        self._lowers_tiles = False
+
+    def _grants(self, *conditions: Condition, is_wanted: bool = True) -> bool:
+        """Relies on all of them, or on none. Tiles want every one, in every variant."""
+        if self._lowers_tiles:
+            return self._relies_on(Condition("layout", conditions))
+        if not is_wanted and not all(each.holds(self._sample.values) for each in conditions):
+            return False
+        return all(map(self._relies_on, conditions))
 
     def _relies_on(self, condition: Condition, is_wanted: bool = True) -> bool:
         if condition.kind == "multiple" and not self._sample.trusts_multiples:
@@ -71,7 +95,8 @@ class Launch:
     def interval(self, variable: Hashable) -> tuple[int, int] | None:
         place = self._places.get(variable)
         if place is not None and place not in self._intervals:
-            low, scale = (1, self._kernel.cube_dim[place]) if place < 3 else (0, 1)
+            has_units = place < 3 and not self._kernel.settings.persistent
+            low, scale = int(place < 3), self._kernel.cube_dim[place] if has_units else 1
             choices = [Condition("within", (place, low, limit // scale)) for limit in _LIMITS]
             holding = [each for each in choices if each.holds(self._sample.values)]
             self._missed |= dict.fromkeys(each for each in choices[:1] if each not in holding)
@@ -85,9 +110,9 @@ class Launch:
     def is_flat(self) -> bool:
         """Whether the cubes lie along x alone."""
         conditions = [Condition("within", (axis, 1, 1)) for axis in (1, 2)]
-        if not self._places or not all(each.holds(self._sample.values) for each in conditions):
-            return False
-        return all(map(self._relies_on, conditions))
+        if not self._places or self._kernel.settings.persistent:
+            return bool(self._places)
+        return self._grants(*conditions, is_wanted=False)
 
     def is_fixed(self, variable: Hashable) -> bool:
         return all(factor in self._places for factor in factors_of(variable))
@@ -152,11 +177,11 @@ class Launch:
 
     def has_unit_stride(self, tensor: Value, axis: int) -> bool:
         place, is_last = self._layout.get((tensor, axis)), axis == ops.container_type(tensor).rank - 1
-        if is_last and getattr(tensor.ty, "contiguous", False):
+        if not isinstance(tensor.ty, t.Tensor) or (is_last and tensor.ty.contiguous):
             return True
         if place is None or (not is_last and self._sample.values[place + 1] == 1):
             return False
-        return self._relies_on(Condition("within", (place, 1, 1)), is_wanted=is_last)
+        return self._grants(Condition("within", (place, 1, 1)), is_wanted=is_last)
 
     def is_short(self, memory: Value) -> bool:
         """Whether its rows are contiguous, and a position in it less a small constant is still an i32."""
@@ -171,20 +196,70 @@ class Launch:
         )
         return not span or self._relies_on(_at_least(span, 1 << 30), is_wanted=False)
 
-    def is_aligned(self, memory: Value, size: int) -> bool:
-        """Whether it starts at a multiple of so many bytes, as each row of a tensor must too."""
-        if getattr(memory.ty, "aligned", False) and t.ALIGNED_BYTES % size == 0:
+    def is_aligned(self, memory: Value, size: int, axis: int | None = None) -> bool:
+        """Whether its address and its strides are multiples of so many bytes, but for the stride of `axis`.
+
+        That is the last one by default.
+        """
+        ty = ops.container_type(memory)
+        axis = ty.rank - 1 if axis is None else axis
+        if getattr(ty, "aligned", False) and t.ALIGNED_BYTES % size == 0 and axis == ty.rank - 1:
             return True
-        if (place := self._layout.get((memory, None))) is None:
+        if all(t.size_of(t.lane_of(ty.item), bits) % size == 0 for bits in (32, 64)):
+            return True
+        if (memory, None) not in self._layout:
             return False
-        conditions, ty = [Condition("multiple", (place, size))], ops.container_type(memory)
+        return self._grants(*self._alignment(memory, size, axis), is_wanted=False)
+
+    def _alignment(self, memory: Value, size: int, axis: int) -> list[Condition]:
+        ty = ops.container_type(memory)
+        items = size // math.gcd(size, t.size_of(ty.item, self._kernel.index_bits))
+        conditions = [Condition("multiple", (self._layout[memory, None], size))]
+        for other in (each for each in range(ty.rank) if each != axis):
+            steps = Condition("multiple", (self._layout[memory, other], items))
+            never_steps = Condition("within", (self._places[memory, other], 1, 1))
+            conditions.append(Condition("any", (steps, never_steps)) if self._lowers_tiles else steps)
+        return conditions
+
+    def suits_tensor_map(self, array: Value, order: Sequence[int], stores: bool | None = None) -> bool:
+        """Whether the launch can encode `tensor_map_of` with this order of axes.
+
+        A map that `stores`, as that of a mutable array does by default, needs rows of whole 16 bytes.
+        With no sample, `aligned` is enough, and the launch refuses an array that is empty or has other rows.
+        """
+        ty, last = ops.container_type(array), order[-1]
+        stores = ty.mutable if stores is None else stores
+        if not isinstance(ty.item, t.Element) or ty.item in (t.BOOL, t.INDEX) or ty.rank > _MOST_MAP_AXES:
+            return False
+        if (array, None) not in self._layout:
+            return getattr(ty, "aligned", False) and last == ty.rank - 1 and (ty.rank > 1 or not stores)
+        size = t.size_of(ty.item, self._kernel.index_bits)
+        conditions = self._alignment(array, _MAP_BYTES, last)
+        conditions += [Condition("within", (self._places[array, axis], 1, _LIMITS[1])) for axis in order]
         if isinstance(ty, t.Tensor):
-            items = size // t.size_of(ty.item, self._kernel.index_bits)
-            conditions += [
-                Condition("multiple", (self._layout[memory, k], items)) for k in range(ty.rank - 1)
-            ]
-        holds = all(each.holds(self._sample.values) for each in conditions)
-        return holds and all(map(self._relies_on, conditions))
+            conditions.append(Condition("within", (self._layout[array, last], 1, 1)))
+        if self._kernel.index_bits == 64:
+            most = _MOST_MAP_STRIDE // size
+            conditions += [Condition("within", (self._layout[array, axis], 0, most)) for axis in order[:-1]]
+        if stores:
+            conditions.append(Condition("multiple", (self._places[array, last], _MAP_BYTES // size)))
+        return self._grants(*conditions)
+
+    def has_length_multiple(self, array: Value, axis: int, factor: int) -> bool:
+        return self._is_multiple_at(self._places.get((array, axis)), factor)
+
+    def has_count_multiple(self, axis: int, factor: int) -> bool:
+        """Of the cube count that the launch is asked for."""
+        return self._is_multiple_at(axis if self._places else None, factor)
+
+    def is_scalar_multiple(self, param: Value, factor: int) -> bool:
+        return self._is_multiple_at(self._integers.get(param), factor)
+
+    def _is_multiple_at(self, place: int | None, factor: int) -> bool:
+        return factor == 1 or (place is not None and self._grants(Condition("multiple", (place, factor))))
+
+    def has_single_cube(self, axis: int) -> bool:
+        return bool(self._places) and self._grants(Condition("within", (axis, 1, 1)))
 
     def are_apart(self, a: Value, b: Value) -> bool:
         """For two parameters, of which one is written."""
@@ -193,7 +268,7 @@ class Launch:
         if (a, None) not in self._layout or (b, None) not in self._layout:
             return False
         pair = sorted((a, b), key=lambda each: self._layout[each, None])
-        return self._relies_on(Condition("nonnegative", (self._gap(*pair), self._gap(*pair[::-1]))))
+        return self._grants(Condition("nonnegative", (self._gap(*pair), self._gap(*pair[::-1]))))
 
     def _gap(self, low: Value, high: Value) -> Polynomial:
         """The bytes from the end of one to the start of the other."""
@@ -220,12 +295,13 @@ class Launch:
                 del kept[terms]
         intervals = [Condition("within", (place, *each)) for place, each in self._intervals.items() if each]
         required = (*self._required, *intervals, *(_at_least(*each) for each in kept.items()))
+        if self._is_tiled:
+            return Assumptions(required, tuple(each for each in self._missed if each.kind == "layout"))
         return Assumptions(required, tuple(self._missed)[:_MOST_MISSED])
 
     def description(self) -> str:
         """The conditions as Python expressions, one to a line."""
-        names = self._names()
-        return "".join(f"{each.source(names)}\n" for each in self.assumptions().required)
+        return "".join(f"{each}\n" for each in self.assumptions().requirements(self._names()))
 
     def named_values(self) -> dict[str, object]:
         """The sample's, by the names that the conditions use."""
@@ -236,11 +312,10 @@ class Launch:
         }
 
     def _names(self) -> list[str]:
-        slots = lay_out_parameters(self._kernel, bound=False, fault_buffer=False)[0]
         names = [f"cube_count_{axis}" for axis in "xyz"]
         names += [
             f"{slot.param and slot.param.name}{slot.suffix}{'_address' * (slot.role == 'pointer')}"
-            for slot in slots
+            for slot in argument_slots(self._kernel)
         ]
         return names
 
@@ -266,7 +341,7 @@ def _sizes(kernel: Kernel) -> set[Value]:
     """The integers that go into subscripts and loops' bounds, or are compared with one. A seed is not."""
     pending: list[Value] = []
     for op in kernel.body.all_ops():
-        pending += op.subscripts if isinstance(op, ops.Access) else ()
+        pending += op.subscripts if isinstance(op, ops.Access | ops.TileAccess) else ()
         pending += op.args if isinstance(op, ops.For | ops.Slice) else ()
     found: set[Value] = set()
     while pending:

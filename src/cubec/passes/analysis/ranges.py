@@ -4,12 +4,13 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from cubec import types as t
+from cubec.artifact.conditions import MOST_PERSISTENT_CUBES
 from cubec.ir import ops
 from cubec.ir.core import Block, Literal, Op, Value, defining_op
 from cubec.ir.functions import Kernel
 from cubec.ir.literals import integer_range
 from cubec.passes.analysis.launch import Launch
-from cubec.passes.analysis.relations import Relations
+from cubec.passes.analysis.relations import Relations, extent, viewed_axis
 from cubec.passes.utils.linear import Linear
 from cubec.passes.utils.scopes import Scoped
 
@@ -58,6 +59,16 @@ class Ranges:
         if not limit.terms and self.of(value).high < limit.constant:
             return True
         return self.relations.ensures(limit - 1 - self.relations.form(value), is_wanted=True)
+
+    def is_inside(self, subscript: Value, memory: Value, axis: int) -> bool:
+        """As `is_below`, for a container's length. That of a tensor's view follows from the tensor's."""
+        whole, items = viewed_axis(memory, axis, self.kernel.index_bits)
+        if items == 1:
+            return self.is_below(subscript, extent(whole, axis))
+        form = self.relations.form(subscript)
+        if self.relations.proves(extent(memory, axis) - 1 - form):
+            return True
+        return self.relations.ensures(extent(whole, axis) - (form + 1) * items, is_wanted=True)
 
     def ensures(self, condition: Value) -> bool:
         op = defining_op(condition)
@@ -131,7 +142,10 @@ class Ranges:
         if isinstance(op, ops.Topology):
             return self._topology(op)
         if isinstance(op, ops.Len | ops.Shape):
-            return self._of_fixed((op.args[0], int(op.detail or 0)), t.INDEX)
+            memory, items = viewed_axis(op.args[0], axis := int(op.detail or 0), self.kernel.index_bits)
+            return Range(*(end // items for end in self._of_fixed((memory, axis), t.INDEX)))
+        if isinstance(op, ops.RequestedCubes):
+            return self._of_fixed((ops.RequestedCubes, op.detail), t.INDEX)
         if isinstance(op, ops.Load):
             stored = self._stored.get(op.memory)
             return stored and stored.joined(self._in_loops.get(op.memory) or stored)
@@ -186,7 +200,9 @@ class Ranges:
             return Range(0, counts[op.flat] - 1)
         if op.axis is None or op.flat is ops.CubeDim:
             return None
-        if not (cubes := self.launch.interval((ops.CubeCount, op.axis))):
+        started = 1, 1 if op.axis else MOST_PERSISTENT_CUBES
+        cubes = started if kernel.settings.persistent else self.launch.interval((ops.CubeCount, op.axis))
+        if not cubes:
             return None
         if op.flat is ops.CubeCount:
             return Range(*cubes)

@@ -35,6 +35,15 @@ def extent(memory: Value, axis: int) -> Linear:
     return Linear(int(ty.length)) if isinstance(ty, t.Array) else Linear.of((memory, int(axis)))
 
 
+def viewed_axis(memory: Value, axis: int, index_bits: int) -> tuple[Value, int]:
+    """The tensor under any views, and how many of its items make one step of the view along an axis."""
+    items = 1
+    while isinstance(view := defining_op(memory), ops.View) and view.detail is not None:
+        new, old = (t.size_of(ops.container_type(each).item, index_bits) for each in (memory, view.args[0]))
+        memory, items = view.args[0], items * (new // old if view.detail == axis else 1)
+    return memory, items
+
+
 class _Attempt:
     def __init__(self, may_ask: bool) -> None:
         self.may_ask = may_ask
@@ -125,7 +134,10 @@ class Relations:
 
     def _expand(self, op: Op) -> Linear | None:
         if isinstance(op, ops.Len | ops.Shape):
-            return extent(op.args[0], op.detail or 0)
+            memory, items = viewed_axis(op.args[0], op.detail or 0, self._index_bits)
+            return extent(memory if items == 1 else op.args[0], op.detail or 0)
+        if isinstance(op, ops.RequestedCubes):
+            return Linear.of((ops.RequestedCubes, op.detail))
         if isinstance(op, ops.CubeCount):
             return self._cubes(op.axis)
         if self.counts_from_start(op):
@@ -249,6 +261,10 @@ class Relations:
     def _interval(self, variable: Hashable) -> tuple[int, int]:
         if isinstance(variable, Value):
             return self._interval_of_value(variable)
+        if type(variable) is tuple and isinstance(variable[0], Value):
+            memory, items = viewed_axis(variable[0], variable[1], self._index_bits)
+            low, high = self._launch.interval((memory, variable[1])) or (0, (1 << self._index_bits) - 1)
+            return low // items, high // items
         if type(variable) is not Product:
             return self._launch.interval(variable) or (0, (1 << self._index_bits) - 1)
         ends = [1]

@@ -163,6 +163,13 @@ def _setting_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagno
     yield from over("bytes of parameters", block, hardware.max_parameter_bytes, "pass some in a buffer")
     cubes = math.prod(kernel.cluster_dim)
     yield from over("cubes in a cluster", cubes, _MAX_CLUSTER, "use a smaller cluster_dim")
+    if kernel.settings.persistent:
+        if cubes != kernel.cluster_dim[0]:
+            remedy = f"its cubes start along x alone, so write cluster_dim({cubes})"
+            yield diagnostic(kernel.loc, f"{kernel} is persistent, so its clusters must lie along x", remedy)
+    elif not kernel.settings.tiled:
+        for op in (op for op in kernel.body.all_ops() if isinstance(op, ops.RequestedCubes)):
+            yield diagnostic(op.loc, "requested_cubes needs a persistent kernel", "use cube_count instead")
     if not hardware.plane_size_min <= kernel.plane_dim <= hardware.plane_size_max:
         sizes = sorted({hardware.plane_size_min, hardware.plane_size_max})
         message = f"{device.arch} does not support plane_dim({kernel.plane_dim})"

@@ -1,6 +1,7 @@
 """Rewrites accesses through slices as accesses to the memory under them.
 
 What is left for the emitters is a `view` of a whole buffer, array or tensor, which changes no address.
+The views of tensors move to the kernel's start.
 """
 
 from typing import NamedTuple
@@ -34,9 +35,11 @@ class _SliceLowering:
         self.subviews: dict[Value, _Subview] = {}
 
     def run(self, kernel: Kernel) -> None:
-        derived = []
+        derived, of_tensors = [], []
         for op in kernel.body.all_ops():
-            if isinstance(op, ops.Slice | ops.View) and op.detail is None:
+            if isinstance(op, ops.View) and op.detail is not None:
+                of_tensors.append(op)
+            elif isinstance(op, ops.Slice | ops.View):
                 derive = self._slice if isinstance(op, ops.Slice) else self._view
                 self.subviews[op.result] = derive(op, Writer.ahead_of(op, self.index_bits))
                 derived.append(op)
@@ -48,6 +51,9 @@ class _SliceLowering:
                 self._rebase(op, Writer.ahead_of(op, self.index_bits))
         for op in reversed(derived):
             op.remove()
+        if of_tensors:
+            first = next((op for op in kernel.body.statements() if op not in of_tensors), None)
+            kernel.body.adopt(of_tensors, first)
 
     def _size(self, memory: Value) -> int:
         return t.size_of(ops.container_type(memory).item, self.index_bits)

@@ -8,7 +8,6 @@ from cubec.ir import ops
 from cubec.ir.core import Literal, Op, defining_op
 from cubec.ir.functions import Kernel
 from cubec.passes.analysis.ranges import Ranges
-from cubec.passes.analysis.relations import extent
 from cubec.passes.context import Context
 from cubec.passes.remarks import Remark, name_of
 from cubec.passes.transforms.cse import merge_common
@@ -30,9 +29,7 @@ def prove_bounds(kernel: Kernel, context: Context) -> None:
     def visit(op: Op) -> None:
         if isinstance(op, ops.Access) and op.detail is ops.Guard.PADDED:
             subscripts = enumerate(op.subscripts)
-            doubtful = [
-                axis for axis, index in subscripts if not ranges.is_below(index, extent(op.memory, axis))
-            ]
+            doubtful = [axis for axis, index in subscripts if not ranges.is_inside(index, op.memory, axis)]
             if not doubtful:
                 op.set_detail(ops.Guard.INBOUNDS)
             elif context.remarks is not None and not isinstance(defining_op(op.memory), ops.FaultBuffer):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import re
 import struct
 import threading
@@ -115,6 +116,22 @@ class CudaCode(Code):
             return checked(
                 api.cuGraphAddKernelNode(graph, after, len(after), launch), "add a launch to a graph"
             )
+
+    def cubes_that_fit(self, processors: int) -> int:
+        """On the whole GPU at once. A cluster must lie in one group of multiprocessors, which wastes some."""
+        cluster, action = self.kernel.get("cluster_dim", [1])[0], f"find the occupancy of {self._what}"
+        with self._context as api:
+            if cluster == 1:
+                cube = self._function, math.prod(self.kernel["cube_dim"]), self._shared_bytes
+                return processors * int(
+                    checked(api.cuOccupancyMaxActiveBlocksPerMultiprocessor(*cube), action)
+                )
+            # The function itself has the cluster's size, so the launch needs no attribute.
+            launch = api.CUlaunchConfig()
+            launch.gridDimX, launch.gridDimY, launch.gridDimZ = cluster * processors, 1, 1
+            launch.blockDimX, launch.blockDimY, launch.blockDimZ = self.kernel["cube_dim"]
+            launch.sharedMemBytes = self._shared_bytes
+            return cluster * int(checked(api.cuOccupancyMaxActiveClusters(self._function, launch), action))
 
     def resources(self) -> Resources:
         with self._context as api:

@@ -160,6 +160,11 @@ class CudaDevice(Device):
     def load(self, artifact: Artifact, kernel: KernelManifest) -> Code:
         return CudaCode(self.context, artifact, kernel, self.properties.hardware.max_shared_memory_size)
 
+    def resident_cubes(self, code: Code) -> int:
+        assert isinstance(code, CudaCode)
+        processors = self.properties.hardware.num_streaming_multiprocessors or 1
+        return min(super().resident_cubes(code), code.cubes_that_fit(processors))
+
     def encode_tensor_map(
         self, argument: Argument, address: int, shape: Sequence[int], strides: Sequence[int]
     ) -> bytes:

@@ -18,6 +18,7 @@ def lower_tiles(kernel: Kernel, context: Context) -> None:
         from cubec.passes.lowering.tiles.registers import lower
 
     lower(kernel, context)
+    context.launch.finish_tiles()
     kernel.settings = replace(kernel.settings, tiled=False, units=None, stages=None)
     inline(kernel, context)
     check_support(kernel, context)
