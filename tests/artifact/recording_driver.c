@@ -65,6 +65,21 @@ int cuFuncSetAttribute(Function *function, int attribute, int bytes) {
   return attribute == 8 && bytes <= setting("FAKE_SHARED", 227 << 10) ? 0 : INVALID_VALUE;
 }
 
+// The GPU has 1024 multiprocessors, each with room for one cube, or 600 clusters in all.
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *cubes, const Function *function, int units, size_t shared) {
+  IN_CONTEXT;
+  *cubes = 1;
+  return function->entry && units == 32 && (int)shared == function->most_shared ? 0 : INVALID_VALUE;
+}
+
+int cuOccupancyMaxActiveClusters(int *clusters, const Function *function, const Config *c) {
+  IN_CONTEXT;
+  *clusters = 600;
+  const unsigned *pair = c->count == 1 ? c->attributes : NULL;
+  if (!pair || pair[0] != 4 || pair[2] != 2 || pair[3] != 1 || pair[4] != 1) return INVALID_VALUE;
+  return function->entry && c->grid[0] % 2 == 0 && c->grid[2] && c->block[0] == 32 ? 0 : INVALID_VALUE;
+}
+
 int cuTensorMapEncodeTiled(char *map, int type, unsigned rank, const unsigned char *data, const uint64_t *lengths,
                            const uint64_t *steps, const unsigned *box, const unsigned *element_steps,
                            int interleave, int swizzle, int promotion, int fill) {

@@ -31,6 +31,10 @@ def cuda_launches():
     rows = np.arange(640, dtype=np.int32)[4:].copy()[:600].reshape(30, 20)
     return [
         *launches(),
+        Launch("turn", [5, 3], np.int8(4), rows[1:, :18].T, np.ones(64, np.int32)),
+        Launch("turn", [1000, 5], np.int8(4), rows[:1].T, np.ones(4, np.int32)),
+        Launch("pairs", [3], np.ones(4, np.uint32)),
+        Launch("pairs", [1024, 1024, 1024], np.ones(4, np.uint32)),
         Launch("mirror", [2], np.arange(5, 50, dtype=np.uint32)),
         Launch("tiles", [4], np.int8(4), rows[1:, :18], np.ones(16, np.int32).reshape(1, 16)),
     ]
@@ -74,9 +78,8 @@ def launch_from_python():
         return SimpleNamespace(__cuda_array_interface__=interface, owner=array)
 
     for launch in cuda_launches():
-        artifact = (
-            odd if launch.kernel in ODD_KERNELS else only if launch.kernel in ("mirror", "tiles") else plain
-        )
+        is_only = launch.kernel in ("mirror", "tiles", "turn", "pairs")
+        artifact = odd if launch.kernel in ODD_KERNELS else only if is_only else plain
         args = [on_gpu(arg) if isinstance(arg, np.ndarray) else arg for arg in launch.args]
         client.kernel(artifact, launch.kernel).launch(launch.count, *args)
 
@@ -111,6 +114,10 @@ def test_c_launches_as_the_runtime_does(folder, from_python, tmp_path, cc, flags
     lines, log = run_c(folder, tmp_path, blocks, *WARNINGS, *flags.split(), cc=cc, headers=headers)
     assert {line for line in lines if ":" in line} == {"ok: "}
     assert log == from_python and len(log) == len(blocks) - 1
+    assert [line.split()[1] for line in log[-6:-2]] == ["15,1,1", "1024,1,1", "4,1,1", "1200,1,1"]
+    assert log[-6].endswith(
+        "map(->24 2 0 0 2 0, 18 0 32 1, 29 80 1 1) map(->1 2 0 0 2 0, 64 0 32 1) 00000005 00000003 00000001"
+    )
     assert log[-2].startswith("cube_mirror 2,1,1 of 64,1,1 shared 80000 ->5 0000002d")
     assert "attribute 6=1 04 map(->24 2 0 2 2 0, 18 0 16 1, 29 80 8 1) map(->1 " in log[-1]
 
@@ -136,6 +143,11 @@ CUDA_VERDICTS = {
     "tiles(2, 1, 1, 0, v, S(2, 3), NULL, v, S(2, 4), NULL": f"{FROM} has a stride that is not a multiple",
     "tiles(2, 1, 1, 0, v, S(2, 4), NULL, v, S(2, 3), S(4, 1)": f"{TO} is stored to 16 bytes at a time",
     "tiles(2, 1, 1, 0, v, S(2, 4), NULL, v, S(2, 4), S(0, 1)": f"{TO} is written, but may overlap itself",
+    "turn(1, 1, 1, 0, v + 1, S(4, 2), S(1, 4), v + 16, 4": f"{FROM} has a tensor map, so it must be aligned",
+    "turn(1, 1, 1, 0, v, S(4, 4), NULL, v + 16, 4": f"{FROM} is a tensor map, so its last stride",
+    "turn(1, 1, 1, 0, v, S(4, 2), S(1, 4), v + 16, 3": f"{TO} is stored to 16 bytes at a time",
+    "turn(1, 65536, 1, 0, v, S(4, 2), S(1, 4), v + 16, 4": CUBES,
+    "turn(1 << 30, 4, 1, 0, v, S(4, 2), S(1, 4), v + 16, 4": CUBES,
 }
 
 

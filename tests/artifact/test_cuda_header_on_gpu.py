@@ -102,5 +102,19 @@ def test_large_shared_memory_clusters_and_tensor_maps(arch, tmp_path):
     for (int r = 0; r < 31; r++)
       for (int c = 0; c < 16; c++) right += to[r][c] == (r == 30 ? -1 : c < 14 ? from[r][c + 4] : 0);
     printf("%d\\n", right);"""
-    blocks = [loaded("mirror", mirror), loaded("tiles", tiles)]
-    assert output_of(CUDA_ONLY, arch, tmp_path, blocks) == ["40000", "496"]
+    turn = """static int32_t from[9000][36], to[9000][32];
+    int right = 0;
+    for (int i = 0; i < 9000 * 36; i++) from[i / 36][i % 36] = i + 1;
+    UPLOAD(from); UPLOAD(to);
+    OK(cubecuda_turn_launch(&k, NULL, 9000, 1, 1, 4, from_there, S(36, 9000), S(1, 36), to_there, 9000 * 32,
+                            &error));
+    DOWNLOAD(to);
+    for (int i = 0; i < 9000 * 32; i++) right += to[i / 32][i % 32] == from[i / 32][i % 32 + 4];
+    printf("%d\\n", right);"""
+    pairs = """uint32_t started[1] = {0};
+    UPLOAD(started);
+    OK(cubecuda_pairs_launch(&k, NULL, 9001, 1, 1, started_there, 1, &error));
+    DOWNLOAD(started);
+    printf("%d\\n", started[0] % 2 == 0 && started[0] > 2 && started[0] < 1000);"""
+    blocks = [loaded("mirror", mirror), loaded("tiles", tiles), loaded("turn", turn), loaded("pairs", pairs)]
+    assert output_of(CUDA_ONLY, arch, tmp_path, blocks) == ["40000", "496", "288000", "1"]

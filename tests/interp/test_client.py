@@ -32,7 +32,8 @@ def test_it_stands_in_for_a_profile_and_is_never_the_default():
         ("interp:sm90", {}, "no device 'interp:sm90'.*did you mean 'sm_90'"),
         ("interp:", {}, "unknown architecture ''"),
         ("interpreter", {}, "did you mean 'interp'"),
-        ("cpu", {"properties": cubec.properties("sm_90")}, 'only for the device "interp"'),
+        ("cpu", {"properties": cubec.properties("sm_90")}, "cannot run code for sm_90; the interpreter can"),
+        ("interp:sm_80", {"properties": cubec.properties("sm_90")}, "a device's name with no architecture"),
         ("interp", {"properties": "sm_90"}, "takes DeviceProperties"),
     ],
 )

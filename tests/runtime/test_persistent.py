@@ -131,8 +131,6 @@ def test_equal_maps_are_one_parameter(opt_level, maps):
     assert kernel["starts_early"] and "__local_depot" not in artifact.code * opt_level
     assert ptxas(artifact.code).returncode == 0
     check_manifest(artifact.manifest)
-    with pytest.raises(cubec.CompileError, match="has tensor maps that its launch must derive"):
-        _ = artifact.header
 
 
 def test_persistent_clusters_assemble():

@@ -122,7 +122,7 @@ def test_the_manifest_lists_only_what_no_qualifier_declares():
     plain, declared = (cubec.compile(copier(1, each), target="obj") for each in ("", "aligned"))
     assert plain.manifest["kernels"][0]["views"][0] == {"argument": "x", "axis": 1, "alignment": 16}
     assert "views" not in declared.manifest["kernels"][0] and "cubec_k" in declared.header
-    with pytest.raises(cubec.CompileError, match="views a tensor whose parameter does not declare"):
+    with pytest.raises(cubec.CompileError, match="views 'x' in a layout that a header cannot check"):
         _ = plain.header
 
 

@@ -80,7 +80,7 @@ def _check_module(module: Module, choices: Mapping[str, CompileOptions], kernel:
             compilation = Compilation(module, replace(options, kernel=name, constants={}, dump_ir=""))
             refusals = results.setdefault(str(name), {})[label] = []
             try:
-                compilation.check()
+                compilation.check(lowers_tiles=True)
             except CompileError as error:
                 refusals += (_for_any_device(each, options.properties) for each in error.diagnostics)
     return results

@@ -112,8 +112,7 @@ def command(
         )
     else:
         loaded = _load(client, source, kernel, mode, opt_level, constants, passes)
-    described = {entry["name"]: entry for entry in loaded.artifact.manifest["kernels"]}
-    parameters = described[loaded.name]["arguments"]
+    parameters = loaded._arguments._arguments
     written = [parameter["name"] for parameter in parameters if parameter.get("mutable")]
     _check_names("--arg", given, [parameter["name"] for parameter in parameters], "parameters")
     _check_names("--save", save, written, "mut parameters")

@@ -23,7 +23,8 @@ from cubec.runtime.graphs import Graph
 from cubec.runtime.interop import dlpack
 from cubec.runtime.interop.registry import adapter_for, is_foreign_array
 from cubec.runtime.streams import Profile, Stream
-from cubec.target.registry import CPU, runtime_named
+from cubec.target.device import DeviceProperties
+from cubec.target.registry import CPU, runtime_named, target_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -119,10 +120,13 @@ class Client(Loader):
         return Profile(self._device.as_stream(stream), self.properties.timing_method)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return started_client, (self.name,)
+        if self._properties is self._device.properties:
+            return started_client, (self.name,)
+        return profiled_client, (self.name, self._properties.to_json())
 
     def __repr__(self) -> str:
-        return f"<Client {self.name}>"
+        profile = f" as {self._properties.arch}" * (self._properties is not self._device.properties)
+        return f"<Client {self.name}{profile}>"
 
 
 def started_client(name: str) -> Client:
@@ -138,6 +142,21 @@ def started_client(name: str) -> Client:
                 _clients[target, device] = Client(runtime._start(device))
             _clients[target, name] = _clients[target, device]
     return _clients[target, name]
+
+
+def profiled_client(name: str, profile: str) -> Client:
+    """The one client of a device that compiles for this profile, which is JSON."""
+    device, properties = started_client(name)._device, DeviceProperties.from_json(profile)
+    own, actual = device.properties.arch, device.properties.hardware
+    if target_of(properties.arch) is not target_of(own):
+        raise DeviceError(
+            f"{name} ({own}) cannot run code for {properties.arch}; "
+            f'the interpreter can, with cubec.client("interp:{properties.arch}")'
+        )
+    properties.hardware.num_cpu_cores = actual.num_cpu_cores
+    properties.hardware.num_streaming_multiprocessors = actual.num_streaming_multiprocessors
+    key = name.partition(":")[0], f"{device.name} {properties.to_json()}"
+    return _clients.setdefault(key, Client(device, properties))
 
 
 @contextmanager

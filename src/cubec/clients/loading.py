@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 
 class Loader:
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, properties: DeviceProperties | None = None) -> None:
+        self._device, self._properties = device, properties or device.properties
 
     @property
     def name(self) -> str:
@@ -38,7 +38,7 @@ class Loader:
     @property
     def properties(self) -> DeviceProperties:
         """What this client's kernels are checked against and compiled for."""
-        return self._device.properties
+        return self._properties
 
     @entry_point
     def kernel(

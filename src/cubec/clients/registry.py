@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
-from cubec.clients.base import Client, started_client
+from cubec.clients.base import Client, profiled_client, started_client
 from cubec.clients.interp import INTERP, InterpClient, stock_client
 from cubec.diagnostics import DeviceError, suggestion
 from cubec.runtime.errors import PlatformMissing
@@ -33,15 +33,22 @@ def client(
     "interp" is the reference interpreter. It stands in for the host's CPU, for an architecture as in
     "interp:sm_90", or for the device that `properties` describe. Its sanitizer is on unless `sanitize` is
     False, and ends a kernel whose loops make more than `step_limit` iterations.
+
+    For any other device, `properties` are those to compile for, such as an older architecture's. That client
+    shares its arrays and streams with the device's own.
     """
     if properties is not None:
-        if name != INTERP or not isinstance(properties, DeviceProperties):
+        if not isinstance(properties, DeviceProperties) or str(name).startswith(f"{INTERP}:") or name is None:
             raise DeviceError(
-                'properties takes DeviceProperties, and only for the device "interp": '
+                "properties takes DeviceProperties, and a device's name with no architecture: "
                 'write cubec.client("interp", properties=cubec.properties("sm_90"))'
             )
         target_of(properties.arch)
-        return InterpClient(INTERP, properties)._with(sanitize, step_limit)
+        if name == INTERP:
+            return InterpClient(INTERP, properties)._with(sanitize, step_limit)
+        return profiled_client(
+            client(name, sanitize=sanitize, step_limit=step_limit).name, properties.to_json()
+        )
     if isinstance(name, str) and name.partition(":")[0] == INTERP:
         return stock_client(name)._with(sanitize, step_limit)
     if sanitize is not None or step_limit is not None:

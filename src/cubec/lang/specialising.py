@@ -206,7 +206,8 @@ class Specialiser:
         params = module.functions[module.kernels[0]].params
         write_only = frozenset(at for at, param in enumerate(params) if _is_used_only_by(param, ops.Store))
         added = tuple(str(param.name) for param in params[len(leaves) :])
-        return PythonVariant(loaded, unchanged, nodes, run_time, sizes, write_only, added)
+        tiled_ir = f"{self.mode} {self._options['opt_level']} {module}" if "tiled" in self._attributes else ""
+        return PythonVariant(loaded, unchanged, nodes, run_time, sizes, write_only, added, tiled_ir)
 
     @property
     def mode(self) -> Any:

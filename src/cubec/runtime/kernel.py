@@ -114,7 +114,8 @@ class Kernel:
         try:
             values = self._check_unread(self._taken(args, Uses()))
         except LaunchError:
-            self._variants.general()  # They served only to give the types.
+            if not self._variants.is_tiled:
+                self._variants.general()  # They served only to give the types.
         else:
             if not self._scalar_arrays(count, args):
                 self._variants.choose((*count, *values)) if count else self._variants.anticipate(values)

@@ -25,7 +25,6 @@ class KernelDeclaration:
         self.prefix, self.macro = prefix + stem, prefix.upper() + stem
         self.quoted_name = literals.string(kernel["name"])
         self.title = literals.string(f"kernel '{kernel['name']}'")
-        _refuse_what_it_cannot_launch(kernel)
         self.constants = _size_macros(kernel)
         self.launch = _launch_settings(kernel)
         self.sites = [literals.site(site) for site in kernel["sites"]]
@@ -42,15 +41,22 @@ class KernelDeclaration:
         self.in_order: list[str] = []
         """The member, or the item of one, that holds each of the code's params."""
         self.maps: list[str] = []
+        self.derived_maps: list[str] = []
+        self.persistent = kernel.get("persistent")
+        self.is_derived = bool(self.persistent or kernel.get("derived_maps"))
+        self._places: dict[str, str] = {}
+        """Of each argument, among the arrays and among the extents."""
 
         namer = Namer()
         for argument in kernel["arguments"]:
             name = namer.fresh(argument["name"])
+            self._places[argument["name"]] = f"{len(self.arrays)}, {self.extents}"
             self._take(argument, name, f"kernel '{kernel['name']}': parameter '{argument['name']}'")
             for param in kernel["params"]:
-                if param["name"] == argument["name"] and param["role"] != "fault_buffer":
+                if param["name"] == argument["name"] and param["role"] in _PREFIXES:
                     self._place(param, argument, name)
             self.extents += 2 * argument.get("rank", 0)
+        self._add_derived(kernel)
         if kernel["sites"]:
             self.members.append("uint32_t *faults")
             self.offsets["faults"] = kernel["params"][-1]["offset"]
@@ -84,11 +90,30 @@ class KernelDeclaration:
         if "tile" not in argument:
             remedy = "give it an element and a tile, as in tensor_map<f16, 128, 64>"
             raise CompileError.at(None, f"{title} fits no array, so a header cannot launch it", remedy)
-        bits = 8 * t.size_of(t.parse_type(argument["element"]), 32)
-        swizzle = f"{argument['swizzle']}B" if argument["swizzle"] else "NONE"
-        layout = f"CUBEC2_TENSOR_MAP_DATA_TYPE_UINT{bits}, CUBEC2_TENSOR_MAP_SWIZZLE_{swizzle}"
-        box = literals.braced(reversed(argument["tile"]))
-        return f"{{{len(self.arrays)}, {self.extents}, {layout}, {box}, params.map_{name}}}"
+        places = self._places[argument["name"]]
+        return _map_initialiser(
+            argument["element"], argument["tile"], argument["swizzle"], places, f"map_{name}"
+        )
+
+    def _add_derived(self, kernel: KernelManifest) -> None:
+        """The params that follow those of the arguments."""
+        elements = {argument["name"]: argument["element"] for argument in kernel["arguments"]}
+        params = [param for param in kernel["params"] if param["role"] in ("derived_map", "requested")]
+        for number, param in enumerate(params):
+            member = f"{param['role']}_{number}"
+            self.in_order.append(member)
+            self.offsets[member] = param["offset"]
+            if param["role"] == "requested":
+                self.members.append(f"{_c_type(param['type'])} {member}")
+                self.values[member] = f"({_c_type(param['type'])})cubes_{'xyz'[param['axis']]}"
+                continue
+            self.members.append(f"unsigned char {member}[128]")
+            name, entry = param["name"], kernel["derived_maps"][number]
+            described = _map_initialiser(
+                elements[name], entry["tile"], entry["swizzle"], self._places[name], member
+            )
+            axes, written = literals.braced(entry["axes"]), str(entry["mutable"]).lower()
+            self.derived_maps.append(f"{{{described}, {axes}, {written}}}")
 
     def _place(self, param: Param, argument: Argument, name: str) -> None:
         """Adds a param to the struct. A tensor's shape is one member, and so are its strides."""
@@ -110,16 +135,11 @@ class KernelDeclaration:
             self.offsets[member] = param["offset"]
 
 
-def _refuse_what_it_cannot_launch(kernel: KernelManifest) -> None:
-    lacks = {
-        "derived_maps": "has tensor maps that its launch must derive from its arrays",
-        "persistent": "is persistent",
-        "views": "views a tensor whose parameter does not declare that layout",
-    }
-    for key, what in lacks.items():
-        if key in kernel:
-            problem = f"kernel '{kernel['name']}' {what}, so a header cannot launch it"
-            raise CompileError.at(None, problem, "launch it from Python, or from its manifest")
+def _map_initialiser(element: str, tile: list[int], swizzle: int, places: str, member: str) -> str:
+    """Of a `cubec2_map`."""
+    bits, pattern = 8 * t.size_of(t.parse_type(element), 32), f"{swizzle}B" if swizzle else "NONE"
+    layout = f"CUBEC2_TENSOR_MAP_DATA_TYPE_UINT{bits}, CUBEC2_TENSOR_MAP_SWIZZLE_{pattern}"
+    return f"{{{places}, {layout}, {literals.braced(reversed(tile))}, params.{member}}}"
 
 
 def _declaration(argument: Argument, name: str) -> str:
@@ -145,7 +165,7 @@ def _size_macros(kernel: KernelManifest) -> dict[str, str]:
             for axis, size in zip("XYZ", kernel.get("cluster_dim", ()), strict=False)
         },
         "UNITS": units,
-        "MAX_CUBES": (2 ** kernel["index_bits"] - 1) // units,
+        "MAX_CUBES": (2 ** kernel["index_bits"] - 1) // (1 if "persistent" in kernel else units),
         **({"SCRATCH_BYTES": kernel["scratch_bytes"]} if "scratch_bytes" in kernel else {}),
         "FAULT_WORDS": int(FaultWord.END if prints else FaultWord.RECORDS) * bool(kernel["sites"]),
     }

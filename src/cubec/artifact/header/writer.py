@@ -5,9 +5,10 @@ import re
 
 import jinja2
 
+from cubec.artifact.conditions import MOST_PERSISTENT_CUBES
 from cubec.artifact.header import literals
 from cubec.artifact.header.declarations import KernelDeclaration
-from cubec.artifact.manifest import MANIFEST_VERSION, FaultWord, Manifest
+from cubec.artifact.manifest import MANIFEST_VERSION, FaultWord, KernelManifest, Manifest
 from cubec.diagnostics import CompileError
 from cubec.support.names import Namer
 from cubec.target.registry import CUDA
@@ -24,6 +25,8 @@ def c_header(manifest: Manifest, code: str | bytes) -> str:
             f"{manifest['target']} for {manifest['arch']} has no C header",
             "compile with target='obj' for the CPU, or with 'ptx' or 'cubin' for CUDA",
         )
+    for each in manifest["kernels"]:
+        _refuse_what_it_cannot_launch(each, is_cuda)
     # The prefixes differ, so that a program can have one kernel for both.
     kernels = [KernelDeclaration(each, "cubecuda" if is_cuda else "cubec") for each in manifest["kernels"]]
     _add_macros(kernels, _comptime_macros(manifest["options"]["constants"]))
@@ -38,9 +41,21 @@ def c_header(manifest: Manifest, code: str | bytes) -> str:
         # By content, so that two different kernels of one name are an error, and neither is silently lost.
         digest=hashlib.sha256(ascii((manifest, is_cuda and code)).encode()).hexdigest()[:16].upper(),
         fault_words=FaultWord,
+        most_resident=MOST_PERSISTENT_CUBES,
         code=is_cuda and literals.array(code),
         kernels=kernels,
     )
+
+
+def _refuse_what_it_cannot_launch(kernel: KernelManifest, is_cuda: bool) -> None:
+    if views := kernel.get("views"):
+        problem = (
+            f"kernel '{kernel['name']}' views '{views[0]['argument']}' in a layout that a header cannot check"
+        )
+        raise CompileError.at(None, problem, "declare the tensor aligned, and view it along its last axis")
+    if "persistent" in kernel and not is_cuda:
+        problem = f"kernel '{kernel['name']}' is persistent, which only the header for CUDA can launch"
+        raise CompileError.at(None, problem, "take persistent off, and use cube_count")
 
 
 def _add_macros(kernels: list[KernelDeclaration], macros: dict[str, str]) -> None:

@@ -33,6 +33,8 @@ class PythonVariant:
     """The places of the flat arguments that it stores to and never reads."""
     added: tuple[str, ...]
     """The names of the parameters that its passes have added."""
+    tiled_ir: str
+    """A tiled kernel's IR and options, since it has no one code. It is empty for any other kernel."""
     _splitters: dict[object, Splitter | None] = field(default_factory=dict)
 
     @cached_property

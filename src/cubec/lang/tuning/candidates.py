@@ -52,7 +52,7 @@ class Candidate:
         return cube_count(**values)
 
     def digest(self) -> str:
-        code = self.kernel.artifact.code
+        code = self.variant.tiled_ir or self.kernel.artifact.code
         return hashlib.sha256(code.encode() if isinstance(code, str) else code).hexdigest()
 
 

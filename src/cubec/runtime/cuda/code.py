@@ -21,6 +21,8 @@ _LAUNCH_CONFIG = struct.Struct("=7I4xQQI4x")
 """CUlaunchConfig: the grid, the block, the shared bytes, the stream, the attributes and their number."""
 _START_EARLY = ctypes.create_string_buffer(struct.pack("=I4xI60x", 6, 1))
 """CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, allowed."""
+_CLUSTER = struct.Struct("=I4x3I52x")
+"""CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, which is 4, and the three sizes."""
 
 
 class _LoadedPtx:
@@ -126,12 +128,13 @@ class CudaCode(Code):
                 return processors * int(
                     checked(api.cuOccupancyMaxActiveBlocksPerMultiprocessor(*cube), action)
                 )
-            # The function itself has the cluster's size, so the launch needs no attribute.
-            launch = api.CUlaunchConfig()
-            launch.gridDimX, launch.gridDimY, launch.gridDimZ = cluster * processors, 1, 1
-            launch.blockDimX, launch.blockDimY, launch.blockDimZ = self.kernel["cube_dim"]
-            launch.sharedMemBytes = self._shared_bytes
-            return cluster * int(checked(api.cuOccupancyMaxActiveClusters(self._function, launch), action))
+            attribute, clusters = ctypes.create_string_buffer(_CLUSTER.pack(4, cluster, 1, 1)), ctypes.c_int()
+            shape = cluster * processors, 1, 1, *self.kernel["cube_dim"]
+            launch = _LAUNCH_CONFIG.pack(*shape, self._shared_bytes, 0, ctypes.addressof(attribute), 1)
+            count = driver_function("cuOccupancyMaxActiveClusters")
+            if status := count(ctypes.byref(clusters), ctypes.c_void_p(int(self._function)), launch):
+                raise failure(status, action)
+        return cluster * clusters.value
 
     def resources(self) -> Resources:
         with self._context as api:
