@@ -2,11 +2,12 @@
 
 A program is a module, which needs neither PyTorch nor Triton to be imported. It has:
 
-- `CASES`, the sizes to time, by name, and `TOLERANCE`, the error that 16-bit arithmetic may leave;
+- `CASES`, the sizes to time, by name, and `SMALL`, a size that needs no GPU;
+- `TOLERANCE`, the error that rounding to `bf16` on the way may add to that of a result's own type;
 - `inputs(draw, **size)` and `outputs(**size)`, the arguments and the shape and type of each result;
 - `exact(xp, *inputs)`, the results from inputs of 64 bits, by NumPy or PyTorch;
 - `candidates(**size)` and `launches(*inputs, *outputs, **candidate)`, for cubec;
-- `triton_candidates` and `triton_launches`, the same for Triton.
+- `triton_candidates` and `run_triton`, the same for Triton, and perhaps `OTHERS`, more peers by name.
 """
 
 from importlib import import_module

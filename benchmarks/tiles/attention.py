@@ -2,7 +2,8 @@
 
 import math
 
-from benchmarks.tiles.common import FAST, T, cubes, launch, power_of_two, table
+import cubec
+from benchmarks.tiles.common import FAST, T, cubes, described, jit, launch, power_of_two, table, tl
 from cubec import tile
 from cubec.lang import (
     Comptime,
@@ -25,6 +26,7 @@ CASES = {
     for depth in (64, 128)
     for causal in (False, True)
 }
+SMALL = {"shape": (1, 2, 150, 32), "causal": True, "dtype": "f16"}
 TOLERANCE = 0.02
 
 
@@ -88,3 +90,63 @@ def _grid_and_scale(q, bm):
 def launches(q, k, v, causal, out, bm, bn):
     grid, scale = _grid_and_scale(q, bm)
     return [launch(attention, grid, q, k, v, out, scale, causal, power_of_two(q.shape[3]), bm, bn)]
+
+
+@jit
+def _attend(acc, peak, total, queries, k, v, line, start, stop, scale, last, specialised: tl.constexpr):
+    """Each query sees the keys up to its `last`. With None it sees all, and nothing is masked."""
+    bn: tl.constexpr = k.block_shape[1]
+    depth: tl.constexpr = k.block_shape[2]
+    for first in tl.range(start, stop, bn, warp_specialize=specialised):
+        scores = tl.dot(queries, k.load([line, first, 0]).reshape(bn, depth).T)
+        if last is not None:
+            scores = tl.where(first + tl.arange(0, bn)[None, :] <= last, scores, float("-inf"))
+        higher = tl.maximum(peak, tl.max(scores, 1) * scale)
+        weights, fade = tl.exp2(scores * scale - higher[:, None]), tl.exp2(peak - higher)
+        values = v.load([line, first, 0]).reshape(bn, depth)
+        acc = tl.dot(weights.to(values.dtype), values, acc * fade[:, None])
+        peak, total = higher, total * fade + tl.sum(weights, 1)
+    return acc, peak, total
+
+
+@jit
+def _attention(q, k, v, out, scale, length: tl.constexpr, causal: tl.constexpr, specialised: tl.constexpr):
+    bm: tl.constexpr = q.block_shape[1]
+    bn: tl.constexpr = k.block_shape[1]
+    depth: tl.constexpr = q.block_shape[2]
+    line, top = tl.program_id(1), (tl.num_programs(0) - 1 - tl.program_id(0)) * bm
+    queries = q.load([line, top, 0]).reshape(bm, depth)
+    peak, total = tl.full((bm,), float("-inf"), tl.float32), tl.zeros((bm,), tl.float32)
+    acc = tl.zeros((bm, depth), tl.float32)
+    clear = (top if causal else length) // bn * bn
+    acc, peak, total = _attend(acc, peak, total, queries, k, v, line, 0, clear, scale, None, specialised)
+    if causal:
+        last = top + tl.arange(0, bm)[:, None]
+        acc, peak, total = _attend(acc, peak, total, queries, k, v, line, clear, top + bm, scale, last, False)
+    elif length % bn:
+        acc, peak, total = _attend(
+            acc, peak, total, queries, k, v, line, clear, length, scale, length - 1, False
+        )
+    out.store([line, top, 0], (acc / total[:, None]).to(out.dtype).reshape(1, bm, depth))
+
+
+def triton_candidates(causal, **size):
+    rows = [
+        (128, 128, 8, 3),
+        (128, 64, 8, 3),
+        (128, 64, 4, 3),
+        (64, 64, 4, 3),
+        (64, 128, 4, 2),
+        (128, 128, 8, 2),
+    ]
+    return table("bm bn num_warps num_stages", *rows)
+
+
+def run_triton(q, k, v, causal, out, bm, bn, specialised=False, **candidate):
+    (across, heads, batch), scale = _grid_and_scale(q, bm)
+    sides = (q, bm), (k, bn), (v, bn), (out, bm)
+    maps = [described(x.flatten(0, 1), 1, side, power_of_two(q.shape[3])) for x, side in sides]
+    _attention[across, heads * batch](*maps, scale, q.shape[2], causal, specialised, **candidate)
+
+
+OTHERS = {"library": lambda q, k, v, causal, out: cubec.kernels.attention(q, k, v, causal=causal, out=out)}

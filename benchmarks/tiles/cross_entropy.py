@@ -1,12 +1,13 @@
-"""The loss of each row of logits. A vocabulary is too long for one tile, so the sum is rescaled as it goes."""
+"""The loss of each row of logits. A row is too long for one tile, so the sum is rescaled as it goes."""
 
 import math
 
-from benchmarks.tiles.common import FAST, Hint, T, launch, table
+from benchmarks.tiles.common import FAST, Hint, T, jit, launch, table, tl
 from cubec import tile
 from cubec.lang import Comptime, MutTensor, Tensor, cube_pos_x, exp, f32, i32, log
 
 CASES = {"4096x128256": {"rows": 4096, "vocabulary": 128256, "dtype": "bf16"}}
+SMALL = {"rows": 3, "vocabulary": 5000, "dtype": "f16"}
 TOLERANCE = 0.0
 
 
@@ -46,3 +47,25 @@ def candidates(**size):
 
 def launches(logits, labels, losses, **candidate):
     return [launch(cross_entropy, (logits.shape[0],), logits, labels, losses, **candidate)]
+
+
+@jit
+def _cross_entropy(logits, labels, losses, n, block: tl.constexpr):
+    row = tl.program_id(0)
+    logits += row.to(tl.int64) * n
+    peak, total = float("-inf"), 0.0
+    for start in range(0, n, block):
+        at = start + tl.arange(0, block)
+        v = tl.load(logits + at, at < n, float("-inf")).to(tl.float32)
+        higher = tl.maximum(peak, tl.max(v, 0))
+        total = total * tl.exp(peak - higher) + tl.sum(tl.exp(v - higher), 0)
+        peak = higher
+    tl.store(losses + row, peak + tl.log(total) - tl.load(logits + tl.load(labels + row)).to(tl.float32))
+
+
+def triton_candidates(**size):
+    return table("block num_warps", (2048, 4), (4096, 4), (8192, 4), (8192, 8), (16384, 16))
+
+
+def run_triton(logits, labels, losses, **candidate):
+    _cross_entropy[(len(logits),)](logits, labels, losses, logits.shape[1], **candidate)

@@ -1,10 +1,11 @@
 """Dropout from a seed, with no stored mask. Both sides use all four words of each block of Philox."""
 
-from benchmarks.tiles.common import FAST, T, cubes, launch, table
+from benchmarks.tiles.common import FAST, T, cubes, jit, launch, table, tl
 from cubec import tile
 from cubec.lang import Comptime, MutTensor, Tensor, cube_pos_x, f32, u64
 
 CASES = {"2^27": {"count": 1 << 27, "dtype": "bf16"}}
+SMALL = {"count": 5001, "dtype": "f16"}
 TOLERANCE = 0.0
 
 
@@ -45,3 +46,21 @@ def candidates(**size):
 
 def launches(x, p, seed, y, block):
     return [launch(dropout, (cubes(x.shape[0], block),), x, p, seed, y, block)]
+
+
+@jit
+def _dropout(x, p, seed, y, count, block: tl.constexpr):
+    a, b, c, d = tl.randint4x(seed, tl.program_id(0) * (block // 4) + tl.arange(0, block // 4))
+    words = tl.join(tl.join(a, c), tl.join(b, d)).reshape(block)
+    kept = (words >> 8).to(tl.float32) * 2.0**-24 >= p
+    at = tl.program_id(0) * block + tl.arange(0, block)
+    v = tl.load(x + at, at < count).to(tl.float32)
+    tl.store(y + at, tl.where(kept, v * (1 / (1 - p)), 0.0), at < count)
+
+
+def triton_candidates(**size):
+    return table("block num_warps", (512, 4), (1024, 4), (2048, 4), (4096, 4), (4096, 8))
+
+
+def run_triton(x, p, seed, y, block, **candidate):
+    _dropout[(cubes(len(x), block),)](x, p, seed, y, len(x), block, **candidate)

@@ -1,10 +1,11 @@
 """For each bag, a weighted sum of rows of a table, as in a recommender. The bags differ in length."""
 
-from benchmarks.tiles.common import FAST, Hint, T, launch, power_of_two, table
+from benchmarks.tiles.common import FAST, Hint, T, jit, launch, power_of_two, table, tl
 from cubec import tile
 from cubec.lang import Comptime, MutTensor, Tensor, cube_pos_x, f32, i32
 
 CASES = {"32768x64x128": {"bags": 32768, "longest": 128, "rows": 1 << 22, "columns": 128, "dtype": "f16"}}
+SMALL = {"bags": 5, "longest": 40, "rows": 50, "columns": 24, "dtype": "f16"}
 TOLERANCE = 0.0
 
 
@@ -56,3 +57,24 @@ def candidates(**size):
 def launches(*arrays, **candidate):
     bags, columns = arrays[-1].shape
     return [launch(embedding_bag, (bags,), *arrays, power_of_two(columns), **candidate)]
+
+
+@jit
+def _embedding_bag(embeddings, ids, weights, offsets, out, n, width: tl.constexpr, block: tl.constexpr):
+    bag, cols = tl.program_id(0), tl.arange(0, width)
+    acc, end = tl.zeros((block, width), tl.float32), tl.load(offsets + bag + 1)
+    for start in range(tl.load(offsets + bag), end, block):
+        at = start + tl.arange(0, block)[:, None]
+        rows = tl.load(ids + at, at < end, 0).to(tl.int64)
+        found = tl.load(embeddings + rows * n + cols, (at < end) & (cols < n), 0.0)
+        acc += found * tl.load(weights + at, at < end, 0.0)
+    tl.store(out + bag * n + cols, tl.sum(acc, 0), cols < n)
+
+
+def triton_candidates(**size):
+    return table("block num_warps", (4, 1), (8, 1), (16, 1), (16, 2), (32, 4))
+
+
+def run_triton(*arrays, **candidate):
+    bags, columns = arrays[-1].shape
+    _embedding_bag[(bags,)](*arrays, columns, power_of_two(columns), **candidate)

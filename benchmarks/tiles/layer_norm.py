@@ -1,10 +1,11 @@
 """Layer norm, which also keeps each row's mean and reciprocal deviation for the backward pass."""
 
-from benchmarks.tiles.common import FAST, Hint, T, launch, power_of_two, table
+from benchmarks.tiles.common import FAST, Hint, T, jit, launch, power_of_two, table, tl
 from cubec import tile
 from cubec.lang import Comptime, MutTensor, Tensor, cube_pos_x, f32, rsqrt
 
 CASES = {"32768x4096": {"rows": 32768, "columns": 4096, "dtype": "bf16"}}
+SMALL = {"rows": 3, "columns": 100, "dtype": "f16"}
 TOLERANCE = 0.0
 EPSILON = 1e-5
 
@@ -55,3 +56,26 @@ def candidates(**size):
 
 def launches(x, *others, **candidate):
     return [launch(layer_norm, (x.shape[0],), x, *others, power_of_two(x.shape[1]), **candidate)]
+
+
+@jit
+def _layer_norm(x, weight, bias, y, means, scales, n, epsilon, width: tl.constexpr):
+    row, at = tl.program_id(0).to(tl.int64), tl.arange(0, width)
+    inside = at < n
+    v = tl.load(x + row * n + at, inside, 0.0).to(tl.float32)
+    mean = tl.sum(v, 0) / n
+    centred = tl.where(inside, v - mean, 0.0)
+    scale = tl.rsqrt(tl.sum(centred * centred, 0) / n + epsilon)
+    result = centred * scale * tl.load(weight + at, inside) + tl.load(bias + at, inside)
+    tl.store(y + row * n + at, result, inside)
+    tl.store(means + row, mean)
+    tl.store(scales + row, scale)
+
+
+def triton_candidates(**size):
+    return table("num_warps", 2, 4, 8, 16)
+
+
+def run_triton(x, *others, **candidate):
+    rows, n = x.shape
+    _layer_norm[(rows,)](x, *others, n, EPSILON, power_of_two(n), **candidate)

@@ -1,12 +1,13 @@
 """The gradients of layer norm. Each cube sums those of the weight and the bias over its own rows, and a
 second kernel adds these partial sums."""
 
-from benchmarks.tiles.common import FAST, Hint, T, cubes, launch, power_of_two, scratch, table
+from benchmarks.tiles.common import FAST, Hint, T, cubes, jit, launch, power_of_two, scratch, table, tl
 from benchmarks.tiles.layer_norm import statistics
 from cubec import tile
 from cubec.lang import Comptime, MutTensor, Tensor, cube_count_x, cube_pos_x, f32
 
 CASES = {"32768x4096": {"rows": 32768, "columns": 4096, "dtype": "bf16"}}
+SMALL = {"rows": 7, "columns": 40, "dtype": "f16"}
 TOLERANCE = 0.0
 SUMMED = 128, 32
 """The second kernel's tile."""
@@ -76,3 +77,46 @@ def launches(dy, x, weight, means, scales, dx, dw, db, groups, **hints):
         launch(layer_norm_backward, (groups,), *arrays, power_of_two(n), **hints),
         launch(add_partial_sums, (cubes(n, SUMMED[1]),), partial, dw, db),
     ]
+
+
+@jit
+def _backward(dy, x, weight, means, scales, dx, partial, rows, n, width: tl.constexpr, stages: tl.constexpr):
+    group, groups, at = tl.program_id(0), tl.num_programs(0), tl.arange(0, width)
+    inside = at < n
+    w = tl.load(weight + at, inside, 0.0).to(tl.float32)
+    dw, db = tl.zeros((width,), tl.float32), tl.zeros((width,), tl.float32)
+    for row in tl.range(group, rows, groups, num_stages=stages):
+        g, scale = tl.load(dy + row * n + at, inside, 0.0).to(tl.float32), tl.load(scales + row)
+        normed = (tl.load(x + row * n + at, inside, 0.0).to(tl.float32) - tl.load(means + row)) * scale
+        wg = w * g
+        result = (wg - normed * (tl.sum(normed * wg, 0) / n) - tl.sum(wg, 0) / n) * scale
+        tl.store(dx + row * n + at, result, inside)
+        dw += g * normed
+        db += g
+    tl.store(partial + group * n + at, dw, inside)
+    tl.store(partial + (groups + group) * n + at, db, inside)
+
+
+@jit
+def _add_partial_sums(partial, dw, db, groups, n, bm: tl.constexpr, bn: tl.constexpr):
+    cols = tl.program_id(0) * bn + tl.arange(0, bn)
+    for_weight, for_bias = tl.zeros((bm, bn), tl.float32), tl.zeros((bm, bn), tl.float32)
+    for first in range(0, groups, bm):
+        rows = first + tl.arange(0, bm)[:, None]
+        inside = (rows < groups) & (cols < n)
+        for_weight += tl.load(partial + rows * n + cols, inside, 0.0)
+        for_bias += tl.load(partial + (groups + rows) * n + cols, inside, 0.0)
+    tl.store(dw + cols, tl.sum(for_weight, 0), cols < n)
+    tl.store(db + cols, tl.sum(for_bias, 0), cols < n)
+
+
+def triton_candidates(**size):
+    rows = (264, 8, 1), (528, 8, 1), (264, 16, 1), (264, 8, 3), (264, 4, 3), (132, 16, 4)
+    return table("groups num_warps stages", *rows)
+
+
+def run_triton(dy, x, weight, means, scales, dx, dw, db, groups, **candidate):
+    rows, n = x.shape
+    partial = scratch(x, 2, groups, n)
+    _backward[(groups,)](dy, x, weight, means, scales, dx, partial, rows, n, power_of_two(n), **candidate)
+    _add_partial_sums[(cubes(n, SUMMED[1]),)](partial, dw, db, groups, n, *SUMMED)

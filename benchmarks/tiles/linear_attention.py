@@ -3,11 +3,12 @@
 A cube walks along one head in chunks, and carries the state from each to the next. A gate is a logarithm.
 """
 
-from benchmarks.tiles.common import FAST, Hint, T, cubes, launch, power_of_two, table
+from benchmarks.tiles.common import FAST, Hint, T, cubes, described, jit, launch, power_of_two, table, tl
 from cubec import tile
 from cubec.lang import Comptime, MutTensor, Tensor, cube_pos_x, cube_pos_y, exp, f32
 
 CASES = {"256x4096x128": {"heads": 256, "length": 4096, "depth": 128, "dtype": "bf16"}}
+SMALL = {"heads": 2, "length": 150, "depth": 32, "dtype": "f16"}
 TOLERANCE = 0.04
 
 
@@ -60,3 +61,33 @@ def candidates(**size):
 def launches(q, k, v, gates, out, bv, **candidate):
     grid, depth = (cubes(v.shape[2], bv), v.shape[0]), power_of_two(q.shape[2])
     return [launch(linear_attention, grid, q, k, v, gates, out, depth, bv=bv, **candidate)]
+
+
+@jit
+def _linear_attention(
+    q, k, v, gates, out, length, depth: tl.constexpr, chunk: tl.constexpr, bv: tl.constexpr
+):
+    head, col, at = tl.program_id(1), tl.program_id(0) * bv, tl.arange(0, chunk)
+    state = tl.zeros((depth, bv), tl.float32)
+    for start in range(0, length, chunk):
+        queries = q.load([head, start, 0]).reshape(chunk, depth)
+        keys = k.load([head, start, 0]).reshape(chunk, depth)
+        values = v.load([head, start, col]).reshape(chunk, bv)
+        gate = tl.load(gates + head * length + start + at, start + at < length, 0.0)
+        decay, whole = tl.cumsum(gate, 0), tl.sum(gate, 0)
+        fade = tl.where(at[:, None] >= at[None, :], tl.exp(decay[:, None] - decay[None, :]), 0.0)
+        earlier = tl.dot(queries, state.to(q.dtype)) * tl.exp(decay)[:, None]
+        result = tl.dot((tl.dot(queries, keys.T) * fade).to(q.dtype), values, earlier)
+        out.store([head, start, col], result.to(q.dtype).reshape(1, chunk, bv))
+        state = tl.dot(keys.T, (values * tl.exp(whole - decay)[:, None]).to(q.dtype), state * tl.exp(whole))
+
+
+def triton_candidates(**size):
+    rows = (64, 64, 4, 2), (64, 64, 4, 3), (64, 128, 4, 2), (64, 128, 8, 3), (128, 64, 8, 2), (128, 128, 8, 1)
+    return table("chunk bv num_warps num_stages", *rows)
+
+
+def run_triton(q, k, v, gates, out, chunk, bv, **candidate):
+    grid, length, depth = (cubes(v.shape[2], bv), len(v)), q.shape[1], power_of_two(q.shape[2])
+    q, k, v, out = (described(x, 1, chunk, side) for x, side in ((q, depth), (k, depth), (v, bv), (out, bv)))
+    _linear_attention[grid](q, k, v, gates, out, length, depth, chunk, bv, **candidate)

@@ -1,10 +1,11 @@
-"""Casts a matrix to fp8 with a scale for each square block, and also writes its transpose, as training does."""
+"""Casts a matrix to fp8 with a scale for each square block, and also writes its transpose."""
 
-from benchmarks.tiles.common import FAST, Hint, T, cubes, launch, table
+from benchmarks.tiles.common import FAST, Hint, T, cubes, jit, launch, table, tl
 from cubec import tile
 from cubec.lang import Comptime, MutTensor, Tensor, cube_pos_x, cube_pos_y, e4m3, f32
 
 CASES = {"16384x8192": {"rows": 16384, "columns": 8192, "block": 128, "dtype": "bf16"}}
+SMALL = {"rows": 40, "columns": 72, "block": 32, "dtype": "f16"}
 TOLERANCE = 0.0
 LARGEST = 448.0
 
@@ -52,3 +53,24 @@ def candidates(**size):
 
 def launches(x, block, y, transposed, scales, **hints):
     return [launch(quantize, tuple(scales.shape)[::-1], x, block, y, transposed, scales, **hints)]
+
+
+@jit
+def _quantize(x, y, transposed, scales, m, n, largest, block: tl.constexpr):
+    rows = tl.program_id(1) * block + tl.arange(0, block)[:, None]
+    cols = tl.program_id(0) * block + tl.arange(0, block)[None, :]
+    inside = (rows < m) & (cols < n)
+    v = tl.load(x + rows * n + cols, inside, 0.0).to(tl.float32)
+    scale = tl.maximum(tl.max(tl.abs(v)), 1e-12) / largest
+    narrow = (v * (1 / scale)).to(y.dtype.element_ty)
+    tl.store(y + rows * n + cols, narrow, inside)
+    tl.store(transposed + cols * m + rows, narrow, inside)
+    tl.store(scales + tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), scale)
+
+
+def triton_candidates(**size):
+    return table("num_warps", 4, 8, 16)
+
+
+def run_triton(x, block, y, transposed, scales, **candidate):
+    _quantize[tuple(scales.shape)[::-1]](x, y, transposed, scales, *x.shape, LARGEST, block, **candidate)

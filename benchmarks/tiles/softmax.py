@@ -2,11 +2,12 @@
 
 import math
 
-from benchmarks.tiles.common import FAST, Hint, T, launch, power_of_two, table
+from benchmarks.tiles.common import FAST, Hint, T, jit, launch, power_of_two, table, tl
 from cubec import tile
 from cubec.lang import Comptime, MutTensor, Tensor, cube_pos_x, exp, f32
 
 CASES = {"32768x4096": {"rows": 32768, "columns": 4096, "dtype": "bf16"}}
+SMALL = {"rows": 3, "columns": 100, "dtype": "f16"}
 TOLERANCE = 0.0
 
 
@@ -36,3 +37,19 @@ def candidates(**size):
 
 def launches(x, y, **candidate):
     return [launch(softmax, (x.shape[0],), x, y, power_of_two(x.shape[1]), **candidate)]
+
+
+@jit
+def _softmax(x, y, n, width: tl.constexpr):
+    start, at = tl.program_id(0).to(tl.int64) * n, tl.arange(0, width)
+    v = tl.load(x + start + at, at < n, float("-inf")).to(tl.float32)
+    e = tl.exp(v - tl.max(v, 0))
+    tl.store(y + start + at, e / tl.sum(e, 0), at < n)
+
+
+def triton_candidates(**size):
+    return table("num_warps", 2, 4, 8, 16)
+
+
+def run_triton(x, y, **candidate):
+    _softmax[(x.shape[0],)](x, y, x.shape[1], power_of_two(x.shape[1]), **candidate)
