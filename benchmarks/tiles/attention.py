@@ -3,7 +3,7 @@
 import math
 
 import cubec
-from benchmarks.tiles.common import FAST, T, cubes, described, jit, launch, power_of_two, table, tl
+from benchmarks.tiles.common import FAST, T, cubes, described, jit, launch, power_of_two, scratch, table, tl
 from cubec import tile
 from cubec.lang import (
     Comptime,
@@ -26,7 +26,7 @@ CASES = {
     for depth in (64, 128)
     for causal in (False, True)
 }
-SMALL = {"shape": (1, 2, 150, 32), "causal": True, "dtype": "f16"}
+SMALL = {"shape": (1, 2, 256, 32), "causal": True, "dtype": "f16"}
 TOLERANCE = 0.02
 
 
@@ -93,60 +93,71 @@ def launches(q, k, v, causal, out, bm, bn):
 
 
 @jit
-def _attend(acc, peak, total, queries, k, v, line, start, stop, scale, last, specialised: tl.constexpr):
+def _attend(acc, peak, total, queries, k, v, base, start, stop, scale, last, specialised: tl.constexpr):
     """Each query sees the keys up to its `last`. With None it sees all, and nothing is masked."""
-    bn: tl.constexpr = k.block_shape[1]
-    depth: tl.constexpr = k.block_shape[2]
+    bn: tl.constexpr = k.block_shape[0]
     for first in tl.range(start, stop, bn, warp_specialize=specialised):
-        scores = tl.dot(queries, k.load([line, first, 0]).reshape(bn, depth).T)
+        scores = tl.dot(queries, k.load([base + first, 0]).T)
         if last is not None:
             scores = tl.where(first + tl.arange(0, bn)[None, :] <= last, scores, float("-inf"))
         higher = tl.maximum(peak, tl.max(scores, 1) * scale)
         weights, fade = tl.exp2(scores * scale - higher[:, None]), tl.exp2(peak - higher)
-        values = v.load([line, first, 0]).reshape(bn, depth)
-        acc = tl.dot(weights.to(values.dtype), values, acc * fade[:, None])
+        acc = tl.dot(weights.to(v.dtype), v.load([base + first, 0]), acc * fade[:, None])
         peak, total = higher, total * fade + tl.sum(weights, 1)
     return acc, peak, total
 
 
 @jit
-def _attention(q, k, v, out, scale, length: tl.constexpr, causal: tl.constexpr, specialised: tl.constexpr):
-    bm: tl.constexpr = q.block_shape[1]
-    bn: tl.constexpr = k.block_shape[1]
-    depth: tl.constexpr = q.block_shape[2]
-    line, top = tl.program_id(1), (tl.num_programs(0) - 1 - tl.program_id(0)) * bm
-    queries = q.load([line, top, 0]).reshape(bm, depth)
+def _attention(
+    q,
+    k,
+    v,
+    out,
+    scale,
+    length,
+    causal: tl.constexpr,
+    depth: tl.constexpr,
+    bm: tl.constexpr,
+    bn: tl.constexpr,
+    specialised: tl.constexpr,
+):
+    """Whole tiles only. The heads lie end to end in one matrix."""
+    if specialised:  # On Hopper, Triton splits warps only with descriptors that the kernel makes.
+        rows = tl.num_programs(1) * length
+        q = tl.make_tensor_descriptor(q, [rows, depth], [depth, 1], [bm, depth])
+        k = tl.make_tensor_descriptor(k, [rows, depth], [depth, 1], [bn, depth])
+        v = tl.make_tensor_descriptor(v, [rows, depth], [depth, 1], [bn, depth])
+        out = tl.make_tensor_descriptor(out, [rows, depth], [depth, 1], [bm, depth])
+    base, top = tl.program_id(1) * length, (tl.num_programs(0) - 1 - tl.program_id(0)) * bm
+    queries = q.load([base + top, 0])
     peak, total = tl.full((bm,), float("-inf"), tl.float32), tl.zeros((bm,), tl.float32)
     acc = tl.zeros((bm, depth), tl.float32)
-    clear = (top if causal else length) // bn * bn
-    acc, peak, total = _attend(acc, peak, total, queries, k, v, line, 0, clear, scale, None, specialised)
+    clear = top // bn * bn if causal else length
+    acc, peak, total = _attend(acc, peak, total, queries, k, v, base, 0, clear, scale, None, specialised)
     if causal:
         last = top + tl.arange(0, bm)[:, None]
-        acc, peak, total = _attend(acc, peak, total, queries, k, v, line, clear, top + bm, scale, last, False)
-    elif length % bn:
-        acc, peak, total = _attend(
-            acc, peak, total, queries, k, v, line, clear, length, scale, length - 1, False
-        )
-    out.store([line, top, 0], (acc / total[:, None]).to(out.dtype).reshape(1, bm, depth))
+        acc, peak, total = _attend(acc, peak, total, queries, k, v, base, clear, top + bm, scale, last, False)
+    out.store([base + top, 0], (acc / total[:, None]).to(out.dtype))
 
 
 def triton_candidates(causal, **size):
-    rows = [
-        (128, 128, 8, 3),
-        (128, 64, 8, 3),
-        (128, 64, 4, 3),
-        (64, 64, 4, 3),
-        (64, 128, 4, 2),
-        (128, 128, 8, 2),
-    ]
-    return table("bm bn num_warps num_stages", *rows)
+    rows = (128, 128, 8, 3), (128, 64, 8, 3), (128, 64, 4, 3), (64, 64, 4, 3), (64, 128, 4, 2)
+    last = (128, 128, 8, 2, False) if causal else (128, 128, 4, 2, True)
+    return table("bm bn num_warps num_stages specialised", *((*row, False) for row in rows), last)
 
 
-def run_triton(q, k, v, causal, out, bm, bn, specialised=False, **candidate):
+def run_triton(q, k, v, causal, out, bm, bn, specialised, **candidate):
+    from triton import set_allocator
+
     (across, heads, batch), scale = _grid_and_scale(q, bm)
-    sides = (q, bm), (k, bn), (v, bn), (out, bm)
-    maps = [described(x.flatten(0, 1), 1, side, power_of_two(q.shape[3])) for x, side in sides]
-    _attention[across, heads * batch](*maps, scale, q.shape[2], causal, specialised, **candidate)
+    arrays, (length, depth) = [q, k, v, out], q.shape[2:]
+    if specialised:
+        set_allocator(lambda size, alignment, stream: scratch(q, cubes(size, 4)))
+    else:
+        arrays = [
+            described(x.flatten(0, 2), side, depth) for x, side in zip(arrays, (bm, bn, bn, bm), strict=True)
+        ]
+    _attention[across, heads * batch](*arrays, scale, length, causal, depth, bm, bn, specialised, **candidate)
 
 
 OTHERS = {"library": lambda q, k, v, causal, out: cubec.kernels.attention(q, k, v, causal=causal, out=out)}

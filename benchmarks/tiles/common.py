@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from cubec.lang import Comptime
-from cubec.runtime.arrays import Array
 
 try:
     import triton.language as tl
@@ -15,6 +14,7 @@ try:
 except ImportError:
     tl, jit, TensorDescriptor = SimpleNamespace(constexpr=int), staticmethod, None
 
+HAS_TRITON = TensorDescriptor is not None
 T = TypeVar("T")
 Hint = Comptime[int | None]
 FAST = ("allow_contraction", "reduced_precision")
@@ -49,10 +49,10 @@ def power_of_two(size):
 def scratch(beside, *shape):
     """An array of `f32` on the device of another."""
     if isinstance(beside, np.ndarray):
-        return np.empty(shape, np.float32)
-    if isinstance(beside, Array):
-        return beside.client.empty(shape, np.float32)
-    return beside.new_empty(0).float().new_empty(shape)
+        return np.full(shape, np.nan, np.float32)
+    import torch
+
+    return beside.new_empty(shape, dtype=torch.float32)
 
 
 def described(tensor, *block):

@@ -106,7 +106,12 @@ def _convolution(
 
 def triton_candidates(**size):
     rows = [(8, 16, bn, 64, tma, bn // 32, 3) for bn in (256, 128) for tma in (True, False)]
-    return table("bh bw bn bk tma num_warps num_stages", *rows, (8, 16, 256, 64, True, 8, 4))
+    return table(
+        "bh bw bn bk tma num_warps num_stages",
+        *rows,
+        (8, 16, 256, 64, True, 8, 4),
+        (16, 16, 128, 64, False, 8, 4),
+    )
 
 
 def run_triton(x, weights, bias, y, bh, bw, bn, bk, tma, **candidate):

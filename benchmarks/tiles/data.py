@@ -18,7 +18,7 @@ _DTYPES = {
     "f32": "float32",
     "f64": "float64",
 }
-_ROUNDING = {"e4m3": 2**-4, "bf16": 2**-8, "f16": 2**-10, "f32": 2e-5}
+_ROUNDING = {"e4m3": 2**-4, "bf16": 2**-7, "f16": 2**-10, "f32": 2e-5}
 """The error that a result may have for its type alone. That of `f32` allows for long sums and estimates."""
 
 

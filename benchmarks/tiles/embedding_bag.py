@@ -64,10 +64,10 @@ def _embedding_bag(embeddings, ids, weights, offsets, out, n, width: tl.constexp
     bag, cols = tl.program_id(0), tl.arange(0, width)
     acc, end = tl.zeros((block, width), tl.float32), tl.load(offsets + bag + 1)
     for start in range(tl.load(offsets + bag), end, block):
-        at = start + tl.arange(0, block)[:, None]
+        at = start + tl.arange(0, block)
         rows = tl.load(ids + at, at < end, 0).to(tl.int64)
-        found = tl.load(embeddings + rows * n + cols, (at < end) & (cols < n), 0.0)
-        acc += found * tl.load(weights + at, at < end, 0.0)
+        found = tl.load(embeddings + rows[:, None] * n + cols, (at < end)[:, None] & (cols < n), 0.0)
+        acc += found * tl.load(weights + at, at < end, 0.0)[:, None]
     tl.store(out + bag * n + cols, tl.sum(acc, 0), cols < n)
 
 
