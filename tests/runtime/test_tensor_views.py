@@ -83,6 +83,12 @@ def test_a_plain_tensor_may_be_seen_as_atomic(client):
     assert y.numpy().tolist() == [[8] * 5 + [0] * 3] * 3 + [[0] * 8]
 
 
+def test_a_view_whose_items_keep_their_size_takes_any_strides(client):
+    y = client.zeros((4, 8), np.uint32)
+    client.kernel(cubec.parse(_COUNT)).launch(7, y[:3, ::2])
+    assert y.numpy().tolist() == [[8, 0] * 4] * 3 + [[0] * 8]
+
+
 @pytest.mark.parametrize("where", ["interp", "ptxas", "cuda"])
 def test_an_asynchronous_copy_from_a_view_fills_with_zeros(where):
     checker = (

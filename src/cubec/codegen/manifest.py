@@ -100,9 +100,8 @@ def _views(param: Parameter, bits: int) -> list[ViewEntry]:
         view = defining_op(part)
         assert view
         size = int(t.size_of(ops.container_type(part).item, bits))
-        if size == t.size_of(ops.container_type(param).item, bits):
-            size = 1
-        widest[view.detail] = max(size, widest.get(view.detail, 1))
+        if size > t.size_of(ops.container_type(param).item, bits):
+            widest[view.detail] = max(size, widest.get(view.detail, 1))
     declared = Launch()
     return [
         {"argument": param.name or "", "axis": axis, "alignment": size}

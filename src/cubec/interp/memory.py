@@ -63,6 +63,8 @@ class Window:
 
     def view(self, origin: Value, axis: int) -> Window:
         old, new = self.item_bytes, replace(self, origin=origin).item_bytes
+        if old == new:
+            return replace(self, origin=origin)
         shape = tuple(each * old // new if k == axis else each for k, each in enumerate(self.shape))
         strides = tuple(1 if k == axis else each * old // new for k, each in enumerate(self.strides))
         return replace(self, origin=origin, shape=shape, strides=strides)

@@ -68,8 +68,8 @@ class GangAccesses(GangValues):
         # If the items are usually consecutive, as along a tensor's last axis, the slow path is kept short.
         usually_consecutive = (
             address is not None
-            and self._is_nearly_consecutive(op.subscripts[-1])
-            and rising in ([], [len(strides) - 1])
+            and self._is_nearly_consecutive(op.subscripts[memory.row_axis])
+            and rising in ([], [memory.row_axis])
         ) or not (rising or memory.unit_bytes)
         is_rare = usually_consecutive and self.often_scattered.isdisjoint(op.subscripts)
         gathers = bool(loaded and plain and not is_rare)
@@ -191,7 +191,8 @@ class GangAccesses(GangValues):
 
     def _suits_a_masked_access(self, op: ops.Access, rising: Sequence[int]) -> bool:
         """At the edge of a stencil, the inactive units' items are often out of bounds."""
-        is_consecutive = rising == [len(op.subscripts) - 1] and self.usual_stride(op.subscripts[-1]) == 1
+        axis = self.memories[op.memory].row_axis
+        is_consecutive = rising == [axis] and self.usual_stride(op.subscripts[axis]) == 1
         is_global = op.container.space is t.Space.GLOBAL
         is_partial = self.mask is not None and op not in self.inside
         return is_partial and is_consecutive and is_global and self._has_masked_accesses(op)
@@ -204,10 +205,10 @@ class GangAccesses(GangValues):
         is_near = memory.is_short and not self.is_padded(op)
         position = memory.position(b, first)
         tests += [] if is_near else [b.compare("ule", position, -self.width)]
-        tests += self._unit_stride(op, len(first) - 1)
+        tests += self._unit_stride(op, axis := memory.row_axis)
         if self.is_padded(op):
-            tests += [b.compare("ult", *pair) for pair in zip(first[:-1], memory.extents, strict=False)]
-            inside = b.compare("ult", self.spread(first[-1], 1), b.tile(memory.extents[-1], self.width))
+            tests += [b.compare("ult", first[k], end) for k, end in enumerate(memory.extents) if k != axis]
+            inside = b.compare("ult", self.spread(first[axis], 1), b.tile(memory.extents[axis], self.width))
             wanted = self.masks.where(wanted, inside)
         b.go_on_if(b.all_of(tests), slow_path, likely=True)
         if is_near:

@@ -87,8 +87,10 @@ class GangOneByOne(GangAtomics):
     def _needs_a_gather(self, op: ops.Access) -> bool:
         strides = [self._static_strides.get(each, 0) for each in op.subscripts]
         is_loaded = not self._loaded.isdisjoint(op.subscripts)
-        is_loaded |= is_seldom_consecutive(op.subscripts[-1], self.uniformity.varies) and strides[-1] is None
-        return op.atomic or is_loaded or any(strides[:-1]) or strides[-1] not in (0, 1, None)
+        axis = self.memories[op.memory].row_axis if op.memory in self.memories else -1
+        along = strides.pop(axis)
+        is_loaded |= is_seldom_consecutive(op.subscripts[axis], self.uniformity.varies) and along is None
+        return op.atomic or is_loaded or any(strides) or along not in (0, 1, None)
 
     @cached_property
     def _known_costs(self) -> dict[Op, tuple[float, float]]:

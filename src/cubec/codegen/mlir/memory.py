@@ -52,10 +52,11 @@ class MemRef:
 
     def viewed_along(self, b: FunctionBuilder, axis: int, item_bytes: int) -> "MemRef":
         """A tensor's view. Its strides are shifted once, and then it is addressed as a parameter is."""
-        shift = (item_bytes // self.item_bytes).bit_length() - 1
+        if not (shift := (item_bytes // self.item_bytes).bit_length() - 1):
+            return self
 
         def scaled(items: V) -> V:
-            return b.arith("shrui", items, shift) if shift else items
+            return b.arith("shrui", items, shift)
 
         return replace(
             self,
@@ -92,6 +93,12 @@ class MemRef:
     def has_rows(self) -> bool:
         """Whether the last axis is known to be contiguous."""
         return not self.strides or self.strides[-1].constant == 1
+
+    @property
+    def row_axis(self) -> int:
+        """The last that is known to be contiguous, or else the last of all."""
+        contiguous = (axis for axis, stride in enumerate(self.strides) if stride.constant == 1)
+        return max(contiguous, default=len(self.extents) - 1)
 
     def holds(self, b: FunctionBuilder, subscripts: Sequence[V]) -> V:
         pairs = zip(subscripts, self.extents, strict=True)

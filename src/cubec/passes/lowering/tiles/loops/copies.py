@@ -2,10 +2,11 @@
 
 from cubec.ir import ops
 from cubec.ir.core import Op, Value
+from cubec.ir.terms import Term
 from cubec.passes.lowering.tiles.loops.bits import row_major, tile_of, tiles_among
 from cubec.passes.lowering.tiles.loops.elements import TileElements
 from cubec.passes.lowering.tiles.loops.memory import accessed, scatter
-from cubec.passes.lowering.tiles.loops.nests import constants
+from cubec.passes.lowering.tiles.loops.nests import constants, counted
 from cubec.passes.lowering.tiles.loops.storage import TileArray
 
 
@@ -20,7 +21,7 @@ def copy_to_array(value: Value, array: TileArray, tiles: TileElements) -> None:
 
 def map_to_arrays(op: Op, tiles: TileElements) -> None:
     arrays = [tiles.reserve(result) for result in op.outputs]
-    if op in tiles.layouts.transposing:
+    if tiles.layouts.copies.get(op):
         _transpose(tiles.arrays[op.args[0]], arrays[0], tiles)
     elif isinstance(op, ops.Call):
         tile = tile_of(tiles_among(op.args)[0])
@@ -30,14 +31,8 @@ def map_to_arrays(op: Op, tiles: TileElements) -> None:
                 for array, result in zip(arrays, tiles.on_elements(op, operands), strict=True):
                     array.write(position, result)
     else:
-        copy_to_array(
-            op.args[0] if isinstance(op, ops.TileReshape) and _is_copy(op) else op.result, arrays[0], tiles
-        )
+        copy_to_array(op.args[0] if op in tiles.layouts.copies else op.result, arrays[0], tiles)
     tiles.arrays |= zip(op.outputs, arrays, strict=True)
-
-
-def _is_copy(op: Op) -> bool:
-    return op.args[0].ty == op.result.ty
 
 
 def store_to_memory(op: ops.TileAccess, tiles: TileElements) -> None:
@@ -55,21 +50,32 @@ def store_to_memory(op: ops.TileAccess, tiles: TileElements) -> None:
 
 
 def _transpose(source: TileArray, target: TileArray, tiles: TileElements) -> None:
-    """A square at a time, in registers. Each step swaps one bit of the lanes with one of the vectors."""
-    writer, rows, columns = tiles.writer, *map(tiles.layouts.lanes, (target.order, source.order))
-    others = tuple(bit for bit in source.order if bit not in rows + columns)
+    """A few vectors at a time, in registers. Each step brings one bit to its place among the lanes."""
+    writer, lanes, wanted = tiles.writer, list(tiles.layouts.lanes(source.order)), tiles.layouts.lanes(target.order)
+    across = [bit for bit in wanted if bit not in lanes]
+    others = tuple(bit for bit in source.order if bit not in (*lanes, *across))
     with writer.loops(others, source.tile) as outer:
-        with writer.across_lanes(columns) as lanes:
-            vectors = [source.read(outer | lanes | row) for row in constants(rows)]
-        for distance in (1 << place for place in range(len(rows))):
-            is_low = (writer.unit & distance).eq(0)
-            swapped = [vector.apply(ops.PlaneShuffleXor, distance) for vector in vectors]
-            vectors = [
-                is_low.select(swapped[row ^ distance], vector)
-                if row & distance
-                else is_low.select(vector, swapped[row ^ distance])
-                for row, vector in enumerate(vectors)
-            ]
-        with writer.across_lanes(rows) as lanes:
-            for column, vector in zip(constants(columns), vectors, strict=True):
-                target.write(outer | lanes | column, vector)
+        start = outer | counted(tuple(lanes), writer.unit.value)
+        vectors = [source.read(start | each) for each in constants(tuple(across))]
+        for place, bit in enumerate(wanted):
+            if bit in across:
+                vectors = _exchanged(vectors, 1 << across.index(bit), 1 << place, writer.unit)
+                across[across.index(bit)] = lanes[place]
+            elif (other := lanes.index(bit)) != place:
+                is_alike = ((writer.unit >> place ^ writer.unit >> other) & 1).eq(0)
+                both = 1 << place | 1 << other
+                vectors = [is_alike.select(each, each.apply(ops.PlaneShuffleXor, both)) for each in vectors]
+                lanes[other] = lanes[place]
+            lanes[place] = bit
+        start = outer | counted(wanted, writer.unit.value)
+        for each, vector in zip(constants(tuple(across)), vectors, strict=True):
+            target.write(start | each, vector)
+
+
+def _exchanged(vectors: list[Term], apart: int, distance: int, unit: Term) -> list[Term]:
+    """Swaps the bit `apart` of a vector's number with the bit `distance` of a lane's."""
+    is_low, found = (unit & distance).eq(0), []
+    for number, own in enumerate(vectors):
+        theirs = vectors[number ^ apart].apply(ops.PlaneShuffleXor, distance)
+        found.append(is_low.select(theirs, own) if number & apart else is_low.select(own, theirs))
+    return found

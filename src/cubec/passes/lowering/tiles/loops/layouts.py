@@ -35,7 +35,8 @@ class ArrayLayouts:
         """Tiles that an op reads from an array."""
         self.packed: set[Value] = set()
         """Those that are read in just the order that they lie in, and so need no padding."""
-        self.transposing: set[Op] = set()
+        self.copies: dict[Op, bool] = {}
+        """The reshapes that only change the order, and whether each changes what lies along the lanes."""
         for op in filter(has_tiles, kernel.body.all_ops()):
             order = self._choose(op)
             self._orders |= dict.fromkeys(tiles_among(op.outputs), order)
@@ -52,7 +53,6 @@ class ArrayLayouts:
         return (1, 0) if columns < min(rows, self.machine.lanes) else (0, 1)
 
     def _choose(self, op: Op) -> Order | None:
-        first = self._orders.get(op.args[0]) if op.args else None
         match op:
             case ops.TileMatmul():
                 return self._pack(op)
@@ -60,17 +60,29 @@ class ArrayLayouts:
                 self.of_access[op] = self._in_memory(op)
                 return self._conform(op, self.of_access[op])
             case ops.TileRearrangement():
-                if first is None or tile_of(op.args[0]).items < tile_of(op.result).items:
-                    return None
-                return tuple(map(source_bits(op).__getitem__, first))
+                return self._rearranged(op) if self._orders.get(op.args[0]) else None
             case ops.TileReduction():
-                along = axis_bits(tile_of(op.args[0]))[op.detail]
-                kept = [bit for bit in self.order(op.args[0]) if bit not in along]
+                along, order = axis_bits(tile_of(op.args[0]))[op.detail], self.order(op.args[0])
+                kept = tuple(bit for bit in order if bit not in along)
+                if self._splits_lanes(kept, order):
+                    op.args = (self._copy(op.args[0], (*kept, *along), op),)
                 return tuple(map(sorted(kept).index, kept))
             case ops.TileCumsum() | ops.Alloc() | ops.Access() | ops.TileAccess():
                 return self._conform(op, row_major(tile_of(tiles_among((*op.args, *op.outputs))[0])))
         orders = [order for arg in op.args if (order := self._orders.get(arg))]
         return self._conform(op, min(orders)) if orders else None
+
+    def _rearranged(self, op: Op) -> Order | None:
+        source, result = op.args[0], tile_of(op.result)
+        moved = tuple(map(source_bits(op).__getitem__, self.order(source)))
+        if tile_of(source).items == result.items:
+            return moved
+        return starting_with(moved, result) if self._splits_lanes(moved, row_major(result)) else None
+
+    def _splits_lanes(self, bits: Order, order: Order) -> bool:
+        """Whether they are only some of that order's lanes, and are enough to be all the lanes."""
+        count = self.machine.lane_bits
+        return 0 < len(set(bits) & set(self.lanes(order))) < count <= len(bits)
 
     def _conform(self, op: Op, order: Order) -> Order:
         op.args = tuple(
@@ -79,18 +91,16 @@ class ArrayLayouts:
         return order
 
     def _must_transpose(self, value: Value, order: Order) -> bool:
-        """If the two orders share a lane's bit, then a side is short, and the reader gathers."""
-        own = self._orders.get(value) if isinstance(value.ty, t.Tile) else None
-        return bool(own and set(self.lanes(own)).isdisjoint(self.lanes(order)))
+        """A tile that is less than a vector is gathered instead."""
+        own = self._orders.get(value) or ()
+        return len(own) >= self.machine.lane_bits and self.lanes(own) != self.lanes(order)
 
     def _copy(self, value: Value, order: Order, user: Op | None = None) -> Value:
-        copy = self._behind(value, user).op(ops.TileReshape, value, ty=value.ty)
-        if self._must_transpose(value, order):
-            self.in_arrays.add(value)
-            self.transposing.add(copy.op)  # type: ignore[attr-defined]
-        self._orders[copy] = order
-        self.in_arrays.add(copy)
-        return copy
+        copy = self._behind(value, user).emit(ops.TileReshape, (value,), value.ty)
+        self.copies[copy] = self._must_transpose(value, order)
+        self.in_arrays.update([copy.result, value] if self.copies[copy] else [copy.result])
+        self._orders[copy.result] = order
+        return copy.result
 
     def _behind(self, value: Value, user: Op | None) -> Writer:
         """So what is done to a tile from outside a loop is done once."""
