@@ -76,9 +76,11 @@ class PassManager:
             for kernel in list(going):
                 try:
                     with nullcontext() if step.is_users else self.crashes.reported(_title(step), kernel):
-                        if not (step.only_reads and self._is_checked):
-                            step.run(kernel, context)
                         is_tiled = kernel in self.tiled
+                        # Remarks on the units that tiles have become would mean nothing to the author.
+                        is_lowered = is_tiled and not kernel.settings.tiled
+                        if not (step.only_reads and self._is_checked):
+                            step.run(kernel, context._replace(remarks=None) if is_lowered else context)
                         if step.fixes_interface and (is_tiled or not step.for_tiles):
                             self.interfaces[kernel] = Interface(kernel, self.options.properties, is_tiled)
                 except CompileError as error:

@@ -189,8 +189,8 @@ class OpMethods:
         Write `%w: slice<u32, global> = view %b`. The view holds as many whole items as fit. If the old or
         the new item is atomic, both must be scalars of one size.
 
-        `view %t, axis` gives a tensor of the same rank, whose items may be larger. Each is then made of
-        neighbours along that axis, whose stride must be 1, and must be aligned to its size.
+        `view %t, axis` gives a tensor of the same rank, whose items may be larger. A larger one is made
+        of neighbours along that axis, whose stride must be 1, and must be aligned to its size.
         """
     def tile_load(
         self, place: Subscripted, fill: Operand, /, *, type: Type | str | None = None, name: str | None = None

@@ -57,7 +57,8 @@ class CpuEmitter(Emitter):
         manifest["cpu_features"] = list(cpu.features)
         module, level = MlirModule(cpu.triple, self.options.line_info), self.options.opt_level
         for kernel, entry in kernels:
-            lowering = self._lower(module, kernel, entry["symbol"], gang_layout(kernel, cpu, level), context)
+            own = context._replace(remarks=None) if entry.get("tiled") else context
+            lowering = self._lower(module, kernel, entry["symbol"], gang_layout(kernel, cpu, level), own)
             entry["scratch_bytes"] = lowering.scratch_bytes
             body = module.functions[-1]
             if (frame := frame_bound(body)) > MOST_STACK_BYTES:

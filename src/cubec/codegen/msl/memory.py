@@ -122,10 +122,11 @@ class MslMemory:
         """The extents and the strides of a tensor's view."""
         whole, index = self.places[op.args[0]], self.scope.index
         new, old = (t.size_of(ops.container_type(each).item, index.bits) for each in (op.result, op.args[0]))
-        shift = (new // old).bit_length() - 1
+        if not (shift := (new // old).bit_length() - 1):
+            return list(whole.extents), list(whole.strides)
 
         def scaled(items: Expression) -> Expression:
-            return Expression(f"({items} >> {shift})", index) if shift else items
+            return Expression(f"({items} >> {shift})", index)
 
         return (
             [scaled(each) if axis == op.detail else each for axis, each in enumerate(whole.extents)],

@@ -51,7 +51,11 @@ def store_to_memory(op: ops.TileAccess, tiles: TileElements) -> None:
 
 def _transpose(source: TileArray, target: TileArray, tiles: TileElements) -> None:
     """A few vectors at a time, in registers. Each step brings one bit to its place among the lanes."""
-    writer, lanes, wanted = tiles.writer, list(tiles.layouts.lanes(source.order)), tiles.layouts.lanes(target.order)
+    writer, lanes, wanted = (
+        tiles.writer,
+        list(tiles.layouts.lanes(source.order)),
+        tiles.layouts.lanes(target.order),
+    )
     across = [bit for bit in wanted if bit not in lanes]
     others = tuple(bit for bit in source.order if bit not in (*lanes, *across))
     with writer.loops(others, source.tile) as outer:
