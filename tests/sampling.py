@@ -40,6 +40,17 @@ def skip_as_slow():
         pytest.skip("too slow for every run; CUBEC_TEST_EXHAUSTIVE=1 runs it")
 
 
+def skip_unless_drawn(item, one_in):
+    """For a share of many tests' cases together, where even one case of each would cost too much."""
+    is_drawn = draw(range(one_in), 1, name=lambda lot: f"{item.nodeid} {lot}") == [0]
+    if not (_EVERYTHING or is_drawn or _is_named(item)):
+        pytest.skip(_NOT_IN_SAMPLE)
+
+
+def _is_named(item):
+    return any(arg.endswith(f"::{item.name}") for arg in item.config.args)
+
+
 def _commit():
     """In a copy without history, a digest of the source stands for it."""
     if (ROOT / ".git").exists():
@@ -52,6 +63,7 @@ def _commit():
 
 # xdist's workers inherit the variable, so they agree even if a commit is made while they start.
 SEED = os.environ["CUBEC_TEST_SEED"] = os.environ.get("CUBEC_TEST_SEED") or _commit()[:10]
+_NOT_IN_SAMPLE = f"not in the sample of CUBEC_TEST_SEED={SEED}; CUBEC_TEST_EXHAUSTIVE=1 runs it"
 
 
 def pytest_configure(config):
@@ -80,8 +92,7 @@ def pytest_pycollect_makeitem():
     for (one_in, *_), items in groups.items():
         drawn = set(draw(items, max(1, round(len(items) / one_in)), name=lambda item: item.nodeid))
         for item in items:
-            is_named = any(arg.endswith(f"::{item.name}") for arg in item.config.args)
-            item.stash[_LEFT_OUT] = item not in drawn and not is_named
+            item.stash[_LEFT_OUT] = item not in drawn and not _is_named(item)
     return made
 
 
@@ -91,4 +102,4 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("slow"):
         skip_as_slow()
     if item.stash.get(_LEFT_OUT, False):
-        pytest.skip(f"not in the sample of CUBEC_TEST_SEED={SEED}; CUBEC_TEST_EXHAUSTIVE=1 runs it")
+        pytest.skip(_NOT_IN_SAMPLE)

@@ -52,6 +52,10 @@ def without_our_frames(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return call
 
 
+class Missing(Misuse, AttributeError):
+    """A missing attribute, about which `hasattr` can still ask."""
+
+
 class NeedsTranslation(Misuse):
     """Ordinary Python asked for what only a translation of it can give, such as a run-time value's truth."""
 

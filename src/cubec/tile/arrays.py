@@ -15,6 +15,7 @@ from cubec.lang.values.expr import Expr, assign, common_type, convert, describe,
 from cubec.lang.values.memory import Memory, PlainMemory
 from cubec.lang.values.memory.views import MemoryView, ReshapedMemory
 from cubec.lang.values.promotion import common_shape
+from cubec.lang.values.quotients import cast
 from cubec.tile.shapes import Shape, expect_tiled, positions, reshaped, shape_of, transposed, typed
 
 
@@ -32,7 +33,7 @@ def _integer(given: Any) -> Expr:
     value = convert(given, common_type(given))
     if not t.is_integer(t.lane_of(value.ty)):
         raise Misuse(
-            f"a coordinate is an integer, not {value.ty}", "convert it with int(x), or divide with //"
+            f"a coordinate is an integer, not {value.ty}", "convert it with i32(x), or divide with //"
         )
     return value
 
@@ -60,11 +61,10 @@ def _is_parameter(array: Memory) -> bool:
 
 def _box(array: Any, corner: list[Expr], shape: Shape) -> _Box | None:
     """None if the view slices an axis, whose ends the IR would not know."""
-    if len(shape) > array.rank or any(map(shape_of, corner)):
-        raise Misuse(
-            f"{array} has no tile of the shape {shape} at these coordinates",
-            "give a scalar for each coordinate, and at most one side for each axis",
-        )
+    if any(map(shape_of, corner)):
+        raise Misuse("a corner's coordinate is one integer, not a tile", "use tile.gather or tile.scatter")
+    if len(shape) > array.rank:
+        raise Misuse(f"{array} has no tile of the shape {shape}", "give at most one side for each axis")
     view = array._whole() if _is_parameter(array) else array
     is_plain = isinstance(view, MemoryView) and not view.tests and not any(run for _, run in view.axes)
     if not (is_plain and _is_parameter(view.parent)):
@@ -104,6 +104,8 @@ def _indexed(array: Any, at: Sequence[Expr], shape: Shape) -> Any:
             at, array = [wide[0] + array._start], array._parent
         else:
             raise Misuse(f"a tile cannot come from {array}", "use a parameter, or a slice of one")
+    if not (_is_parameter(array) or array.ty.space is t.Space.CONSTANT):
+        raise Misuse(f"a tile cannot come from {array}", "use a parameter, or make the tile with tile.stack")
     at = at if inside is True else [select(inside, convert(at[0], t.I64), -1), *at[1:]]
     tiles = [convert(x, t.Tile(t.element_of(x.ty), shape)) if shape_of(x) else x for x in at]
     return array.value[tuple(each.value for each in tiles)]
@@ -126,7 +128,8 @@ def load(array: Any, corner: Any, shape: Any, fill: Any = 0) -> Any:
 
 def _stored(array: Memory, value: Any) -> Expr:
     array._check_mutable()
-    return assign(value, t.like(common_type(value), _element(array)))
+    ty = t.like(given := common_type(value), _element(array))
+    return cast(value, ty) if t.element_of(given).is_float else assign(value, ty)
 
 
 def _write(opcodes: tuple[str, str], array: Any, corner: Any, value: Any) -> None:

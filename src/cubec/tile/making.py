@@ -3,29 +3,83 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+from cubec import lang
 from cubec import types as t
 from cubec.lang.blocks.random import random_uniform, uniform_block
-from cubec.lang.session import Misuse
+from cubec.lang.session import Missing, Misuse
 from cubec.lang.values.annotations import ValueType, value_type
 from cubec.lang.values.exports import checked
 from cubec.lang.values.expr import Expr, assign, broadcast, common_type, convert, select
-from cubec.tile.shapes import axis_in, positions, reshaped, shape_of, sides, typed
+from cubec.tile.shapes import axis_in, expect_tile, pieces, positions, reshaped, shape_of, sides, typed
 
 _F32 = ValueType(t.F32)
+_ELSEWHERE = {
+    **dict.fromkeys(("dot", "matmul"), "write a @ b"),
+    **dict.fromkeys(("trans", "permute"), "write t.T or t.transpose(1, 0)"),
+    "program_id": "write cube_pos_x(), from cubec.lang",
+    "num_programs": "write cube_count_x(), from cubec.lang",
+    "constexpr": "write Comptime[int], from cubec.lang",
+    "cdiv": "write math.ceil(a / b)",
+    "split": "write tile.unstack(t, axis=-1)",
+    "join": "write tile.stack([a, b], axis=-1)",
+}
+
+
+def missing(name: str) -> NoReturn:
+    """Says where to find what other tile languages have as a function."""
+    if name in _ELSEWHERE:
+        remedy = _ELSEWHERE[name]
+    elif name in vars(Expr) and name[0] != "_":
+        remedy = f"it is part of a tile: write t.{name}"
+    elif name in lang.__all__:
+        remedy = f"import it: from cubec.lang import {name}"
+    else:
+        raise AttributeError(f"module 'cubec.tile' has no attribute '{name}'")
+    raise Missing(f"cubec.tile has no {name}", remedy)
 
 
 @checked
-def full(shape: Any, value: Any, type: Any = None) -> Any:
+def full(shape: Any, value: Any, dtype: Any = None) -> Any:
     """A tile in which every element is the value. With no type, it has the value's."""
-    return assign(value, typed(t.lane_of(common_type(value)) if type is None else value_type(type), shape))
+    return assign(value, typed(t.lane_of(common_type(value)) if dtype is None else value_type(dtype), shape))
 
 
 @checked
-def zeros(shape: Any, type: Any = float) -> Any:
+def zeros(shape: Any, dtype: Any = float) -> Any:
     """A tile of zeros."""
-    return convert(False, typed(value_type(type), shape))
+    return convert(False, typed(value_type(dtype), shape))
+
+
+@checked
+def ones(shape: Any, dtype: Any = float) -> Any:
+    """A tile of ones."""
+    return convert(True, typed(value_type(dtype), shape))
+
+
+@checked
+def full_like(tile: Any, value: Any, dtype: Any = None) -> Any:
+    """`full`, with the tile's shape, and its type unless another is given."""
+    return full(expect_tile(tile), value, tile.dtype if dtype is None else dtype)
+
+
+@checked
+def zeros_like(tile: Any, dtype: Any = None) -> Any:
+    """`full_like`, of zeros."""
+    return full_like(tile, False, dtype)
+
+
+@checked
+def ones_like(tile: Any, dtype: Any = None) -> Any:
+    """`full_like`, of ones."""
+    return full_like(tile, True, dtype)
+
+
+@checked
+def broadcast_to(value: Any, shape: Any) -> Any:
+    """A scalar or a tile, repeated to that shape."""
+    return full(shape, value)
 
 
 @checked
@@ -43,9 +97,15 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     return select(condition, a, b)
 
 
+def _expect_count(tiles: Sequence[Any]) -> None:
+    if not len(tiles) or len(tiles) & len(tiles) - 1:
+        raise Misuse(f"{len(tiles)} tiles cannot be joined", "make their number a power of two, with zeros")
+
+
 @checked
 def stack(tiles: Sequence[Any], axis: int = 0) -> Any:
     """Joins 2, 4, 8 or more tiles of one shape along a new axis."""
+    _expect_count(tiles)
     ty = common_type(*tiles)
     shape = ty.shape if isinstance(ty, t.Tile) else ()
     axis = axis_in(axis, len(shape) + 1)
@@ -57,8 +117,15 @@ def stack(tiles: Sequence[Any], axis: int = 0) -> Any:
 
 
 @checked
+def unstack(tile: Any, axis: int = 0) -> tuple[Any, ...]:
+    """The inverse of `stack`."""
+    return tuple(pieces(tile, axis_in(axis, len(expect_tile(tile)))))
+
+
+@checked
 def concatenate(tiles: Sequence[Any], axis: int = 0) -> Any:
     """Joins 2, 4, 8 or more tiles of one shape along an axis."""
+    _expect_count(tiles)
     shape = shape_of(tiles[0])
     if any(shape_of(each) != shape for each in tiles) or not shape:
         shapes = ", ".join(str(shape_of(each)) for each in tiles)

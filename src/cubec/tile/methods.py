@@ -10,30 +10,57 @@ from typing import Any
 
 from cubec import types as t
 from cubec.ir.ops import sum_type
-from cubec.lang.session import Misuse
+from cubec.lang.session import Missing, Misuse, session
 from cubec.lang.values.annotations import ValueType, value_type
-from cubec.lang.values.expr import Expr, at_least_f32, broadcast, compute, convert, select, truth, widened
+from cubec.lang.values.exports import checked
+from cubec.lang.values.expr import (
+    Expr,
+    at_least_f32,
+    broadcast,
+    compute,
+    convert,
+    describe,
+    select,
+    truth,
+    widened,
+)
 from cubec.lang.values.promotion import promote_elements
 from cubec.lang.values.quotients import cast
-from cubec.tile.shapes import axis_in, positions, reshaped, shape_of, sides, subscripted, transposed, typed
+from cubec.tile.shapes import (
+    axis_in,
+    expect_tile,
+    pieces,
+    positions,
+    reshaped,
+    shape_of,
+    sides,
+    subscripted,
+    transposed,
+    typed,
+)
 
-_MOST_ITERATED = 16
+_OF_SCALARS = ("astype", "dtype")
 
 
 class _OfTiles:
-    """An attribute that scalars and vectors lack."""
+    """An attribute that vectors lack, and that scalars lack too, but for a few in a tiled kernel."""
 
     def __init__(self, function: Callable[..., Any], is_property: bool) -> None:
         self._function, self._is_property = function, is_property
 
     def __get__(self, value: Expr, owner: type) -> Any:
-        if not shape_of(value):
-            raise AttributeError(f"'Expr' object has no attribute '{self._function.__name__[1:]}'")
+        name = self._function.__name__
+        if not (shape_of(value) or (name in _OF_SCALARS and value is not None and session().is_tiled)):
+            raise Missing(
+                f"{describe(value)} has no attribute '{name}'",
+                "only a tile has it; to convert a number, call the type, as in f32(x)",
+            )
         return self._function(value) if self._is_property else MethodType(self._function, value)
 
 
 def _define(function: Callable[..., Any], is_property: bool = False) -> Callable[..., Any]:
-    setattr(Expr, function.__name__[1:], _OfTiles(function, is_property))
+    function.__name__ = function.__name__[1:]
+    setattr(Expr, function.__name__, _OfTiles(function if is_property else checked(function), is_property))
     return function
 
 
@@ -99,8 +126,33 @@ def _reshape(tile: Expr, *shape: Any) -> Expr:
 
 
 @_define
+def _ravel(tile: Expr) -> Expr:
+    return reshaped(tile, (math.prod(shape_of(tile)),))
+
+
+@_define
+def _flatten(tile: Expr) -> Any:
+    return _ravel(tile)
+
+
+@_define
+def _squeeze(tile: Expr, axis: Any = None) -> Expr:
+    shape = shape_of(tile)
+    gone = [at for at, side in enumerate(shape) if side == 1] if axis is None else [axis_in(axis, len(shape))]
+    return reshaped(tile, [side for at, side in enumerate(shape) if at not in gone])
+
+
+@_define
+def _swapaxes(tile: Expr, first: Any, second: Any) -> Expr:
+    order = list(range(len(shape_of(tile))))
+    first, second = axis_in(first, len(order)), axis_in(second, len(order))
+    order[first], order[second] = second, first
+    return transposed(tile, order)
+
+
+@_define
 def _astype(tile: Expr, type: Any) -> Expr:
-    return cast(tile, typed(t.lane_of(value_type(type)), shape_of(tile)))
+    return cast(tile, t.like(tile.ty, typed(t.lane_of(value_type(type)), 1).element))
 
 
 def _reduced(opcode: str, tile: Expr, axis: Any, keepdims: bool) -> Expr:
@@ -202,16 +254,12 @@ def _len(tile: Expr) -> int:
 
 @_operator
 def _iter(tile: Expr) -> Iterator[Expr]:
-    if (count := shape_of(tile)[0]) > _MOST_ITERATED:
-        raise Misuse(
-            f"this would take a tile apart into {count} pieces", "use a method, such as t.sum() or t.max()"
-        )
-    return (subscripted(tile, at) for at in range(count))
+    return iter(pieces(tile, 0))
 
 
 @_operator
 def _matmul(a: Expr, b: Any) -> Expr:
-    left, right = shape_of(a), shape_of(b)
+    left, right = shape_of(a), expect_tile(b)
     if not (1 <= len(left) <= 2 and 1 <= len(right) <= 2 and left[-1] == right[0]):
         raise Misuse(
             f"the shapes {left} and {right} have no matrix product",
@@ -225,6 +273,11 @@ def _matmul(a: Expr, b: Any) -> Expr:
     total = typed(sum_type(t.element_of(a.ty)), (shape_of(a)[0], shape_of(b)[1]))
     product = compute("tile_matmul", a, b, broadcast(convert(0, total.element), total.shape))
     return reshaped(product, left[:-1] + right[1:])
+
+
+@_define
+def _dot(a: Expr, b: Any) -> Any:
+    return a @ b
 
 
 def _refuse_lanes(tile: Expr, lane: Any, new: object) -> Expr:

@@ -14,6 +14,7 @@ from cubec.lang.values.expr import Expr, broadcast, compute, convert, describe, 
 from cubec.lang.values.promotion import width
 
 Shape = tuple[int, ...]
+_MOST_PIECES = 16
 
 
 def expect_tiled() -> None:
@@ -47,7 +48,19 @@ def shape_of(value: object) -> Shape:
     return value.ty.shape if isinstance(value, Expr) and isinstance(value.ty, t.Tile) else ()
 
 
+def expect_tile(value: object) -> Shape:
+    if not shape_of(value):
+        raise Misuse(f"expected a tile, not {describe(value)}", "make one with tile.load or tile.full")
+    return shape_of(value)
+
+
 def axis_in(axis: Any, rank: int) -> int:
+    if isinstance(axis, Expr) or not isinstance(axis, SupportsIndex):
+        raise Misuse(
+            f"an axis must be an integer that is known at compile time, not {describe(axis)}",
+            "write a number, or make it a Comptime[int] parameter",
+        )
+    axis = int(axis)
     if not -rank <= axis < rank:
         raise Misuse(f"this tile has no axis {axis}", f"its axes are 0 to {rank - 1}")
     return int(axis) % rank
@@ -104,8 +117,21 @@ def taken(value: Expr, axis: int, position: Any) -> Expr:
     )
 
 
+def pieces(value: Expr, axis: int) -> list[Expr]:
+    if (count := shape_of(value)[axis]) > _MOST_PIECES:
+        raise Misuse(
+            f"this would take a tile apart into {count} pieces", "use a method, such as t.sum() or t.max()"
+        )
+    return [taken(value, axis, at) for at in range(count)]
+
+
 def sliced(value: Expr, axis: int, key: slice) -> Expr:
     shape = shape_of(value)
+    if any(isinstance(each, Expr) for each in (key.start, key.stop, key.step)):
+        raise Misuse(
+            "the ends of a tile's slice must be known at compile time",
+            "load that part with tile.load, or mask the rest with tile.where",
+        )
     run = range(shape[axis])[key]
     count, step = len(run), run.step if len(run) > 1 else 1
     if count == shape[axis] and step == 1:
@@ -139,6 +165,10 @@ def subscripted(value: Expr, key: Any) -> Expr:
             value, axis = sliced(value, axis, part), axis + 1
         elif shape_of(part):
             raise Misuse("a tile cannot be the subscript of a tile", "gather from an array with tile.gather")
+        elif not (t.is_integer(part.ty) if isinstance(part, Expr) else isinstance(part, SupportsIndex)):
+            raise Misuse(
+                f"{describe(part)} cannot be the subscript of a tile", "use an integer, a slice or None"
+            )
         else:
             value = taken(value, axis, part)
     return value

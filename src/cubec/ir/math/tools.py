@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cubec import types as t
 from cubec.ir import ops
-from cubec.ir.core import Value
+from cubec.ir.core import Literal, Value
 from cubec.ir.terms import Term
 from cubec.types.floats import FORMATS
 
@@ -87,6 +87,8 @@ def exact_product(a: Term, b: Term | float) -> Pair:
 
 def any_lane(condition: Term) -> Value:
     """A scalar, as `if` needs. So a slow path runs on lanes that don't need it, and must leave them alone."""
+    if isinstance(condition.ty, t.Tile):
+        return Literal(t.BOOL, 1)
     if isinstance(condition.ty, t.Vector):
         condition = condition.cast(t.U32).apply(ops.ReduceMax).ne(0)
     return condition.value

@@ -13,7 +13,7 @@ from cubec.lang.session import Misuse
 from cubec.lang.translator.iteration import Items, positions
 from cubec.lang.translator.ordering import as_func
 from cubec.lang.values.annotations import ValueType, value_type
-from cubec.lang.values.expr import Expr, at_least_f32, convert, floating, subscript, validate
+from cubec.lang.values.expr import Expr, at_least_f32, convert, floating, is_tile, subscript, validate
 from cubec.lang.values.intrinsics import OPS
 from cubec.lang.values.memory import ComputedMemory, Memory
 
@@ -112,6 +112,8 @@ def holds(array: Memory, item: object) -> Any:
 
 
 def dot(a: Any, b: Any) -> Any:
+    if is_tile(a) or is_tile(b):
+        raise Misuse("a tile has no product with an array", "load a tile of the array with tile.load")
     if any(getattr(each, "ndim", 1) != 1 for each in (a, b)):
         raise Misuse("in a kernel, a dot product takes arrays of one axis", "loop over rows, as in a[i] @ b")
     return as_func(_dot)(a, b)

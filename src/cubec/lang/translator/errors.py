@@ -17,7 +17,7 @@ from cubec.lang.inspection.libraries import is_library, is_ours
 from cubec.lang.limits import check_step
 from cubec.lang.session import Misuse, NeedsTranslation, session
 from cubec.lang.translator.ordinary import note_failure
-from cubec.lang.values.expr import NOT_FOR_NUMPY
+from cubec.lang.values.expr import NOT_FOR_NUMPY, is_tile
 
 _MAX_CALLS_SHOWN = 3
 _OUR_FOLDER = os.path.join(os.path.dirname(cubec.__file__), "")
@@ -132,6 +132,11 @@ def _explain(error: Exception) -> tuple[str, str]:
         return "calls or expressions nest too deeply for Python", "use a loop, or several statements"
     if isinstance(error, MemoryError):
         return "this needs more memory than there is at compile time", "keep large data in a Buffer"
+    if isinstance(error, AttributeError) and is_tile(error.obj):
+        remedy = "to convert it, write t.astype(f16); its math is that of numbers, as in exp(t)"
+        return f"a tile has no attribute '{error.name}'", (
+            error.name != "to" and _likely_name(error)
+        ) or remedy
     text, remedy = str(error), _RAISED_BY_PYTHON
     if "'Expr'" in text and "ufunc" in text:
         return NOT_FOR_NUMPY, "call the ufunc on numbers, in a kernel or a function marked @cubec.func"

@@ -13,20 +13,16 @@ from cubec.ir.writer import Writer
 from cubec.lang.session import Misuse, session
 from cubec.lang.translator.funcs import Func
 from cubec.lang.translator.mutations import guarding_objects
-from cubec.lang.values.expr import Expr, broadcast, common_type, compute, convert, is_number, literal
+from cubec.lang.values.expr import Expr, broadcast, common_type, compute, convert, is_number, is_tile, literal
 from cubec.lang.values.objects import leaves, split
 from cubec.lang.values.promotion import common_shape
 from cubec.passes.utils.cloning import clone_into
 
 
-def _is_tile(value: object) -> bool:
-    return type(value) is Expr and isinstance(value.ty, t.Tile)
-
-
 def branch_on_tile() -> NoReturn:
     current = session()
     frame = current.frames[-1]
-    if any(map(_is_tile, leaves(frame.arguments))) and not is_mapped(frame.func, frame.arguments):
+    if any(map(is_tile, leaves(frame.arguments))) and not is_mapped(frame.func, frame.arguments):
         current.learn((frame.func.definition, "mapped"), True)
     raise Misuse(
         "a condition is one value, not a tile",
@@ -35,7 +31,7 @@ def branch_on_tile() -> NoReturn:
 
 
 def is_mapped(func: Func, args: Sequence[Any]) -> bool:
-    return bool(session().lesson((func.definition, "mapped"))) and any(map(_is_tile, leaves(tuple(args))))
+    return bool(session().lesson((func.definition, "mapped"))) and any(map(is_tile, leaves(tuple(args))))
 
 
 def _changed(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -46,11 +42,11 @@ def _changed(value: Any, change: Callable[[Any], Any]) -> Any:
 def map_over_tiles(func: Func, args: Any, call: Callable[[Any], Any]) -> Any:
     """The call is translated in place, for one element, and is then moved out."""
     current, builder = session(), session().builder
-    shape = common_shape(each.ty for each in leaves(args) if _is_tile(each))
+    shape = common_shape(each.ty for each in leaves(args) if is_tile(each))
     arguments: dict[Value, Value] = {}
 
     def one_element(value: Any) -> Any:
-        if not _is_tile(value):
+        if not is_tile(value):
             return value
         element = compute(
             "const", literal(False, t.BOOL) if value.ty.element is t.BOOL else convert(0, value.ty.element)
@@ -79,6 +75,10 @@ def map_over_tiles(func: Func, args: Any, call: Callable[[Any], Any]) -> Any:
         each: function.body.add_param(each.ty, f"p{at}") for at, each in enumerate(outer)
     }
     clone_into(function.body, holder.then, copies)
+    for op in function.body.all_ops():
+        if isinstance(op, ops.Return):  # It follows a `raise`, so what it gives does not matter.
+            op.args = tuple(Literal(ty, 0) for ty in function.gives)
+            op.set_detail(function.gives)
     writer = Writer(function.body, current.index_bits, current.place)
     writer.emit(ops.Return, [copies.get(each, each) for each in results], detail=function.gives)
     holder.remove()

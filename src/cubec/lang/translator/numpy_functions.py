@@ -138,6 +138,8 @@ _ACROSS_LANES: dict[int, Function] = {
 _FORMS |= _ACROSS_LANES
 _SWALLOW_ERRORS = np.array_equal, np.array_equiv
 """Given run-time values, they would say False."""
+OF_TILES: dict[int, Function] = {}
+"""By the id of NumPy's function. Importing `cubec.tile` fills it."""
 
 
 def numpy_form(function: object) -> Function | None:

@@ -24,7 +24,7 @@ from cubec.lang.translator.array_functions import OF_ARRAYS
 from cubec.lang.translator.effects import refusing_effects
 from cubec.lang.translator.iteration import ITERATORS, Items, RunTimeRange, length_of, mapped, positions
 from cubec.lang.translator.math_functions import MATH
-from cubec.lang.translator.numpy_functions import numpy_form
+from cubec.lang.translator.numpy_functions import OF_TILES, numpy_form
 from cubec.lang.translator.ordering import extreme, in_order
 from cubec.lang.translator.ordinary import operate, translated
 from cubec.lang.translator.tables import either
@@ -41,6 +41,7 @@ from cubec.lang.values.expr import (
     emit,
     is_float_constant,
     is_number,
+    is_tile,
     select,
     truth,
 )
@@ -99,7 +100,7 @@ def _pieces(item: Any) -> list[object]:
 def template(items: Iterable[object], sep: str | None = None) -> tuple[str, list[Expr]]:
     """What `print` shows, with `{}` for each of the run-time values."""
     pieces: list[object] = []
-    if any(type(each) is Expr and isinstance(each.ty, t.Tile) for each in leaves(items)):
+    if any(map(is_tile, leaves(items))):
         raise Misuse("print cannot show a tile", "print one element, as in t[0, 0], or store the tile")
     for item in items:
         pieces += [" " if sep is None else sep] * bool(pieces) + _pieces(item)
@@ -224,6 +225,8 @@ def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         return _by_key(function, args, **keywords)
     if id(function) in OF_ARRAYS and any(isinstance(each, Memory) for each in args):
         return OF_ARRAYS[id(function)](*args, **keywords)
+    if id(function) in OF_TILES and any(map(is_tile, leaves(tuple(args)))):
+        return OF_TILES[id(function)](*args, **keywords)
     if function is np.ndindex and is_run_time(args):
         return positions(*args)
     if function is abs and len(args) == 1:

@@ -58,6 +58,8 @@ class Cell(Holder):
         self._integers: set[t.Type] = set()
         self._counts: list[Expr] | None = []
         """What it has given, while it has had nothing but Python integers from 0 up."""
+        self._tile: t.Tile | None = None
+        """The first that it has been given."""
         self._form: Form | None = None
         self._parts: list[Cell] = []
         self._aliases = Aliases()
@@ -217,6 +219,8 @@ class Cell(Holder):
     def _store(self, number: Expr | Number) -> None:
         current = session()
         types, numbers = ([number.ty], []) if isinstance(number, Expr) else ([], [number])
+        if types and isinstance(types[0], t.Tile):
+            self._keep_shape(types[0])
         if self._var is None:
             self._decision = current.next_decision()
             ty = current.hints.get(self._decision) or promote(types, numbers)
@@ -237,6 +241,15 @@ class Cell(Holder):
             self._var = current.builder.declare(wanted, depth=self._depth, name=self._name)
         self._literals = None if types or literals is None else [*literals, *numbers]
         emit("store", self._var, convert(number, wanted))
+
+    def _keep_shape(self, tile: t.Tile) -> None:
+        """To broadcast the smaller would change its sums, and what a store of it covers."""
+        first = self._tile = self._tile or tile
+        if tile.shape != first.shape:
+            raise Misuse(
+                f"{self._what} cannot have the shape {first.shape} on one path and {tile.shape} on another",
+                "give it one shape, with keepdims=True, t[:, None] or tile.broadcast_to",
+            )
 
     def _as_seen_by(self, number: Expr | Number, held: t.Type) -> t.Type:
         """No type holds both `i32` and `u64`, but a sum that starts from 0 can be either."""

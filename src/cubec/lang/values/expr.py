@@ -119,6 +119,10 @@ def is_number(given: object) -> bool:
     )
 
 
+def is_tile(given: object) -> bool:
+    return type(given) is Expr and isinstance(given.ty, t.Tile)
+
+
 def describe(given: object) -> str:
     if hasattr(type(given), "_roots"):  # An array, whose class would tell a user nothing.
         return str(given)
@@ -386,6 +390,8 @@ class Expr:
         return result
 
     def __invert__(self) -> Expr:
+        if t.lane_of(self.ty) is t.BOOL and is_tile(self):
+            return compute("not", self)  # As in NumPy.
         if t.lane_of(self.ty) is t.BOOL:
             raise Misuse("in Python, ~ of a bool is -1 or -2, which are both true", "write not")
         return -1 - self if t.lane_of(self.ty) is t.INDEX else apply("not", self)

@@ -11,7 +11,7 @@ import numpy as np
 
 from cubec import types as t
 from cubec.lang.inspection.libraries import package
-from cubec.lang.session import Misuse, session
+from cubec.lang.session import Missing, Misuse, session
 from cubec.lang.values.annotations import ValueType
 from cubec.lang.values.complex_numbers import OPERATORS as COMPLEX_OPERATORS
 from cubec.lang.values.complex_numbers import Complex, is_complex
@@ -227,16 +227,10 @@ def _named_lane(name: str) -> property:
     def lane(self: Any) -> Any:
         number = "xyzw".index(name)
         if number >= len(self) or len(self) == 1:
-            raise MissingLane(
-                f"{self.type} has no lane {name}", _LANES.get(len(self), "use the number itself")
-            )
+            raise Missing(f"{self.type} has no lane {name}", _LANES.get(len(self), "use the number itself"))
         return self[number]
 
     return property(lane)
-
-
-class MissingLane(Misuse, AttributeError):
-    """So that `hasattr` can ask."""
 
 
 _KNOW_NOTHING_OF_US = sys.stdlib_module_names | {"numpy"}

@@ -31,6 +31,8 @@ class ComputedMemory(Addressed):
     is_mutable = False
 
     def __init__(self, function: Function, *operands: Any) -> None:
+        if session().is_tiled:
+            raise Misuse("an array takes no arithmetic as a whole", "take a tile of it with tile.load")
         operands = tuple(table_of(x) if isinstance(x, np.ndarray) and x.ndim else x for x in operands)
         self.function, self.operands = function, operands
         self.arrays = [each for each in operands if isinstance(each, Memory)]
