@@ -32,7 +32,7 @@ def cuda_launches():
     return [
         *launches(),
         Launch("turn", [5, 3], np.int8(4), rows[1:, :18].T, np.ones(64, np.int32)),
-        Launch("turn", [1000, 5], np.int8(4), rows[:1].T, np.ones(4, np.int32)),
+        Launch("turn", [1000, 5], np.int8(4), rows[:2].T, np.ones(4, np.int32)),
         Launch("pairs", [3], np.ones(4, np.uint32)),
         Launch("pairs", [1024, 1024, 1024], np.ones(4, np.uint32)),
         Launch("mirror", [2], np.arange(5, 50, dtype=np.uint32)),
