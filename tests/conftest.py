@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 # Some tests plant faults in the compiler. A cache would hide those, or keep them.
 os.environ["CUBEC_CACHE"] = "off"
+# Its threads spin between products, which is slow where the tests already fill the cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 pytest_plugins = ["tests.sampling"]
 pytest.register_assert_rewrite("tests.cli.calling", "tests.ir.texts", "tests.passes.running")

@@ -36,7 +36,7 @@ class Campaign:
                 finding = worker.examine(case)
                 with self._lock:
                     self.tally[finding.kind if finding else "agreed"] += 1
-                if finding:
+                if finding and finding.kind != "too large":
                     self._record(worker, seed, case, finding)
         finally:
             worker.stop()
@@ -48,7 +48,12 @@ class Campaign:
         name = re.sub(r"\W", "_", f"test_{self.device}_{seed}")
         path = self.folder / f"{name}.py"
         self.folder.mkdir(parents=True, exist_ok=True)
-        path.write_text(case.as_test(self.device, finding))
+
+        def save(failing, found):
+            path.write_text(failing.as_test(self.device, found))
+            path.with_suffix(".cube").write_text(failing.as_cube(found))
+
+        save(case, finding)
         click.echo(f"{path}: {str(finding).splitlines()[0]}")
         if not self._shrinks.acquire(blocking=False):
             return
@@ -57,10 +62,11 @@ class Campaign:
         def still_fails(smaller):
             found = worker.examine(smaller, levels)
             if same := bool(found) and _symptom(found) == _symptom(finding):
-                path.write_text(smaller.as_test(self.device, found))
+                save(smaller, found)
             return same
 
         shrink(case, still_fails, _ATTEMPTS.get(finding.kind, _OTHER_ATTEMPTS))
+        click.echo(f"{path.with_suffix('.cube')}, after shrinking:\n{path.with_suffix('.cube').read_text()}")
 
 
 def _symptom(finding):
@@ -69,27 +75,39 @@ def _symptom(finding):
     return finding.kind, finding.stage, words
 
 
+def _span(context, option, text):
+    found = text and re.fullmatch(r"(\d+):(\d+)", text)
+    if text is not None and not (found and int(found[1]) < int(found[2])):
+        raise click.BadParameter("write the first seed and the one after the last, as in 0:100")
+    return found and range(int(found[1]), int(found[2]))
+
+
 @click.command(context_settings={"show_default": True})
 @click.option("--device", default="cpu", help=f"{DEVICES}.")
 @click.option("--count", default=1000, type=click.IntRange(1), help="How many kernels to run.")
 @click.option("--seed", default=0, type=click.IntRange(0), help="That of the first kernel; they count up.")
+@click.option(
+    "--seeds", callback=_span, metavar="A:B", help="From A up to B, in place of --seed and --count."
+)
 @click.option("--jobs", default=1, type=click.IntRange(1), help="How many processes run kernels.")
 @click.option("--size", default=DEFAULT_SIZE, type=click.IntRange(1), help="A kernel's statements, roughly.")
 @click.option("--subscripts", is_flag=True, help="Make every kernel of guards, counters and overlaps only.")
 @click.option(
     "--algorithms", is_flag=True, help="Make Python kernels that specialise, and launch each often."
 )
+@click.option("--tiles", is_flag=True, help="Make tiled kernels.")
 @click.option("--timeout", default=60.0, help="The seconds after which a compile and launch count as hung.")
 @click.option("--shrink", "shrinks", default=5, type=click.IntRange(0), help="How many failures to shrink.")
 @click.option("--out", default="build/fuzz", type=Path, help="Where each failure goes, as a pytest file.")
-def main(device, count, seed, jobs, size, subscripts, algorithms, timeout, shrinks, out):
+def main(device, count, seed, seeds, jobs, size, subscripts, algorithms, tiles, timeout, shrinks, out):
     """Compare random kernels on a device with the interpreter. The exit status is 1 if any disagrees."""
-    options = {"size": size, "subscripts": subscripts, "algorithms": algorithms}
-    campaign = Campaign(device, range(seed, seed + count), options, timeout, out, shrinks)
+    options = {"size": size, "subscripts": subscripts, "algorithms": algorithms, "tiles": tiles}
+    seeds = seeds or range(seed, seed + count)
+    campaign = Campaign(device, seeds, options, timeout, out, shrinks)
     started = time.monotonic()
     with ThreadPoolExecutor(jobs) as threads:
         try:
-            for job in [threads.submit(campaign.work) for _ in range(min(jobs, count))]:
+            for job in [threads.submit(campaign.work) for _ in range(min(jobs, len(seeds)))]:
                 job.result()
         except ConnectionError as error:
             raise click.ClickException(str(error)) from None
@@ -100,8 +118,10 @@ def main(device, count, seed, jobs, size, subscripts, algorithms, timeout, shrin
                 f"{device}: {tally.total()} kernels ran in {time.monotonic() - started:.0f} s: "
                 f"{tally['agreed']} agreed, {tally['mismatch']} mismatched, {tally['refused']} were refused, "
                 f"{tally['error']} raised an error, {tally['crash']} crashed, {tally['hang']} hung"
+                + f", {tally['too large']} were too large for the device"
+                * tiles
             )
-    sys.exit(tally["agreed"] < count)
+    sys.exit(tally["agreed"] + tally["too large"] < len(seeds))
 
 
 if __name__ == "__main__":

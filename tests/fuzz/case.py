@@ -26,9 +26,8 @@ class Block(NamedTuple):
 
     def contents(self):
         dtype = dtype_of(self.element)
-        return np.resize(
-            np.frombuffer(bytes.fromhex(self.pattern), np.uint8), self.count * dtype.itemsize
-        ).view(dtype)
+        size, pattern = self.count * dtype.itemsize, bytearray.fromhex(self.pattern)
+        return np.frombuffer(pattern * (size // len(pattern) + 1), np.uint8)[:size].view(dtype)
 
 
 class Part(NamedTuple):
@@ -59,6 +58,12 @@ class Case:
     specialise: bool = False
     later: tuple | None = None
     """For a series: the cube count and the arguments of each further launch of the loaded kernel."""
+    opt_level: int | None = None
+    """A tiled kernel has one, and runs only at that."""
+
+    @property
+    def is_tiled(self):
+        return self.opt_level is not None
 
     def launches(self):
         pairs = [(self.cube_count, self.arguments), *(self.later or ())]
@@ -77,8 +82,22 @@ class Case:
                 client.sync()
         except KernelFault as error:
             fault = str(error)
-        bits = {name: _bits(arrays[name].numpy(), block.element) for name, block in self.blocks.items()}
+        bits = {
+            name: _bits(arrays[name].numpy(), block.element, self.is_tiled)
+            for name, block in self.blocks.items()
+        }
         return Outcome(bits, sorted(printed.getvalue().splitlines()), fault)
+
+    def as_cube(self, finding):
+        """The kernel, under comments that give the finding and the launch."""
+        options = f"mode {self.mode}, specialise={self.specialise}, opt_level={self.opt_level}"
+        arguments = [f"  %{name} = {each}" for name, each in self.arguments.items()]
+        notes = [
+            textwrap.fill(str(finding), 100, max_lines=8),
+            f"{self.cube_count} cubes, {options}",
+            *arguments,
+        ]
+        return textwrap.indent("\n".join(notes), "// ") + f"\n{self.source}"
 
     def as_test(self, device, finding):
         """The text of a pytest file that fails for as long as the finding stands."""
@@ -99,6 +118,7 @@ class Case:
             mode=self.mode,
             later=pformat(self.later, width=110, sort_dicts=False),
             specialise=self.specialise,
+            opt_level=self.opt_level,
             device=device,
         )
 
@@ -121,6 +141,7 @@ CASE = Case(
     mode="{mode}",
     specialise={specialise},
     later={later},
+    opt_level={opt_level},
 )
 
 
@@ -147,7 +168,8 @@ def _window(array, part):
     )
 
 
-def _bits(array, element):
+def _bits(array, element, has_one_zero):
+    """The sign of a zero that a tile's sum gives depends on the order."""
     bits = array.view(f"u{array.itemsize}")
     layout = FORMATS.get(t.parse_type(element))
     if layout is None:
@@ -156,4 +178,4 @@ def _bits(array, element):
         return bits & 2 * layout.sign - 1
     size = bits & layout.sign - 1
     is_nan = size > layout.infinity if layout.specials is Specials.IEEE else size == layout.nan
-    return np.where(is_nan, layout.nan, bits)
+    return np.where(is_nan, layout.nan, bits * (size != 0) if has_one_zero else bits)

@@ -15,8 +15,14 @@ from cubec.ir.module import Module
 from cubec.options import CompileOptions
 from cubec.runtime.kernel import Kernel
 from cubec.target.registry import by_format
+from tests.fuzz.tiles.exactness import only_exact
 
-DEVICES = "cpu, cpu:ARCH, cuda, standin, or passes:ARCH for the interpreter on the IR that the passes leave"
+DEVICES = (
+    "cpu, cpu:ARCH, cuda, standin, passes:ARCH for the interpreter on the IR that the passes leave, "
+    "or interp:ARCH for the interpreter on lowered tiles"
+)
+_TOO_LARGE = re.compile("registers|shared memory|too large|bytes at once")
+"""A tiled kernel may be refused for these."""
 _UNDEFINED = re.compile("marked inbounds|race on|reads fresh|may find|_uniform is false|may never end")
 """The faults that no generated kernel may have, before or after any pass."""
 OPT_LEVELS = (0, 3)
@@ -27,7 +33,7 @@ _MOST_STEPS = 1000
 
 class Finding(NamedTuple):
     kind: str
-    """refused, mismatch, error, crash or hang."""
+    """too large, refused, mismatch, error, crash or hang."""
     stage: str
     detail: str
 
@@ -105,13 +111,17 @@ def examine(case, device, opt_levels=OPT_LEVELS, on_stage=lambda stage: None):
     on_stage(stage := "the interpreter")
     try:
         module = cubec.parse(case.source)
-        if case.later is not None:
+        if case.is_tiled:
+            opt_levels, whole = [case.opt_level], cubec.client("interp")
+            with only_exact():
+                runs = [(case, case.run(whole, whole.kernel(module, mode=case.mode, step_limit=_MOST_STEPS)))]
+        elif case.later is not None:
             opt_levels = [_SERIES_LEVEL]
             runs = list(defined_launches(case, module, reference))
         else:
             runs = [(case, case.run(reference, reference.kernel(module, mode=case.mode)))]
-            if _UNDEFINED.search(fault := runs[0][1].fault or ""):
-                return Finding("error", stage, fault)
+        if runs and _UNDEFINED.search(fault := runs[0][1].fault or ""):
+            return Finding("error", stage, fault)
         on_stage(stage := "the printer")
         module = _reprinted(module)
         for level in opt_levels:
@@ -122,7 +132,8 @@ def examine(case, device, opt_levels=OPT_LEVELS, on_stage=lambda stage: None):
                     place = f", in launch {case.launches().index(launch)}" * bool(case.later)
                     return Finding("mismatch", stage, difference + place)
     except cubec.CompileError as error:
-        return Finding("refused", stage, str(error))
+        is_large = case.is_tiled and all(_TOO_LARGE.search(each.message) for each in error.diagnostics)
+        return Finding("too large" if is_large and "bug" not in str(error) else "refused", stage, str(error))
     except Exception as error:
         return Finding("error", stage, f"{type(error).__name__}: {error}")
     return None

@@ -57,6 +57,8 @@ def test_every_op_that_people_write_is_generated():
     # The interpreter, which judges these kernels, cannot run inline PTX. The intrinsic ops and clusters have
     # rules of order that random kernels would break.
     unwritten = (ops.FaultBuffer, ops.FaultSite, ops.InlinePtx, ops.IntrinsicOp, ops.SyncCluster)
+    # Tiled kernels have a generator of their own, and only their lowering writes the last two.
+    unwritten += (ops.TileOp, ops.TensorMapOf, ops.RequestedCubes)
     missing = {opcode for opcode, op in OPS.items() if not issubclass(op, unwritten)}
     properties = cubec.properties("sm_90")
     for seed in range(5000):

@@ -6,6 +6,7 @@ import signal
 
 from tests.fuzz import algorithms, generator
 from tests.fuzz.compare import OPT_LEVELS, Finding, examine, subject
+from tests.fuzz.tiles import generator as tiles
 
 _SECONDS_TO_START = 120
 
@@ -55,6 +56,7 @@ class Worker:
     def _start(self):
         if self._process:
             return
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads spin, and the jobs fill the cores.
         # A forked child cannot use CUDA, and would inherit the locks of the parent's other threads.
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
@@ -83,6 +85,8 @@ def _serve(device, pipe):
             return
         if request == "generate" and second.pop("algorithms", False):
             pipe.send(algorithms.generate(first, properties))
+        elif request == "generate" and second.pop("tiles", False):
+            pipe.send(tiles.generate(first, properties, second["size"]))
         elif request == "generate":
             pipe.send(generator.generate(first, properties, **second))
         else:

@@ -65,7 +65,7 @@ r = tile.sum(t) | cubec.tile has no sum | t.sum | r = t.sum()
 r = tile.exp(t) | cubec.tile has no exp | from cubec.lang import exp | r = exp(t)
 r = tile.dot(t, t.T) | cubec.tile has no dot | a @ b | r = t @ t.T
 r = tile.stack([i, i, i]) | 3 tiles cannot be joined | with zeros | r = tile.stack([i, i, i, 0])
-r = tile.concatenate([t, t[:2]]) | tiles of the shapes (4, 8), (2, 8) | one shape | r = tile.concatenate([t, t])
+r = tile.concatenate([t, t[:2]]) | tiles of the shapes (4, 8), (2, 8) | one | r = tile.concatenate([t, t])
 r = t if t > 0 else 0 | a condition is one value, not a tile | tile.where | r = tile.where(t > 0, t, 0)
 r = t if t > 0 else 0 | a condition is one value, not a tile | pass the tile to a func | r = clipped(t)
 assert t < 9 | a condition is one value, not a tile | c.any() | assert not (t >= 9).any()

@@ -92,7 +92,7 @@ def matmul(machine: Machine, op: ops.TileMatmul, mask: Mask, *operands: Values) 
 def access(machine: Machine, op: ops.TileAccess, mask: Mask, memory: Window, *operands: Values) -> Values:
     """A read gives its tile."""
     *subscripts, given = operands
-    inside, addresses = _places(op, mask, memory, subscripts)
+    inside, addresses = places(op, mask, memory, subscripts)
     # From here on each cube's elements lie together, as the sanitizer needs them.
     elements = np.broadcast_to(given.T, inside.shape)
     stored = elements[inside][None, :] if op.writes else None
@@ -110,7 +110,7 @@ def access(machine: Machine, op: ops.TileAccess, mask: Mask, memory: Window, *op
     return elements.T
 
 
-def _places(op: ops.TileAccess, mask: Mask, memory: Window, subscripts: list[Values]) -> tuple[Mask, Values]:
+def places(op: ops.TileAccess, mask: Mask, memory: Window, subscripts: list[Values]) -> tuple[Mask, Values]:
     """Which elements are in bounds, with a row for each cube, and the addresses of those."""
     shape = op.moved.shape
     ones = (1,) * len(shape)

@@ -134,9 +134,8 @@ def _explain(error: Exception) -> tuple[str, str]:
         return "this needs more memory than there is at compile time", "keep large data in a Buffer"
     if isinstance(error, AttributeError) and is_tile(error.obj):
         remedy = "to convert it, write t.astype(f16); its math is that of numbers, as in exp(t)"
-        return f"a tile has no attribute '{error.name}'", (
-            error.name != "to" and _likely_name(error)
-        ) or remedy
+        likely = "" if error.name == "to" else _likely_name(error)
+        return f"a tile has no attribute '{error.name}'", likely or remedy
     text, remedy = str(error), _RAISED_BY_PYTHON
     if "'Expr'" in text and "ufunc" in text:
         return NOT_FOR_NUMPY, "call the ufunc on numbers, in a kernel or a function marked @cubec.func"
