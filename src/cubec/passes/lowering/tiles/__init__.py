@@ -5,6 +5,7 @@ from dataclasses import replace
 from cubec.ir.functions import Kernel
 from cubec.passes.checks.support import check_support
 from cubec.passes.context import Context
+from cubec.passes.transforms.hoist_arrays import hoist_arrays
 from cubec.passes.transforms.inline import inline
 
 
@@ -21,4 +22,5 @@ def lower_tiles(kernel: Kernel, context: Context) -> None:
     context.launch.finish_tiles()
     kernel.settings = replace(kernel.settings, tiled=False, units=None, stages=None)
     inline(kernel, context)
+    hoist_arrays(kernel, context)
     check_support(kernel, context)

@@ -1,0 +1,211 @@
+"""The steps of the lowering, and the search for the most stages that fit in shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cubec import types as t
+from cubec.diagnostics import CompileError
+from cubec.ir import ops
+from cubec.ir.core import Op
+from cubec.ir.functions import Kernel
+from cubec.passes.context import Context
+from cubec.passes.lowering.tiles.registers.assembly import Resources, assemble
+from cubec.passes.lowering.tiles.registers.boxes import STORE_BOX_BYTES
+from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
+from cubec.passes.lowering.tiles.registers.facts import Facts
+from cubec.passes.lowering.tiles.registers.grid import depends_on_x, loop_over_cubes
+from cubec.passes.lowering.tiles.registers.inference import LayoutPlan
+from cubec.passes.lowering.tiles.registers.layouts import TileLayout, tile_of
+from cubec.passes.lowering.tiles.registers.products import Instruction, candidates, plan_products
+from cubec.passes.lowering.tiles.registers.rings import CLUSTER, LEAST_MULTICAST_BYTES, RingPlan, plan_rings
+from cubec.passes.lowering.tiles.registers.slices import slice_of
+from cubec.passes.lowering.tiles.registers.streams import Obstacles, Streams, by_copy_async, by_tma
+from cubec.passes.lowering.tiles.registers.tma_stores import BUFFERS
+from cubec.passes.lowering.tiles.registers.uses import (
+    VIEWS,
+    add_in_registers,
+    is_var_load,
+    name_literal_factors,
+    products_of,
+    sink,
+)
+from cubec.passes.remarks import Remark
+from cubec.passes.utils.jumps import JumpRemover
+from cubec.target.device import DeviceProperties
+
+_MOST_STAGES, _MOST_CUBES = 8, 4
+_BARRIER_BYTES = 8
+_RESERVED_BYTES = 1024
+"""Of shared memory, that the driver takes for each cube."""
+_OTHER_REGISTERS = 40
+"""A guess at what a unit needs besides the operands of its matmuls."""
+
+
+def lower(kernel: Kernel, context: Context) -> None:
+    device = context.options.properties
+    has_wgmma = _prepare(kernel, device)
+    facts = Facts(kernel, context.launch)
+    streams, obstacles = by_tma(kernel, facts) if has_wgmma else ({}, {})
+    if not streams and device.features.copy_async and kernel.settings.stages != 1:
+        streams, more = by_copy_async(kernel, facts)
+        obstacles = more | obstacles
+    sink(kernel, lambda op: isinstance(op, VIEWS) or is_var_load(op) or op in streams)
+    multicast, cube_loop = _own_the_grid(kernel, facts, streams)
+
+    limit, needed = device.hardware.max_shared_memory_size, None
+    for chosen, least in _fewer_streams(streams):
+        units, products = plan_products(kernel, device, facts, chosen)
+        plan = LayoutPlan(kernel, facts, units, products, chosen, cube_loop)
+        rings = plan_rings(kernel.body.all_ops(), chosen, multicast, cube_loop) if plan.has_producer else []
+        for resources in _resources(kernel, plan, rings, limit, least):
+            w = assemble(kernel, device, plan, rings, resources)
+            needed = w.shared_bytes + _barrier_bytes(rings, resources.stages)
+            if needed <= limit:
+                _explain(context, plan, w, {**obstacles, **dict.fromkeys(streams.keys() - chosen, _NO_ROOM)})
+                return _adopt(kernel, w, plan, rings, resources, bool(multicast))
+            for op in w.top.statements():
+                op.remove()
+    assert needed
+    by = 1 << ((needed - 1) // limit).bit_length()
+    raise CompileError.at(
+        w.largest_region[1],
+        f"{kernel} needs {needed} bytes of shared memory for its tiles, but {device.arch} has {limit}",
+        f"this tile takes {w.largest_region[0]} of them; make the tiles {by} times smaller, as by a shorter k",
+    )
+
+
+_NO_ROOM = "its stages do not fit in shared memory"
+
+
+def _prepare(kernel: Kernel, device: DeviceProperties) -> bool:
+    """Gives whether some matmul uses `wgmma`."""
+    name_literal_factors(kernel)
+    matmuls = [op for op in kernel.body.all_ops() if isinstance(op, ops.TileMatmul)]
+    kinds = {op: candidates(op, device, kernel.settings.units)[0].instruction for op in matmuls}
+    for op, kind in kinds.items():
+        # Hopper adds products of 8-bit floats with about 14 bits, which a long sum would show.
+        is_coarse = kind is Instruction.WGMMA and tile_of(op.args[0]).element in t.BYTE_FLOATS
+        if is_coarse and "reduced_precision" not in kernel.settings.fast_math:
+            add_in_registers(op, kernel.index_bits)
+    if has_wgmma := Instruction.WGMMA in kinds.values():
+        JumpRemover(ops.escaping_jumps(kernel.body), "returned", kernel.index_bits).to_end_of(kernel.body)
+    return has_wgmma
+
+
+def _own_the_grid(kernel: Kernel, facts: Facts, streams: Streams) -> tuple[set[Op], Op | None]:
+    """Gives the loads that a cluster shares, and the loop over cubes if the kernel becomes persistent."""
+    if not any(each.box for each in streams.values()):
+        return set(), None
+    control = [op for op in slice_of(streams, facts) or () if isinstance(op, ops.Control)]
+    loops = [op for op in control if isinstance(op, ops.Repetition)]
+    # The hardware's scheduler is better at work whose length is in memory.
+    if any(op in facts.accesses for op in slice_of(loops, facts) or ()):
+        return set(), None
+    multicast = set()
+    if not any(map(depends_on_x, slice_of(control, facts) or ())):
+        for load, stream in streams.items():
+            is_large = stream.stage_bytes >= LEAST_MULTICAST_BYTES
+            if is_large and not any(map(depends_on_x, slice_of([load], facts) or ())):
+                multicast.add(load)
+    if multicast and not facts.launch.has_count_multiple(0, CLUSTER):
+        multicast.clear()
+    for load in multicast:
+        box = streams[load].box
+        assert box
+        halved = box._replace(bits=box.bits[: len(box.format.basis) - 1])
+        streams[load] = streams[load]._replace(box=halved)
+    return multicast, loop_over_cubes(kernel, CLUSTER if multicast else 1)
+
+
+def _fewer_streams(streams: Streams) -> Iterator[tuple[Streams, int]]:
+    """Each with the fewest stages that are worth having."""
+    factors = {load: each for load, each in streams.items() if products_of(load.result)}
+    by_producer = any(each.box for each in streams.values())
+    if len(factors) < len(streams):
+        yield streams, 2
+    if factors:
+        yield factors, 1 if by_producer else 2
+    yield {}, 1
+
+
+def _barrier_bytes(rings: list[RingPlan], stages: int) -> int:
+    return (2 * len(rings) * (stages + 1) + 4 * bool(rings)) * _BARRIER_BYTES
+
+
+def _resources(
+    kernel: Kernel, plan: LayoutPlan, rings: list[RingPlan], limit: int, least: int
+) -> Iterator[Resources]:
+    """The best first. Only writing the kernel shows how much shared memory its conversions take."""
+    hint = kernel.settings.stages
+    if not rings:
+        by_loop: dict[object, int] = {}
+        for load, each in plan.streams.items():
+            by_loop[load.block] = by_loop.get(load.block, 0) + each.stage_bytes
+        stage = max(by_loop.values(), default=0)
+        most = min(hint or (3 if stage > 20 << 10 else 4), limit // stage) if stage else 1
+        yield from map(Resources, range(most, least - 1, -1))
+        return
+    stage, once = (sum(x.stage_bytes for x in rings if x.is_in_loop is wanted) for wanted in (True, False))
+    fixed = BUFFERS * STORE_BOX_BYTES * plan.units // kernel.plane_dim * bool(plan.boxes)
+    fixed += once + _barrier_bytes(rings, _MOST_STAGES)
+    registers = _registers(plan) * (plan.units + ops.WARPGROUP_UNITS)
+    cubes = max(
+        min((1 << 16) // registers, limit // (fixed + (hint or 3) * stage + _RESERVED_BYTES), _MOST_CUBES), 1
+    )
+    room = (limit + _RESERVED_BYTES) // cubes - _RESERVED_BYTES - fixed
+    most = min(hint or _MOST_STAGES, room // stage) if stage else least
+    if once and room >= most * stage + once:
+        yield Resources(most, 2, cubes)
+    yield from (Resources(stages, 1, cubes) for stages in range(most, least - 1, -1))
+
+
+def _registers(plan: LayoutPlan) -> int:
+    """For each unit, roughly."""
+    held = {}
+    for op, product in plan.products.items():
+        first = op
+        while (earlier := getattr(first.args[2], "op", None)) in plan.products:
+            first = earlier
+        held[first.result] = 1 << len(product.layout.registers)
+        if isinstance(layout := plan.factors[op][0], TileLayout):
+            held[product.left.value] = 1 << len(layout.registers)
+    return sum(held.values()) + _OTHER_REGISTERS
+
+
+def _explain(context: Context, plan: LayoutPlan, w: CubeWriter, obstacles: Obstacles) -> None:
+    if context.remarks is None:
+        return
+    for op, why in obstacles.items():
+        how = "by TMA" if op in plan.streams else "ahead of its use"
+        context.remarks.append(Remark(op.loc, f"this tile is not loaded {how}", why))
+    for op, product in plan.products.items():
+        element = tile_of(product.left.value).element
+        if product.instruction is Instruction.FMA and context.options.properties.features.mma:
+            is_narrow = any(each.a_type is element for each in context.options.properties.features.mma)
+            advice = "they need sides of at least 16, and 32 along k for bytes"
+            advice = advice if is_narrow else f"they do not take {element}; cast to a 16-bit float or to tf32"
+            context.remarks.append(Remark(op.loc, "this matmul does not use the tensor cores", advice))
+    context.remarks.extend(w.remarks)
+
+
+def _adopt(
+    kernel: Kernel,
+    w: CubeWriter,
+    plan: LayoutPlan,
+    rings: list[RingPlan],
+    resources: Resources,
+    is_clustered: bool,
+) -> None:
+    for op in kernel.body.statements():
+        op.remove()
+    kernel.body.adopt(w.top.statements())
+    units = plan.units + ops.WARPGROUP_UNITS * bool(rings)
+    kernel.settings = replace(
+        kernel.settings,
+        cube_dim=(units,),
+        cluster_dim=(CLUSTER,) if is_clustered else None,
+        persistent=resources.cubes if plan.cube_loop else None,
+        max_registers=ops.registers_that_fit(units * resources.cubes) if resources.cubes > 1 else None,
+    )

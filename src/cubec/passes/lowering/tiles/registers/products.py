@@ -1,0 +1,214 @@
+"""Chooses the instructions of each matmul, the number of units, and the layout of each sum."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from cubec.ir import ops
+from cubec.ir.core import Op, Value
+from cubec.ir.functions import Kernel
+from cubec.passes.lowering.tiles.registers.facts import Facts
+from cubec.passes.lowering.tiles.registers.layouts import TileLayout, axis_bits, holds_tile, log2, tile_of
+from cubec.passes.lowering.tiles.registers.shared_tiles import SharedFormat, in_panels
+from cubec.passes.lowering.tiles.registers.streams import Streams
+from cubec.passes.lowering.tiles.registers.uses import origin, sources
+from cubec.target.device import DeviceProperties
+from cubec.target.mma import MmaConfig
+
+MOST_REGISTERS = 256
+"""That one tile may take in each unit."""
+_PLANE_ROW_BITS, _GROUP_ROW_BITS, _GROUP_PLANE_BITS = 4, 6, 2
+
+
+class Instruction(StrEnum):
+    WGMMA = "wgmma"
+    MMA = "mma"
+    FMA = "fma"
+
+
+class Factor(NamedTuple):
+    value: Value
+    outer: list[int]
+    """Its bits that are the sum's rows or columns."""
+    depth: list[int]
+
+    def is_transposed_in(self, format: SharedFormat) -> bool | None:
+        """None if `wgmma` cannot read that format."""
+        size = tile_of(self.value).element.bits // 8
+        if format.row_bytes and format == in_panels(self.depth, self.outer, size):
+            return False
+        is_transposed = format.row_bytes and size == 2 and format == in_panels(self.outer, self.depth, size)
+        return True if is_transposed else None
+
+
+class TileProduct(NamedTuple):
+    """`left` times `right`. They are b and a, transposed, if that suits the instruction better."""
+
+    instruction: Instruction
+    left: Factor
+    right: Factor
+    rows: list[int]
+    columns: list[int]
+    """These two are bits of the sum."""
+    step: int = 0
+    """How many bits of the depth one instruction covers."""
+    layout: TileLayout = TileLayout((), ())
+
+    def to_factor(self, factor: Factor) -> dict[int, int]:
+        """Where the sum's bits are in it."""
+        return dict(zip(self.rows if factor is self.left else self.columns, factor.outer, strict=True))
+
+    def factor_layout(self, factor: Factor) -> TileLayout:
+        """That in which the tensor cores take it from registers."""
+        word = log2(32 // tile_of(factor.value).element.bits)
+        planes = self.layout.moved(self.to_factor(factor)).units[5:]
+        second_rows = factor.outer[3:4] if factor is self.left else []
+        order = [*factor.depth[:word], *second_rows, *factor.depth[: self.step]]
+        # One `ldmatrix` then brings all of a left operand, or two right ones.
+        order += [*factor.outer, *factor.depth]
+        return TileLayout.of([*factor.depth[word : word + 2], *factor.outer[:3], *planes], order)
+
+
+def streamed_format(value: Value, streams: Streams) -> SharedFormat | None:
+    load, bits = origin(value)
+    return streams[load].format.moved(bits) if load in streams else None
+
+
+def follows_product(value: Value) -> bool:
+    return any(isinstance(op, ops.TileMatmul) for op in sources(value))
+
+
+def _orientations(op: Op) -> tuple[TileProduct, TileProduct]:
+    (a_rows, a_columns), (b_rows, b_columns) = (axis_bits(tile_of(x).shape) for x in op.args[:2])
+    a, b = Factor(op.args[0], a_rows, a_columns), Factor(op.args[1], b_columns, b_rows)
+    rows, columns = axis_bits(tile_of(op.result).shape)
+    return TileProduct(Instruction.FMA, a, b, rows, columns), TileProduct(
+        Instruction.FMA, b, a, columns, rows
+    )
+
+
+def candidates(op: Op, device: DeviceProperties, units: int | None) -> list[TileProduct]:
+    """The orientations that suit the best instruction which can do it."""
+    wgmma = device.features.wgmma if (units or ops.WARPGROUP_UNITS) >= ops.WARPGROUP_UNITS else set()
+    for instruction, configs in ((Instruction.WGMMA, wgmma), (Instruction.MMA, device.features.mma)):
+        found = []
+        for each in _orientations(op):
+            elements = (tile_of(x).element for x in (each.left.value, each.right.value, op.result))
+            whole = MmaConfig(*elements, *(1 << len(x) for x in (each.rows, each.columns, each.left.depth)))  # type: ignore[arg-type]
+            if depths := [config.k for config in configs if config.tiles(whole)]:
+                found.append(each._replace(instruction=instruction, step=log2(max(depths))))
+        if found:
+            return found
+    return [_orientations(op)[0]]
+
+
+def _oriented(choices: Sequence[TileProduct], streams: Streams) -> TileProduct:
+    """`wgmma` can take its left operand from registers, so a computed factor goes there."""
+    first = choices[0]
+    if len(choices) == 1 or first.instruction is not Instruction.WGMMA:
+        return first
+
+    def is_ready(factor: Factor) -> bool:
+        format = streamed_format(factor.value, streams)
+        return format is not None and factor.is_transposed_in(format) is not None
+
+    swaps = is_ready(first.left) and not is_ready(first.right) and not follows_product(first.right.value)
+    return choices[swaps]
+
+
+def plan_products(
+    kernel: Kernel, device: DeviceProperties, facts: Facts, streams: Streams
+) -> tuple[int, dict[Op, TileProduct]]:
+    """Also gives the number of units that hold tiles."""
+    matmuls = [op for op in kernel.body.all_ops() if isinstance(op, ops.TileMatmul)]
+    products = {op: _oriented(candidates(op, device, kernel.settings.units), streams) for op in matmuls}
+    is_chained = any(follows_product(each.left.value) for each in products.values())
+    units = _units(kernel, device, list(products.values()), is_chained)
+    lane_bits = log2(kernel.plane_dim)
+    for op, each in products.items():
+        if each.instruction is Instruction.FMA:
+            products[op] = each._replace(layout=_fma_layout(each, facts, log2(units), lane_bits))
+        else:
+            products[op] = _on_tensor_cores(each, facts, log2(units) - lane_bits, is_chained, streams)
+    return units, products
+
+
+def _units(kernel: Kernel, device: DeviceProperties, products: list[TileProduct], is_chained: bool) -> int:
+    has_wgmma = any(each.instruction is Instruction.WGMMA for each in products)
+    most = 1 << log2(device.hardware.max_units_per_cube - ops.WARPGROUP_UNITS * has_wgmma)
+    if kernel.settings.units:
+        return max(min(kernel.settings.units, most), kernel.plane_dim)
+    values = [each for op in kernel.body.all_ops() for each in op.outputs if holds_tile(each)]
+    items = max((tile_of(each).items for each in values), default=1)
+    wanted = [_units_for(each, is_chained) for each in products]
+    if not products:
+        # Sixteen elements keep enough loads in flight, and small cubes would be too many to start.
+        wanted = [min(items // 4, 128), min(items // 16, 256), min(items // 32, 512), items // 64]
+    words = max((-(-tile_of(x).element.bits // 32) * tile_of(x).items for x in values), default=1)
+    return min(max(*wanted, words // (MOST_REGISTERS // (1 if products else 2)), kernel.plane_dim), most)
+
+
+def _units_for(product: TileProduct, is_chained: bool) -> int:
+    rows, columns = 1 << len(product.rows), 1 << len(product.columns)
+    if product.instruction is Instruction.WGMMA:
+        return ops.WARPGROUP_UNITS * (2 if rows > ops.WGMMA_ROWS or columns > 256 else 1)
+    if product.instruction is Instruction.FMA:
+        return max(min(rows * columns // 16, 128), min(rows * columns // 64, 512))
+    if is_chained:
+        return 32 * min(rows // 16, 8)
+    return 32 * max(min(rows * columns // 128, 4), min(rows * columns // 4096, 16))
+
+
+def _on_tensor_cores(
+    product: TileProduct, facts: Facts, plane_bits: int, is_chained: bool, streams: Streams
+) -> TileProduct:
+    left = product.left
+    if _has_bytes_across_rows(left, streams):
+        # Rows may be in any order, and in this one a transposed `ldmatrix` reads pairs of bytes.
+        order = [1, 2, 3, 0, *range(4, len(product.rows))]
+        left = left._replace(outer=[left.outer[at] for at in order])
+        product = product._replace(left=left, rows=[product.rows[at] for at in order])
+    rows, columns = product.rows[_PLANE_ROW_BITS:], product.columns[3:]
+    is_wgmma = product.instruction is Instruction.WGMMA
+    splittable = columns[3:] if is_wgmma else columns
+    planes: list[int | None] = []
+    for _ in range(plane_bits):
+        # A softmax wants whole rows in a plane. Otherwise a square reads the fewest operands.
+        if rows and (is_wgmma or is_chained or len(rows) + 1 >= len(splittable)):
+            planes.append(rows.pop(0))
+        else:
+            planes.append(splittable.pop() if splittable else None)
+    lanes = [*product.columns[1:3], *product.rows[:3]]
+    order = [product.columns[0], product.rows[3], *product.columns, *product.rows]
+    return product._replace(layout=TileLayout.of([*lanes, *planes], order))
+
+
+def _has_bytes_across_rows(left: Factor, streams: Streams) -> bool:
+    """Whether it is 16-bit floats that are computed from staged bytes, as quantised weights are."""
+    is_computed = tile_of(left.value).element.bits == 16 and not follows_product(left.value)
+    staged = [tile_of(op.result) for op in sources(left.value) if op in streams]
+    return is_computed and left.outer[0] == 0 and any(each.element.bits == 8 for each in staged)
+
+
+def is_along_depth(factor: Factor, facts: Facts) -> bool:
+    """Whether its neighbours in memory, or else on its last axis, are those along k."""
+    load, bits = origin(factor.value)
+    along = facts.contiguity(load).along if isinstance(load, ops.TileAccess) else []
+    return bits.get(along[0] if along else 0) in factor.depth
+
+
+def _fma_layout(product: TileProduct, facts: Facts, unit_bits: int, lane_bits: int) -> TileLayout:
+    """Each unit has a square of sums, and reads both factors in vectors."""
+
+    def free_bits(factor: Factor, bits: list[int]) -> list[int]:
+        return bits.copy() if is_along_depth(factor, facts) else [*bits[2:], *bits[:2][::-1]]
+
+    rows, columns = free_bits(product.left, product.rows), free_bits(product.right, product.columns)
+    units: list[int | None] = []
+    for _ in range(unit_bits):
+        longer = max(columns, rows, key=len)
+        units.append(longer.pop(0) if longer else None)
+    units[:lane_bits] = sorted(units[:lane_bits], key=lambda bit: bit not in product.columns)
+    return TileLayout.of(units, [*product.columns, *product.rows])

@@ -1,0 +1,100 @@
+"""Where tiles are used, and the rewrites that bring a tile's making close to its use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from cubec import types as t
+from cubec.ir import ops
+from cubec.ir.core import Block, Literal, Op, Value, defining_op
+from cubec.ir.functions import Kernel
+from cubec.ir.writer import Writer
+from cubec.passes.lowering.tiles.registers.layouts import all_bits, holds_tile, inverse, operand_bits, tile_of
+
+VIEWS = (ops.TileReshape, ops.TileTranspose)
+"""These also apply to a tile in shared memory."""
+
+
+def statement_in(block: Block, op: Op) -> Op:
+    return next(each for each in (op, *op.ancestors()) if each.block is block)
+
+
+def last_statement(start: Op, users: Iterable[Op]) -> Op:
+    """The last one in the block of `start` that holds one of the users, or else `start`."""
+    holders = {statement_in(start.block, user) for user in users}
+    return next((op for op in reversed(start.following()) if op in holders), start)
+
+
+def has_jump(op: Op) -> bool:
+    """Whether control can leave the op's block from within it."""
+    inner = [jump for block in op.blocks for jump in ops.escaping_jumps(block)]
+    return isinstance(op, ops.Jump) or any(jump.target() is not op for jump in inner)
+
+
+def loops_around(op: Op, ignored: Op | None) -> list[ops.Repetition]:
+    return [each for each in op.ancestors() if isinstance(each, ops.Repetition) and each is not ignored]
+
+
+def origin(value: Value) -> tuple[Op | None, dict[int, int]]:
+    """The op that made a tile before any reshape or transpose, and where that op's bits are now."""
+    bits = {bit: bit for bit in all_bits(tile_of(value))}
+    while isinstance(op := defining_op(value), VIEWS):
+        step, value = operand_bits(op), op.args[0]
+        bits = {bit: step[earlier] for bit, earlier in bits.items()}
+    return op, inverse(bits)
+
+
+def products_of(value: Value) -> list[Op]:
+    """The matmuls that have it as a factor, perhaps reshaped or transposed."""
+    found = [op for op, place in value.uses if isinstance(op, ops.TileMatmul) and place < 2]
+    return found + [each for op in value.users() if isinstance(op, VIEWS) for each in products_of(op.result)]
+
+
+def sources(value: Value) -> set[Op]:
+    """The loads and matmuls that a tile is computed from, through vars too."""
+    found: set[Op] = set()
+    reached = {value: None}
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if (op := defining_op(value)) is None:
+            continue
+        if isinstance(op, ops.TileAccess | ops.TileMatmul):
+            found.add(op)
+            continue
+        stores = value.users() if isinstance(value.ty, t.Var) else []
+        for arg in (*op.args, *(store.args[-1] for store in stores)):
+            if holds_tile(arg) and arg not in reached:
+                reached[arg] = None
+                pending.append(arg)
+    return found
+
+
+def is_var_load(op: Op) -> bool:
+    return isinstance(op, ops.Load) and holds_tile(op.memory)
+
+
+def sink(kernel: Kernel, may_sink: Callable[[Op], bool]) -> None:
+    """Moves ops down to the first statement that uses them. A var's load stops at a store to it."""
+    for op in reversed(kernel.body.all_ops()):
+        if may_sink(op):
+            stores = [x for x in op.args[0].users() if isinstance(x, ops.Store)] if is_var_load(op) else []
+            stops = {each for user in (*op.result.users(), *stores) for each in (user, *user.ancestors())}
+            if stop := next((each for each in op.following() if each in stops), None):
+                op.block.adopt([op], stop)
+
+
+def name_literal_factors(kernel: Kernel) -> None:
+    for op in kernel.body.all_ops():
+        if isinstance(op, ops.TileMatmul):
+            writer, factors = Writer.ahead_of(op, kernel.index_bits), op.args[:2]
+            named = (writer.op(ops.Const, x) if isinstance(x, Literal) else x for x in factors)
+            op.args = (*named, op.args[2])
+
+
+def add_in_registers(product: Op, index_bits: int) -> None:
+    """Makes a matmul start from zero, and adds its old start afterwards."""
+    a, b, start = product.args
+    if not isinstance(start, Literal) or start.value:
+        writer = Writer.ahead_of(product, index_bits)
+        product.replace_with(writer.op(ops.Add, start, writer.op(ops.TileMatmul, a, b, Literal(start.ty, 0))))

@@ -1,0 +1,236 @@
+"""Matmuls by `wgmma`. Each is waited for as late as can be, which may be in the next iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cubec import types as t
+from cubec.ir import ops
+from cubec.ir.core import Block, Op, Value
+from cubec.ir.terms import Term, Variable
+from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
+from cubec.passes.lowering.tiles.registers.fragments import Fragment, scalar
+from cubec.passes.lowering.tiles.registers.layouts import combinations, log2, move
+from cubec.passes.lowering.tiles.registers.multiplying import Held, operand
+from cubec.passes.lowering.tiles.registers.products import Factor, TileProduct
+from cubec.passes.lowering.tiles.registers.rings import BarrierSet, StageRing
+from cubec.passes.lowering.tiles.registers.shared_tiles import SharedTile
+
+_COLUMN_BITS = 8
+_GROUP_BITS = log2(ops.WARPGROUP_UNITS)
+_INBOUNDS = ops.Guard.INBOUNDS
+
+
+class Accumulator:
+    """The `local` arrays of a sum, one for each `wgmma` of a step."""
+
+    def __init__(self, w: CubeWriter, product: TileProduct, element: t.Element, name: str | None) -> None:
+        self._w, self._layout, self._element = w, product.layout, element
+        own = [product.rows[3], *product.columns[:_COLUMN_BITS]]
+        bits = [bit for bit in self._layout.registers if bit in own]
+        self._offsets, ty = combinations(bits), t.Array(t.Space.LOCAL, element, 1 << len(bits))
+        self.arrays = {first: w.op(ops.Alloc, ty=ty) for first in self._layout.without(bits).offsets()}
+        for array in self.arrays.values():
+            array.name = name
+
+    def _places(self) -> Iterator[tuple[int, Value, int]]:
+        for first, array in self.arrays.items():
+            yield from ((first | offset, array, item) for item, offset in enumerate(self._offsets))
+
+    def get(self) -> Fragment:
+        held = {x: (self._w.load(array, item, guard=_INBOUNDS), 0) for x, array, item in self._places()}
+        return Fragment(self._layout, self._element, held)
+
+    def set(self, fragment: Fragment) -> None:
+        for offset, array, item in self._places():
+            self._w.store(array, item, scalar(self._w, fragment.held[offset]), guard=_INBOUNDS)
+
+
+class HeldStage(NamedTuple):
+    ring: StageRing
+    stage: Term
+
+
+@dataclass
+class _Running:
+    op: Op
+    sums: Accumulator | None
+    stages: list[HeldStage] = field(default_factory=list)
+    """To be released when it ends."""
+    rings: list[StageRing] | None = None
+    """Given for that of the iteration before, whose stages are known only once the loop is written."""
+
+
+class Turns:
+    """Two warpgroups start their matmuls in turn, so that each does its other work during the other's."""
+
+    def __init__(self, w: CubeWriter) -> None:
+        self._w, self._barriers = w, BarrierSet(w, 2, ops.WARPGROUP_UNITS >> w.lane_bits, "turns")
+        self._group = w.plane >> _GROUP_BITS - w.lane_bits
+        self._phase = (self._group.cast(t.U32) ^ 1).var()
+        self.written: dict[Op, list[Op]] = {}
+        """For each loop. If that turns out to need a barrier, turns would deadlock, and these must go."""
+
+    def take(self, loop: Op) -> None:
+        with self._w.if_(True) as branch:
+            self._barriers.wait(self._group, phase := self._phase.get())
+            self._phase.set(phase ^ 1)
+        self.written.setdefault(loop, []).append(branch)
+
+    def give(self, loop: Op) -> None:
+        with self._w.if_(True) as branch:
+            self._barriers.arrive(self._group ^ 1)
+        self.written[loop].append(branch)
+
+
+@dataclass
+class _Overlap:
+    """The state of a loop whose iterations end with matmuls still running."""
+
+    loop: Op
+    has_run: Variable
+    takes_turns: bool
+    late: dict[Op | None, Block] = field(default_factory=dict)
+    """Where each matmul of the iteration before has ended. For None, where its turn has."""
+    turn: str = ""
+    """"earlier" while the turn may be left from the iteration before, then "held", then "given"."""
+
+
+class WgmmaQueue:
+    def __init__(self, w: CubeWriter, turns: Turns | None) -> None:
+        self._w, self._turns = w, turns
+        self._running: list[_Running] = []
+        self._overlap: _Overlap | None = None
+
+    def start(self, op: Op, product: TileProduct, factors: list[Held], sums: Accumulator, adds: bool) -> None:
+        w, sides, overlap = self._w, (product.left, product.right), self._overlap
+        steps = zip(*(combinations(side.depth[product.step :]) for side in sides), strict=True)
+        calls = []
+        for step in steps:
+            for first, array in sums.arrays.items():
+                places = zip(sides, factors, step, strict=True)
+                operands = [self._operand(product, *each, first) for each in places]
+                calls.append((array, *operands, adds or any(step)))
+        in_registers = isinstance(factors[0], Fragment)
+        if overlap and overlap.takes_turns and in_registers and overlap.turn in ("", "earlier"):
+            assert self._turns
+            self._end_turn()
+            self._turns.take(overlap.loop)
+            overlap.turn = "held"
+        w.emit(ops.WgmmaFence)
+        for operands in calls:
+            w.emit(ops.Wgmma, operands)
+        w.emit(ops.WgmmaCommit)
+        self._running.append(_Running(op, sums))
+        self._finish(lambda each: each.op is op and each.rings is not None)
+
+    def _operand(self, product: TileProduct, factor: Factor, held: Held, step: int, first: int) -> Value:
+        w, bits = self._w, product.to_factor(factor)
+        position = step | move(first, bits)
+        if not isinstance(held, SharedTile):
+            return operand(w, product, factor, held, position)
+        size, format = w.size_of(held.element), held.format
+        groups = product.layout.moved(bits).units[_GROUP_BITS:]
+        weights = [0 if bit is None else format.unswizzled(1 << bit) // size for bit in groups]
+        start = held.origin(w, size) + w.position([0] * _GROUP_BITS + weights)
+        start += format.unswizzled(position) // size
+        ty = t.WgmmaOperand(held.element, format.row_bytes // size, bool(factor.is_transposed_in(format)))
+        panel = ty.row << len(factor.depth) if ty.transposed else 0
+        return w.op(ops.WgmmaTile, w.shared(held.element), start.value, panel, ty=ty)
+
+    def _end_turn(self) -> None:
+        if (overlap := self._overlap) and self._turns and overlap.turn == "held":
+            self._turns.give(overlap.loop)
+            overlap.turn = "given"
+        elif overlap and overlap.turn == "earlier":
+            overlap.late[None], overlap.turn = self._w.open_if(overlap.has_run.get().value).then, ""
+
+    def _finish(self, is_needed: Callable[[_Running], bool]) -> None:
+        count = max((at + 1 for at, each in enumerate(self._running) if is_needed(each)), default=0)
+        if not count:
+            return
+        ended, self._running = self._running[:count], self._running[count:]
+        if ended[-1].rings is None:
+            self._end_turn()
+        self._w.emit(ops.WgmmaWait, detail=min(len(self._running), ops.WgmmaWait.counts[-1]))
+        for each in ended:
+            if self._overlap and each.rings is not None:
+                self._overlap.late[each.op] = self._w.open_if(self._overlap.has_run.get().value).then
+            for ring, stage in each.stages:
+                ring.release(stage)
+
+    def finish_all(self) -> None:
+        self._finish(lambda each: True)
+
+    def finish_sum(self, sums: Accumulator) -> None:
+        self._finish(lambda each: each.sums is sums)
+
+    def make_room(self, ring: StageRing) -> None:
+        """The next stage cannot arrive while running matmuls hold all the ring's."""
+
+        def held(each: _Running) -> int:
+            return [*(each.rings or ()), *(x.ring for x in each.stages)].count(ring)
+
+        while sum(map(held, self._running)) >= ring.stages:
+            self._finish(lambda each: each is self._running[0])
+
+    def release(self, held: HeldStage, readers: list[Op]) -> None:
+        running = [each for each in self._running if each.op in readers and each.rings is None]
+        if running:
+            return running[-1].stages.append(held)
+        self._w.emit(ops.SyncPlane)
+        return held.ring.release(held.stage)
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        """For a block that ends with none of its own matmuls running."""
+        outer = self._running, self._overlap
+        self._running, self._overlap = [], None
+        yield
+        self.finish_all()
+        self._running, self._overlap = outer
+
+    @contextmanager
+    def iterations(
+        self, loop: ops.Repetition, carried: dict[Op, tuple[Accumulator, list[StageRing]]], takes_turns: bool
+    ) -> Iterator[None]:
+        """Writes the body of the loop that was written last. The `carried` matmuls may outlast it."""
+        w, outer = self._w, self._overlap
+
+        def var(first: Term) -> Variable:
+            made = first.var()
+            loop.block.adopt([made.memory.op], loop)  # type: ignore[attr-defined]
+            return made
+
+        takes_turns = takes_turns and self._turns is not None
+        overlap = self._overlap = _Overlap(loop, var(w.constant(False, t.BOOL)), takes_turns)
+        overlap.turn = "earlier" if takes_turns and carried else ""
+        self._running = [_Running(op, sums, [], rings) for op, (sums, rings) in carried.items()]
+        with w.inside(loop.body):
+            yield
+            self._finish(lambda each: each.op not in carried or each.rings is not None)
+            kept = {x.op: [(ring, var(w.constant(0)), at) for ring, at in x.stages] for x in self._running}
+            for _, remembered, stage in (each for stages in kept.values() for each in stages):
+                remembered.set(stage)
+            overlap.has_run.set(True)
+        self._running, self._overlap = [], outer
+
+        def end(op: Op | None) -> None:
+            if op is None and self._turns and overlap.turn == "held":
+                self._turns.give(loop)
+            for ring, remembered, _ in kept.get(op, ()) if op else ():
+                ring.release(remembered.get())
+
+        for op, block in overlap.late.items():
+            with w.inside(block):
+                end(op)
+        if kept:
+            with w.if_(overlap.has_run.get().value):
+                end(None)
+            w.emit(ops.WgmmaWait, detail=0)
+            with w.if_(overlap.has_run.get().value):
+                for op in kept:
+                    end(op)
