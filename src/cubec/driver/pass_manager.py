@@ -66,7 +66,7 @@ class PassManager:
 
         With `any_order`, each pass's prerequisites are tested before it, and the IR is verified after it.
         """
-        context = Context(self.options, is_legal, self._remarks, self.launch)
+        context = Context(self.options, is_legal, self._remarks, self.launch, self.tiled)
         errors: list[Diagnostic] = []
         going = list(self.kernels)
         self._show_input()

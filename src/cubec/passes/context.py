@@ -1,6 +1,6 @@
 """What a pass may know besides its kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from cubec.ir.core import Op
@@ -19,3 +19,5 @@ class Context(NamedTuple):
     remarks: list[Remark] | None = None
     """Where remarks go, if they are wanted."""
     launch: Launch = Launch()
+    tiled: Collection[Kernel] = ()
+    """The kernels that were written in tiles, even once those are lowered."""

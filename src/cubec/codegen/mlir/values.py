@@ -31,6 +31,7 @@ _ON_FLOATS: dict[type[Op], str] = {
     ops.Trunc: "math.trunc",
 }
 _FLOAT_INTRINSICS: dict[type[Op], str] = {ops.Round: "rint", ops.Min: "minimumnum", ops.Max: "maximumnum"}
+_FLOAT_INTRINSICS |= {ops.Minimum: "minimum", ops.Maximum: "maximum"}
 _ON_INTEGERS: dict[type[Op], str] = {
     ops.Add: "addi",
     ops.Sub: "subi",

@@ -34,6 +34,8 @@ class PtxEmitter(Emitter):
                 return True
             case ops.Min() | ops.Max() if t.element_of(op.subject) in WIDE_FLOATS:
                 return True
+            case ops.Minimum() | ops.Maximum() if t.element_of(op.subject) is t.F32 and generation >= 80:
+                return True
             case ops.Cast():
                 source, target = t.element_of(op.args[0].ty), t.element_of(op.result.ty)
                 if (source is t.F32 and target in halves) or (source, target) == (t.F16, t.F32):

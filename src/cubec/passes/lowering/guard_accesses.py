@@ -26,7 +26,7 @@ def guard_accesses(
     for op in kernel.body.all_ops():
         if _follows_the_mode(op):
             op.set_detail(ops.Guard.INBOUNDS if chosen is Mode.UNCHECKED else ops.Guard.PADDED)
-        elif isinstance(op, ops.IntrinsicOp) and chosen is Mode.VALIDATE:
+        elif isinstance(op, ops.IntrinsicOp) and chosen is Mode.VALIDATE and kernel not in context.tiled:
             for span in op.spans():
                 _report_if_broken(op, span, Writer.ahead_of(op, kernel.index_bits))
         elif isinstance(op, ops.FaultUnless) and op.detail[0] == "validate":

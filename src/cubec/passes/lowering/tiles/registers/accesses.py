@@ -1,4 +1,4 @@
-"""Loads and stores between arrays and registers, in the widest vectors that the layout and the array allow."""
+"""Loads and stores between arrays and registers, in the widest vectors that both allow."""
 
 from __future__ import annotations
 

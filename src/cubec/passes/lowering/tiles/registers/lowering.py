@@ -72,7 +72,7 @@ def lower(kernel: Kernel, context: Context) -> None:
     raise CompileError.at(
         w.largest_region[1],
         f"{kernel} needs {needed} bytes of shared memory for its tiles, but {device.arch} has {limit}",
-        f"this tile takes {w.largest_region[0]} of them; make the tiles {by} times smaller, as by a shorter k",
+        f"this tile takes {w.largest_region[0]} of them; make the tiles {by} times smaller",
     )
 
 

@@ -16,7 +16,10 @@ Scalars = dict[Value, Value]
 
 
 def slice_of(wanted: Iterable[Op], facts: Facts) -> set[Op] | None:
-    """All that decides some ops' operands and how often they run. None if that takes a tile, or changing memory."""
+    """All that decides some ops' operands, and how often they run.
+
+    None if that takes a tile, or memory that changes.
+    """
     roots = set(wanted)
     needed, pending = set(roots), list(roots)
     while pending:
