@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import cubec
@@ -72,7 +72,7 @@ class Bench:
 
     def __init__(self, device, torch):
         self._device, self._torch, self._is_gpu = device, torch, device.startswith("cuda")
-        self._problem = lru_cache(1)(self._new_problem)
+        self._problems = {}
         self._started = set()
 
     @cached_property
@@ -90,10 +90,13 @@ class Bench:
             return NumpyData()
         return TorchData(self._torch, self._device if self._is_gpu else "cpu")
 
-    def _new_problem(self, row):
-        if self._is_gpu:
-            self._torch.cuda.empty_cache()  # The other processes need the memory.
-        return Problem.make(program(row.program), row.size, self._data())
+    def _problem(self, row):
+        if row not in self._problems:
+            self._problems.clear()
+            if self._is_gpu:
+                self._torch.cuda.empty_cache()  # The other processes need the memory.
+            self._problems[row] = Problem.make(program(row.program), row.size, self._data())
+        return self._problems[row]
 
     def _run(self, row, entry):
         client, problem = self._client, self._problem(row)
