@@ -102,7 +102,7 @@ def row(name, exact, out, candidates, peers):
     pairs = [(Implementation(OURS, right[sizes]), check)]
     for peer, run in peers.items():
         pairs.append((Implementation(peer, run), close_to(exact, TOLERANCE, *_result_of(run))))
-    return compare(f"{name}, tiles of {sizes}", pairs, Timer(), EFFORT)
+    return compare(f"{name} by {str(sizes).strip('()').replace(', ', 'x')}", pairs, Timer(), EFFORT)
 
 
 def _result_of(run):

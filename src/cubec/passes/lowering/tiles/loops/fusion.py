@@ -6,6 +6,7 @@ from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Effect, Op, Value, defining_op
 from cubec.ir.functions import Function, Kernel
+from cubec.ir.ops.generic import Lanewise
 from cubec.passes.analysis.aliases import may_overlap, root_of
 from cubec.passes.checks.tiles import has_tiles
 from cubec.passes.context import Context
@@ -167,7 +168,7 @@ class FusionPlan:
 
     def _first_reduction(self, op: Op, uses: set[_Use]) -> Op | None:
         """One that can store the op's result on its way, which saves a pass over it."""
-        if not uses or not isinstance(op, ops.Lanewise | ops.Conversion):
+        if not uses or not isinstance(op, Lanewise | ops.Conversion):
             return None
         first = min((use.nest for use in uses), key=self.times.__getitem__)
         is_direct = isinstance(first, ops.TileReduction) and defining_op(first.args[0]) is op

@@ -69,7 +69,7 @@ class ArrayLayouts:
                 return tuple(map(sorted(kept).index, kept))
             case ops.TileCumsum() | ops.Alloc() | ops.Access() | ops.TileAccess():
                 return self._conform(op, row_major(tile_of(tiles_among((*op.args, *op.outputs))[0])))
-        orders = [order for arg in op.args if (order := self._orders.get(arg))]
+        orders = [own for arg in op.args if (own := self._orders.get(arg))]
         return self._conform(op, min(orders)) if orders else None
 
     def _rearranged(self, op: Op) -> Order | None:
