@@ -23,12 +23,16 @@ class BarrierPlacement:
                 op.remove()
 
     def _walk(self, block: Block, unordered: _Unordered) -> _Unordered:
+        upcoming: _Unordered = frozenset()
+        """Touches in a row are all of the op that follows them."""
         for op in block.statements():
-            if touch := self._touches.get(op):
+            touch = self._touches.get(op)
+            upcoming = upcoming | {touch} if touch else frozenset()
+            if touch:
                 if op in self.kept or any(self._conflict(touch, each) for each in unordered):
                     self.kept.add(op)
                     unordered = frozenset()
-                unordered |= {touch}
+                unordered |= upcoming
             elif isinstance(op, ops.Repetition):
                 unordered = self._loop(op, unordered)
             elif op.blocks:
