@@ -56,7 +56,8 @@ def test_the_stub_agrees_with_a_use_of_each_op():
         body = cubec.parse(in_func(next(statements(opcode)))).functions["f"].body
         (op,) = [op for op in body.all_ops() if type(op) is OPS[opcode]]
         if not method.args.vararg:
-            assert len(method.args.posonlyargs[1:]) == len(op.to_arguments()[0]), name
+            optional = len(method.args.posonlyargs[1:]) - len(op.to_arguments()[0])
+            assert 0 <= optional <= len(method.args.defaults), name
         if not method.decorator_list:
             assert ast.unparse(method.returns) == (Value.__name__ if op.outputs else "None"), name
 

@@ -8,6 +8,7 @@ import cubec
 from cubec.ir import ops
 from cubec.ir.core import OPS, Literal
 from cubec.ir.ops.generic import Generic
+from cubec.ir.type_names import type_from_text
 from cubec.ir.verifier import verify
 from cubec.types import F16, F32, parse_type
 from tests.ir.formed import map_of, use_of
@@ -15,6 +16,7 @@ from tests.ir.texts import PARAMS, errors_of, kernel, round_trip
 
 _PARAMS = PARAMS + ", %v: vec<f32, 4>, %w: vec<i32, 4>, %b: vec<bool, 4>"
 _PARAMS += f", %memory: mut buffer<f16>, %map: {map_of(F16)}, %at: index"
+_PARAMS += ", %tile: tile<4, 4, f32>, %rows: tile<4, 4, i32>, %grid: mut tensor<f32, 2>"
 _BY_HAND = {
     "vec": "vec %f, 1",
     "splat": "%r: vec<f32, 4> = splat %f",
@@ -29,6 +31,19 @@ _BY_HAND = {
     "stride": "stride %t, 0",
     "slice": "slice %x, 1, %i",
     "view": "%r: slice<u8, global> = view %y",
+    "tensor_map_of": "%r: tensor_map<f32, 8, 8> = tensor_map_of %t, 1, 0",
+    "requested_cubes": "requested_cubes 1",
+    "tile_load": "%r: tile<2, 8, f32> = tile_load %t[%i, -1], 0.5",
+    "tile_store": "tile_store %grid[%n, 0], %tile",
+    "tile_atomic_add": "tile_atomic_add %grid[0, %i], %tile",
+    "tile_gather": "tile_gather %t[%rows, 1], %f",
+    "tile_scatter": "tile_scatter %y[%rows], %tile",
+    "tile_scatter_add": "tile_scatter_add %grid[%n, %rows], %tile",
+    "tile_arange": "%r: tile<8, i32> = tile_arange",
+    "tile_broadcast": "%r: tile<2, 4, 4, f32> = tile_broadcast %tile",
+    "tile_reshape": "%r: tile<16, f32> = tile_reshape %tile",
+    "tile_transpose": "tile_transpose %tile, 1, 0",
+    "tile_matmul": "tile_matmul %tile, %tile, 0",
     "if": "if %c { }",
     "switch": "switch %n { case 1 { } }",
     "loop": "loop { }",
@@ -45,6 +60,7 @@ _BY_HAND = {
 }
 _VALUES = {"f32": "%f", "i32": "%n", "bool": "%c", "index": "%i"}
 _VALUES |= {"vec<f32, 4>": "%v", "vec<i32, 4>": "%w", "vec<bool, 4>": "%b"}
+_TILES = {"tile<4, 4, f32>": "%tile", "tile<4, 4, i32>": "%rows"}
 
 
 def statements(opcode):
@@ -58,12 +74,17 @@ def statements(opcode):
         yield use_of(opcode, F16)
     elif issubclass(op, ops.AtomicAccess):
         yield f"{opcode} %m[%i]" + ", 1" * op.inputs
+    elif issubclass(op, ops.TileAlongAxis):
+        yield from (f"{opcode} %tile, 0", f"{opcode} 1: tile<4, 2, i32>, 1")
     elif issubclass(op, Generic):
         for ty in filter(op.accepts.holds, map(parse_type, _VALUES)):
             types = [str(slot.given(ty)) for slot in op.takes]
             yield f"{opcode} {', '.join(_VALUES[each] for each in types)}"
             literals = [f"{'true' if 'bool' in each else 1}: {each}" for each in types]
             yield f"{opcode} {', '.join(literals)}"
+        for ty in filter(op.accepts.holds, map(type_from_text, _TILES)) if op.takes_tiles else ():
+            types = [str(slot.given(ty)) for slot in op.takes]
+            yield f"{opcode} {', '.join(_TILES.get(each, f'true: {each}') for each in types)}"
     else:
         yield opcode
 
@@ -90,7 +111,7 @@ def test_an_op_reads_back_the_same(opcode):
 @pytest.mark.parametrize("opcode", [name for name, op in OPS.items() if not issubclass(op, ops.Control)])
 def test_an_op_refuses_an_operand_too_many(opcode):
     statement = next(statements(opcode)).removesuffix(" padded")
-    (fault,) = errors_of(cubec.parse, in_func(statement + (", %t" if " " in statement else " %t")))
+    (fault,) = errors_of(cubec.parse, in_func(statement + (" %t" if statement.endswith(opcode) else ", %t")))
     assert fault.location.line == 3
     assert fault.notes, "it gives no way out"
 

@@ -20,7 +20,7 @@ from cubec.ir.functions import Source
 from cubec.ir.module import parse_with
 from cubec.tools.conformance.suite import Status, all_cases
 from cubec.tools.conformance.trial import Subject, Trial
-from tests.helpers import EXAMPLES, require
+from tests.helpers import EXAMPLES, FORMATS, require
 from tests.ir.test_every_op import in_func, outline, statements
 from tests.sampling import sampled
 
@@ -84,6 +84,12 @@ def test_integer_literals_and_attributes_are_kept(xdsl_opt):
     )
     after = xdsl_opt(module)
     assert numbered(after) == numbered(module) and "%größe_1" in str(after)
+
+
+def test_tiles_and_their_attributes_are_kept(xdsl_opt):
+    module = cubec.load(FORMATS / "tiles-v1.cube")
+    assert numbered(xdsl_opt(module, "cse")).count("tile_") == numbered(module).count("tile_")
+    assert numbered(xdsl_opt(module, "")) == numbered(module)
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)

@@ -19,7 +19,15 @@ from cubec.lang.values.annotations import ValueType
 from cubec.lang.values.memory import Memory
 from cubec.target.registry import by_format
 
-PACKAGES = ("cubec", "cubec.ir", "cubec.ir.dialect", "cubec.lang", "cubec.kernels", "cubec.runtime")
+PACKAGES = (
+    "cubec",
+    "cubec.ir",
+    "cubec.ir.dialect",
+    "cubec.lang",
+    "cubec.tile",
+    "cubec.kernels",
+    "cubec.runtime",
+)
 CONSTRUCTED = ("Artifact", "Builder", "DeviceId", "MetalDevice")
 """The classes that a user calls. The others' constructors are private."""
 UNANNOTATED = (Diagnostic, Memory, ValueType)

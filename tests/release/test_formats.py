@@ -29,6 +29,7 @@ DIGESTS = {
     "saxpy-v1.bundle": "72a7fad7fe02f03f",
     "subscripts-v1.cube": "3768bb87833b7aa6",
     "targets-v1.bundle": "85ba44ddf29d4337",
+    "tiles-v1.cube": "1f10132c1001a609",
     "winner-v1.json": "2185478877932157",
 }
 _NUMBER = re.compile(r"-?\d+\.\d+")
@@ -110,6 +111,20 @@ def test_the_text_with_bounds_means_what_it_did():
     assert y.tolist() == [1, 2, 3, -1]
     with pytest.raises(cubec.KernelFault, match="index 3, but the row has length 3"):
         client.kernel(module, mode="validate").launch(2, x, y, 3)
+
+
+def test_the_text_with_tiles_means_what_it_did():
+    client, module = cubec.client("interp:host"), cubec.load(FORMATS / "tiles-v1.cube")
+    del module.functions["lowered"]
+    x = np.arange(-6, 9, dtype=np.float32).reshape(5, 3)
+    y, sums = np.full((2, 6, 4), -1, np.float32), np.zeros(5, np.float32)
+    client.kernel(module).launch(2, x, y, sums)
+    tiles = [np.pad(x[n : n + 4], ((0, 0), (1, 0)), constant_values=2) for n in range(2)]
+    for got, tile in zip(y, tiles, strict=True):
+        least = tile.min(axis=1, keepdims=True)
+        assert (got[:4] == (tile @ tile.T + 1).cumsum(axis=1) + np.maximum(least, least / 2)).all()
+        assert got[4:].tolist() == [[*x.diagonal(), 0], [tile.max(axis=0).sum(), -1, -1, -1]]
+    assert sums.tolist() == [*np.max(tiles, axis=1).sum(axis=0), np.prod(tiles, axis=1).sum()]
 
 
 def test_the_texts_have_every_op_and_element_and_print_back():

@@ -278,11 +278,3 @@ def _matmul(a: Expr, b: Any) -> Expr:
 @_define
 def _dot(a: Expr, b: Any) -> Any:
     return a @ b
-
-
-def _refuse_lanes(tile: Expr, lane: Any, new: object) -> Expr:
-    raise Misuse("a tile is a value, whose elements cannot be assigned", "make a new one with tile.where")
-
-
-_with_lane = Expr.with_lane
-Expr.with_lane = lambda value, *args: (_refuse_lanes if shape_of(value) else _with_lane)(value, *args)  # type: ignore[method-assign, assignment]

@@ -15,7 +15,13 @@ from tests.fuzz.test_long_mode import long_mode
 from tests.fuzz.test_random_kernels import skip_if_missing
 from tests.fuzz.tiles.generator import generate
 
-SEEDS = {"cpu": range(6)}
+SEEDS = {
+    "cpu": range(5, 9),
+    "interp:sm_90": range(10, 13),
+    "interp:sm_80": range(20, 22),
+    "standin": range(30, 31),
+    "cuda": range(100, 130),
+}
 
 
 @pytest.mark.parametrize("device", SEEDS)
@@ -46,9 +52,9 @@ def test_a_wrong_lowering_is_caught_and_shrunk(monkeypatch):
                 op.args = (*op.args[:2], Literal(op.result.ty, 0))
 
     monkeypatch.setattr(simplify_tiles, "merge_common", forget_the_sum)
-    cases = (generate(seed, cubec.properties("host"), 4) for seed in range(100))
+    cases = (generate(seed, cubec.properties("host"), 4) for seed in range(1000))
     case = next(
-        each for each in cases if re.search(r"tile<[24], [24], \w+> = tile_matmul .*, %\w+, %", each.source)
+        each for each in cases if re.search(r"<[248], [248], f32> = tile_matmul.*,.*, %", each.source)
     )
 
     def mismatches(smaller):

@@ -39,13 +39,18 @@ _SETTINGS: Kinds = {
     "cluster_dim": DenseArrayBase,
     "max_registers": IntegerAttr,
     "fast_math": ArrayAttr,
+    "persistent": IntegerAttr,
+    "tiled": UnitAttr,
+    "units": IntegerAttr,
+    "stages": IntegerAttr,
 }
 KERNEL: Kinds = {"sym_name": StringAttr, "names": ArrayAttr, **_SETTINGS}
 _OF_FAMILY: Sequence[tuple[tuple[type[Op], ...], Kinds]] = (
     ((ops.Access, MatrixAccess), {"padded": UnitAttr, "inbounds": UnitAttr}),
     ((TemplateOp, ops.Assert, ops.CheckBounds), {"text": _TEXT}),
     ((ops.FaultUnless, ops.FaultSite), {"texts": ArrayAttr}),
-    ((TensorAxis,), {"axis": IntegerAttr}),
+    ((TensorAxis, ops.TileAlongAxis, ops.RequestedCubes, ops.View), {"axis": IntegerAttr}),
+    ((ops.TileTranspose, ops.TensorMapOf), {"axes": DenseArrayBase}),
     ((ops.Switch,), {"case_sizes": DenseArrayBase}),
     ((ops.For,), {"unroll": UnitAttr}),
     ((ops.Call,), {"callee": SymbolRefAttr}),
@@ -68,11 +73,12 @@ def properties_of(op: Op) -> dict[str, Attribute]:
             "names": [each.name or "" for each in op.params],
         }
         given |= asdict(op.settings) if isinstance(op, Kernel) else {}
+        given |= {"cube_dim": None} if given.get("tiled") else {}
         return {name: _attribute(KERNEL[name], value) for name, value in given.items() if value}
     return {
         name: _attribute(kind, op.detail)
         for name, kind in kinds_of(type(op)).items()
-        if kind is not UnitAttr or op.detail in (name, True)
+        if (op.detail in (name, True) if kind is UnitAttr else op.detail is not None)
     }
 
 
@@ -86,6 +92,8 @@ def detail_in(kind: type[Op], properties: Properties) -> Any:
         return ops.Guard(flag or "")
     if kind is ops.For:
         return bool(flag)
+    if kind is ops.View and not flag:
+        return None
     for name, attribute in kinds.items():
         if attribute is not UnitAttr:
             if name not in properties and kind is not ops.Assert:
@@ -96,7 +104,7 @@ def detail_in(kind: type[Op], properties: Properties) -> Any:
 
 def settings_in(properties: Properties) -> KernelAttributes:
     given = {name: plain(properties[name]) for name in _SETTINGS if name in properties}
-    if "cube_dim" not in given:
+    if "cube_dim" not in given and "tiled" not in given:
         raise TypingError("a kernel needs a cube_dim", "write <{cube_dim = array<i64: 256>}>")
     # An empty list of flags would stand for all of them.
     written = [(name, each if isinstance(each, tuple) else (each,)) for name, each in given.items()]
@@ -128,6 +136,8 @@ def _attribute(kind: object, value: Any) -> Attribute:
 def plain(attribute: Attribute) -> Any:
     """The inverse of `_attribute`. Raises TypingError."""
     match attribute:
+        case UnitAttr():
+            return ()
         case IntegerAttr():
             return attribute.value.data
         case StringAttr():

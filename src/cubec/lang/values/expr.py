@@ -411,6 +411,10 @@ class Expr:
 
     def with_lane(self, lane: Any, new: object) -> Expr:
         """A copy in which one lane is replaced."""
+        if is_tile(self):
+            raise Misuse(
+                "a tile is a value, whose elements cannot be assigned", "make a new one with tile.where"
+            )
         position, item = lane_in(self, lane), assign(new, t.lane_of(self.ty))
         if isinstance(self.ty, t.Vector):
             return compute("insert", self, position, item)

@@ -28,6 +28,7 @@ _FAMILIES = (
     "atomics",
     "planes",
     "matrices",
+    "tiles",
     "topology",
     "debug",
     "limits",

@@ -227,7 +227,7 @@ def _attributes(module: Module, needed: Needed) -> list[tuple[Kernel, str, objec
         for kernel in module.functions.values()
         if isinstance(kernel, Kernel) and not needed(kernel)
         for name, value in plainest.items()
-        if getattr(kernel.settings, name) != value
+        if getattr(kernel.settings, name) != value and name != "tiled"
     ]
 
 

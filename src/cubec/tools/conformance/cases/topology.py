@@ -62,6 +62,17 @@ def positions_in_clusters(trial: Trial) -> None:
     trial.expect("cube_pos_cluster", trial.run(text, (4, 6, 2), blank("u32", 48))[0], x % 2 + 2 * (y % 3))
 
 
+@case()
+def persistent_cubes(trial: Trial) -> None:
+    text = """
+    kernel @persistent(%out: mut buffer<index>) cube_dim(1) persistent(1) {
+      %wide = requested_cubes 0; %high = requested_cubes 1; %total = mul %wide, %high
+      %first = cube_pos; %started = cube_count
+      for %cube in range(%first, %total, %started) { store %out[%cube], %wide }
+    }"""
+    trial.expect("requested_cubes", trial.run(text, (300, 3), blank("u32", 900))[0], 300)
+
+
 _LAST_UNIT = """
 kernel @last(%out: mut buffer<index>) cube_dim(256) {attributes} {{
   %cube = cube_pos; %last = eq %cube, 0x1000000
