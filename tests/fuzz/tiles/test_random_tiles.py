@@ -1,6 +1,7 @@
 """The same few tiled kernels on every run, and proof that they would show a wrong lowering."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -66,7 +67,7 @@ def test_a_wrong_lowering_is_caught_and_shrunk(monkeypatch):
     finding = examine(small, "cpu")
     assert str(cubec.parse(small.as_cube(finding))) == str(cubec.parse(small.source))
     exec(small.as_test("cpu", finding), written := {})
-    assert written["CASE"] == small
+    assert written["CASE"] == replace(small, source=f"\n{small.source}")
 
 
 def test_a_sum_that_depends_on_its_order_is_no_mismatch():
