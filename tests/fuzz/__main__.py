@@ -18,6 +18,7 @@ from tests.fuzz.worker import Worker
 # Each attempt at a crash starts a new process, and each at a hang waits for it too.
 _ATTEMPTS = {"crash": 60, "hang": 0}
 _OTHER_ATTEMPTS = 400
+_INTERPRETER_SLOWDOWN = 5
 
 
 class Campaign:
@@ -103,6 +104,7 @@ def main(device, count, seed, seeds, jobs, size, subscripts, algorithms, tiles, 
     """Compare random kernels on a device with the interpreter. The exit status is 1 if any disagrees."""
     options = {"size": size, "subscripts": subscripts, "algorithms": algorithms, "tiles": tiles}
     seeds = seeds or range(seed, seed + count)
+    timeout *= _INTERPRETER_SLOWDOWN if tiles and device.startswith("interp:") else 1
     campaign = Campaign(device, seeds, options, timeout, out, shrinks)
     started = time.monotonic()
     with ThreadPoolExecutor(jobs) as threads:

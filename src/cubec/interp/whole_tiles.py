@@ -6,7 +6,7 @@ A sum or a product is computed in f64 or i64, and rounded once.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -115,7 +115,7 @@ def places(op: ops.TileAccess, mask: Mask, memory: Window, subscripts: list[Valu
     shape = op.moved.shape
     ones = (1,) * len(shape)
     inside, addresses = mask.reshape(-1, *ones), memory.start.reshape(-1, *ones)
-    steps = [*[0] * len(subscripts), *np.indices(shape, sparse=True)][-len(subscripts) :]
+    steps: list[Any] = [*[0] * len(subscripts), *np.indices(shape, sparse=True)][-len(subscripts) :]
     for given, step, length, stride in zip(subscripts, steps, memory.shape, memory.strides, strict=True):
         near = np.minimum(given, _FAR) if given.itemsize == 8 else given
         at = near.astype(np.int64).T.reshape(given.shape[1], *(shape if len(given) > 1 else ones))

@@ -33,7 +33,7 @@ def missing(name: str) -> NoReturn:
         remedy = _ELSEWHERE[name]
     elif name in vars(Expr) and name[0] != "_":
         remedy = f"it is part of a tile: write t.{name}"
-    elif name in lang.__all__:
+    elif name in dir(lang):
         remedy = f"import it: from cubec.lang import {name}"
     else:
         raise AttributeError(f"module 'cubec.tile' has no attribute '{name}'")

@@ -24,7 +24,8 @@ def generate(seed, properties, size=DEFAULT_SIZE):
     theme = rng.choices([None, statements.matmul_loop, statements.attention_loop], [55, 32, 13])[0]
     sides = _sides(rng, theme)
     bits = 64 if t.U64 in properties.features.address_types and rng.random() < 0.1 else 32
-    launch = Launch((1,), rng.choice(_CUBE_COUNTS), 1, bits)
+    counts = [each for each in _CUBE_COUNTS if math.prod(each) <= 4 or math.prod(sides) < 1 << 17]
+    launch = Launch((1,), rng.choice(counts), 1, bits)
     mode = rng.choices(["checked", "validate", "unchecked"], [8, 1, 1])[0]
     g = TileDraft(rng, properties, launch, _types(rng, properties), mode, sides)
     _positions(g)

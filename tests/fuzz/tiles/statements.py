@@ -158,7 +158,9 @@ def _loop(g, counter, stop=None):
 
 
 def _count(g, choices):
-    return max(min(g.pick(choices), _MOST_REPEATS // g.repeats()), 1)
+    """The interpreter is slow on the units of large tiles, so those loop less."""
+    most = _MOST_REPEATS // (1 if math.prod(g.sides) < 1 << 17 else math.prod(g.launch.cube_count))
+    return max(min(g.pick(choices), most // g.repeats()), 1)
 
 
 def loop(g):

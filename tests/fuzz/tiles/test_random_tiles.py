@@ -17,10 +17,10 @@ from tests.fuzz.test_random_kernels import skip_if_missing
 from tests.fuzz.tiles.generator import generate
 
 SEEDS = {
-    "cpu": range(5, 9),
-    "interp:sm_90": range(10, 13),
-    "interp:sm_80": range(20, 22),
-    "standin": range(30, 31),
+    "cpu": range(6, 10),
+    "interp:sm_90": range(11, 18),
+    "interp:sm_80": range(20, 27),
+    "standin": range(30, 32),
     "cuda": range(100, 130),
 }
 
