@@ -101,6 +101,10 @@ FORMS: dict[str, OpForm] = {
         'has_side_effects "{text}", "{constraints}" {names} : ({types}) -> {ty}',
         'call {ty} asm sideeffect "{text}", "{constraints}"({typed})',
     ),
+    "llvm.inline_asm pure": OpForm(
+        '"{text}", "{constraints}" {names} : ({types}) -> {ty}',
+        'call {ty} asm "{text}", "{constraints}"({typed}) memory(none) nounwind willreturn',
+    ),
     # Upstream's op has no way to say convergent.
     "llvm.inline_asm convergent": OpForm(
         'has_side_effects "{text}", "{constraints}" {names} : ({types}) -> {ty}',

@@ -1,7 +1,6 @@
 """Barrier objects, asynchronous copies and clusters."""
 
-from cubec.codegen.mlir.builder import const
-from cubec.codegen.mlir.model import I16, I32, I64
+from cubec.codegen.mlir.model import I16, I64
 from cubec.codegen.ptx.inline import register_list
 from cubec.codegen.ptx.instructions import Instructions
 from cubec.ir import ops
@@ -66,10 +65,10 @@ class AsyncLowering(Instructions):
         memory = self.lowering.memories[source]
         subscripts = [self.lowering.operand(index) for index in indices]
         inside, size = memory.holds(b, subscripts), memory.item_bytes
-        # Only whole 16 bytes can pass the first-level cache by. A size of 0 reads nothing, and writes zeros.
+        # Only whole 16 bytes can pass the first-level cache by. A copy that ignores its source writes zeros.
         text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0], [$1], {size}, $2;"
         addresses = [self.address(op, "target"), memory.address(b, subscripts)]
-        self.write(70, text, [*addresses, b.select(inside, const(size, I32), 0)])
+        self.write(75, text, [*addresses, b.arith("xori", inside, 1)])
 
     def _tma(self, op: ops.TmaCopy) -> None:
         described, *corner = map(self.lowering.operand, op.named("map"))

@@ -10,6 +10,7 @@ from cubec.codegen.mlir.workers import assemble, optimise
 from cubec.codegen.ptx import ptxas
 from cubec.codegen.ptx.instructions import Isa
 from cubec.codegen.ptx.lowering import PtxLowering
+from cubec.codegen.ptx.pairs import is_fp8_cast
 from cubec.codegen.ptx.prologue import starts_early
 from cubec.codegen.ptx.workarounds import avoid_assembler_bugs
 from cubec.ir import ops
@@ -39,6 +40,8 @@ class PtxEmitter(Emitter):
             case ops.Cast():
                 source, target = t.element_of(op.args[0].ty), t.element_of(op.result.ty)
                 if (source is t.F32 and target in halves) or (source, target) == (t.F16, t.F32):
+                    return True
+                if generation >= 89 and is_fp8_cast(op):
                     return True
             case ops.AtomicAdd() if op.item in (*WIDE_FLOATS, t.F16) or (
                 op.item is t.BF16 and generation >= 90

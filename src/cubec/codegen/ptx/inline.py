@@ -9,7 +9,7 @@ from cubec.codegen.mlir.model import F32, F64, I8, Ty, V
 from cubec.codegen.ptx.workarounds import shielded
 from cubec.ir import ops
 
-_CONVERGENT = "llvm.inline_asm convergent"
+_CONVERGENT, _PURE = "llvm.inline_asm convergent", "llvm.inline_asm pure"
 _NARROWEST = Ty("i", 16)
 _SPECIAL_IN_STRINGS = re.compile(r'["\\\n\t]')
 
@@ -51,6 +51,15 @@ def assemble(
         return [b.op(_CONVERGENT, types[0], *operands, *tied, **attributes)]
     results = b.op(_CONVERGENT, types[0].struct(len(types)), *operands, *tied, **attributes)
     return [b.op("llvm.extractvalue", ty, results, field=field) for field, ty in enumerate(types)]
+
+
+def compute(b: FunctionBuilder, text: str, operands: Sequence[V], gives: Sequence[Ty]) -> list[V]:
+    """An instruction with no effect, which LLVM may move, merge or drop. Its results are of one type."""
+    listed = ",".join([*(f"={_constraint(ty)}" for ty in gives), *(_constraint(x.ty) for x in operands)])
+    if len(gives) == 1:
+        return [b.op(_PURE, gives[0], *operands, text=text, constraints=listed)]
+    results = b.op(_PURE, gives[0].struct(len(gives)), *operands, text=text, constraints=listed)
+    return [b.op("llvm.extractvalue", ty, results, field=field) for field, ty in enumerate(gives)]
 
 
 def register_list(first: int, count: int) -> str:

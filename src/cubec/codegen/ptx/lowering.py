@@ -15,6 +15,7 @@ from cubec.codegen.ptx.faults import PendingFault
 from cubec.codegen.ptx.inline import lower_inline_ptx
 from cubec.codegen.ptx.instructions import Isa
 from cubec.codegen.ptx.mma import ProductLowering
+from cubec.codegen.ptx.pairs import PairLowering, halves_of_product, is_fp8_cast
 from cubec.codegen.ptx.prologue import prologue_of, starts_early
 from cubec.codegen.ptx.promises import VECTOR_BYTES, has_constant_offsets, suits_vectors, unaliased
 from cubec.ir import ops
@@ -100,6 +101,7 @@ class PtxLowering(Lowering):
         self.planes = PlaneControl(kernel)
         self.following = bool(self.planes.tracked)
         self.products, self.copies = ProductLowering(self, isa), AsyncLowering(self, isa)
+        self._pairs = PairLowering(self, isa)
         arrays = allocations(kernel, t.Space.SHARED)
         self.shared_offsets, shared_bytes = lay_out(arrays, kernel.index_bits)
         self.shared_alignment = max(
@@ -287,6 +289,10 @@ class PtxLowering(Lowering):
             ty = self.type_of(op.result.ty) if op.outputs else None
             if result := lower_inline_ptx(self.b, op, [self.operand(arg) for arg in op.args], ty):
                 self.define(op.result, result)
+        elif is_fp8_cast(op):
+            self._pairs.cast(op)
+        elif halves_of_product(op):
+            self._pairs.multiply(op)
         elif op.detail == ops.APPROXIMATE and t.element_of(op.result.ty) is t.F32:
             name, lanes = f"nvvm.{_APPROXIMATIONS[type(op)]}", []
             for lane in range(t.lanes_of(op.result.ty)):

@@ -29,14 +29,9 @@ from cubec.passes.lowering.tiles.registers.layouts import TileLayout, combinatio
 _PADDED = ops.Guard.PADDED
 
 
-def outside(w: CubeWriter) -> int:
-    """A corner from which no tile reaches an array."""
-    return (1 << w.kernel.index_bits) - 2 * MAX_TILE_ITEMS
-
-
 def corner_index(w: CubeWriter, corner: Value) -> Term:
     """A negative corner wraps, so that adding an element's offset brings it back."""
-    x, far = w.term(corner), outside(w)
+    x, far = w.term(corner), (1 << w.kernel.index_bits) - 2 * MAX_TILE_ITEMS
     if x.element.is_signed:
         x = x.max(-MAX_TILE_ITEMS) if x.bits > 16 else x
         return (x.min(far) if x.bits > w.kernel.index_bits else x).cast(t.INDEX)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cubec.ir import ops
-from cubec.ir.core import Op
+from cubec.ir.core import Op, defining_op
 from cubec.ir.functions import Kernel
 from cubec.passes.lowering.tiles.registers.barriers import BarrierPlacement
 from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
@@ -84,10 +84,12 @@ def _produce(w: CubeWriter, plan: LayoutPlan, rings: dict[Op, StageRing]) -> Non
     def load(op: ops.TileLoad) -> None:
         box = plan.streams[op].box
         assert box
-        rings[op].fill(box, box.describe(w), [scalars.get(each, each) for each in op.subscripts])
+        with w.only_if(scalars[plan.conditions[op]] if op in plan.conditions else None):
+            rings[op].fill(box, box.describe(w), [scalars.get(each, each) for each in op.subscripts])
 
     for ring in dict.fromkeys(rings.values()):
         ring.begin()
-    copy_slice(w, w.kernel.body, slice_of(rings, plan.facts) or set(), scalars, load)
+    tests = [test for op in rings if op in plan.conditions and (test := defining_op(plan.conditions[op]))]
+    copy_slice(w, w.kernel.body, slice_of([*rings, *tests], plan.facts) or set(), scalars, load)
     for ring in dict.fromkeys(rings.values()):
         ring.close()

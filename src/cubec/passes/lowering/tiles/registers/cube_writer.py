@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
 from operator import xor
 from typing import NamedTuple
@@ -100,6 +100,9 @@ class CubeWriter(Writer):
             return
         with self.if_(self.position([(bit is None) << at for at, bit in enumerate(units)]).eq(0).value):
             yield
+
+    def only_if(self, condition: Value | None) -> AbstractContextManager[object]:
+        return self.if_(condition) if condition else nullcontext()
 
     # Memory
 

@@ -18,6 +18,7 @@ from cubec.passes.lowering.tiles.registers.fragments import (
     Fragment,
     FragmentVar,
     apply,
+    converted,
     filled,
     lanes_in,
     mapped,
@@ -105,6 +106,9 @@ class TileEmitter:
     def _scalar(self, value: Value) -> Value:
         return self._scalars.get(value, value)
 
+    def _condition(self, op: Op) -> Value | None:
+        return self._scalars[self._plan.conditions[op]] if op in self._plan.conditions else None
+
     def _fragment(self, value: Value, layout: TileLayout) -> Fragment:
         if isinstance(value, Literal) or not holds_tile(value):
             return filled(layout, self._scalar(value))
@@ -138,9 +142,12 @@ class TileEmitter:
 
     # Control
 
+    def _concerns_wgmma(self, op: Op) -> bool:
+        return op in self._sums.products or op in self._rings or any(x in self._sums.vars for x in op.args)
+
     def _control(self, op: Op) -> None:
         w, plan = self._w, self._plan
-        if has_jump(op) or isinstance(op, ops.Repetition) or any(map(_has_tiles, op.all_ops())):
+        if has_jump(op) or any(map(self._concerns_wgmma, op.all_ops())):
             self._queue.finish_all()
         streams = {load: x for load, x in plan.streams.items() if load.block.holder is op and not x.box}
         if streams and isinstance(op, ops.For):
@@ -162,7 +169,9 @@ class TileEmitter:
             assert isinstance(sums, Accumulator)
             carried[op] = sums, [self._rings[load] for load in loads if load in self._rings]
         rings = [self._rings[op] for op in loop.body.all_ops() if op in self._rings]
-        takes_turns = not ops.escaping_jumps(loop.body) and all(x.stages >= 2 * rings.count(x) for x in rings)
+        takes_turns = any(op in self._plan.conditions for op in statements) and all(
+            x.stages >= 2 * rings.count(x) for x in rings
+        )
         with self._queue.iterations(copy, carried, takes_turns and loop is not self._plan.cube_loop):
             if stages:
                 stages.begin_iteration(bool(self._sums.products))
@@ -226,6 +235,8 @@ class TileEmitter:
         if field := field_of_cast(op):
             return field_to_float(w, field, self._fragment(field.source, layout), element)
         operands = [self._fragment(arg, layout) for arg in op.args]
+        if isinstance(op, ops.Cast):
+            return converted(w, operands[0], element)
         if isinstance(op, ops.TileCumsum):
             return cumulative_sum(w, self._device, operands[0], bits_along(op))
         if isinstance(op, ops.TileReduction):
@@ -272,10 +283,10 @@ class TileEmitter:
     def _streamed_load(self, op: Op, layouts: list[TileLayout]) -> None:
         if box := self._plan.streams[op].box:
             self._queue.make_room(ring := self._rings[op])
-            tile = ring.wait(box)
+            tile = ring.wait(box, condition := self._condition(op))
             readers = [x for x in products_of(op.result) if None in self._plan.factors[x]]
             assert tile.stage is not None
-            release = partial(self._queue.release, HeldStage(ring, tile.stage), readers)
+            release = partial(self._queue.release, HeldStage(ring, tile.stage, condition), readers)
             self._after[last_statement(op, readers)].append(release)
         else:
             tile = self._loop_stages[op.block].tile(op)
@@ -319,7 +330,7 @@ class TileEmitter:
             if adds:
                 sums.set(self._fragment(start, product.layout))
         self._accumulators[op.result] = sums
-        self._queue.start(op, product, factors, sums, adds)
+        self._queue.start(op, product, factors, sums, adds, self._condition(op))
         if any(isinstance(each, SharedTile) and each.region for each in factors):
             self._queue.finish_all()
         if op.result not in self._sums.in_place:

@@ -70,7 +70,7 @@ class Facts:
             isinstance(op, ops.Fence) or (isinstance(op, ops.AtomicAccess) and op.is_used) for op in all_ops
         )
         self._factors: dict[tuple[Value, int, frozenset[int], bool], int] = {}
-        self.contiguity = cache(self._contiguity)
+        self._contiguities: dict[Op, Contiguity] = {}
         self._step = cache(self._find_step)
 
     # Aliasing
@@ -217,6 +217,17 @@ class Facts:
         if isinstance(op, ops.Add | ops.Sub) and t.element_of(value.ty).is_integer:
             return steps[0] + steps[1] * (1 if isinstance(op, ops.Add) else -1)
         return steps[0] if self._widens(op) else None
+
+    def contiguity(self, op: ops.TileAccess) -> Contiguity:
+        if op not in self._contiguities:
+            self._contiguities[op] = self._contiguity(op)
+        return self._contiguities[op]
+
+    def stands_for(self, copy: Op, load: Op) -> None:
+        """Notes a load that reads what another did."""
+        assert isinstance(copy, ops.TileLoad) and isinstance(load, ops.TileLoad)
+        self._contiguities[copy] = self.contiguity(load)
+        self.accesses = [each for each in self.accesses if each is not load] + [copy]
 
     def _contiguity(self, op: ops.TileAccess) -> Contiguity:
         memory, last = op.memory, len(op.subscripts) - 1

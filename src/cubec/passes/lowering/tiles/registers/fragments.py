@@ -144,7 +144,19 @@ def _known(w: CubeWriter, kind: type[Op], row: tuple[Held, ...], element: t.Elem
 
 
 def converted(w: CubeWriter, fragment: Fragment, element: t.Element) -> Fragment:
-    return fragment if fragment.element is element else apply(w, ops.Cast, fragment, gives=element)
+    if fragment.element is element:
+        return fragment
+    distinct = list(dict.fromkeys(fragment.listed()))
+    is_vectors = len(distinct) % 2 == 0 and all(isinstance(value.ty, t.Vector) for value, _ in distinct)
+    if (fragment.element, element) != (t.BF16, t.F32) or not is_vectors:
+        return apply(w, ops.Cast, fragment, gives=element)
+    # Each half of a word widens with one op.
+    results: dict[Held, Held] = {}
+    for run in _runs(distinct):
+        words = w.term(to_words(w, run))
+        for lanes, wide in ((run[::2], words << 16), (run[1::2], words & 0xFFFF0000)):
+            results.update(zip(lanes, lanes_in(wide.bitcast(t.F32).value), strict=True))
+    return Fragment(fragment.layout, element, {x: results[held] for x, held in fragment.held.items()})
 
 
 def exchanged(w: CubeWriter, fragment: Fragment, lane_bit: int) -> Fragment:

@@ -40,6 +40,7 @@ from cubec.passes.lowering.tiles.registers.products import (
     is_along_depth,
     streamed_format,
 )
+from cubec.passes.lowering.tiles.registers.rotation import Conditions
 from cubec.passes.lowering.tiles.registers.shared_tiles import SharedFormat, in_panels
 from cubec.passes.lowering.tiles.registers.streams import Streams
 from cubec.passes.lowering.tiles.registers.uses import VIEWS, is_var_load, loops_around, origin
@@ -85,9 +86,10 @@ class LayoutPlan:
         products: dict[Op, TileProduct],
         streams: Streams,
         cube_loop: Op | None,
+        conditions: Conditions,
     ) -> None:
         self.facts, self.units, self.products, self.streams = facts, units, products, streams
-        self.cube_loop, self._kernel = cube_loop, kernel
+        self.cube_loop, self.conditions, self._kernel = cube_loop, conditions, kernel
         self.has_producer = any(each.box for each in streams.values())
         self.made: defaultdict[Op, dict[TileLayout, None]] = defaultdict(dict)
         """The layouts in which each op is written. For a store or a reduction, that of its operand."""
@@ -97,6 +99,7 @@ class LayoutPlan:
         self.factors: dict[Op, list[FactorSource]] = {}
         self.boxes: dict[Op, TensorBox] = {}
         self._preferred: dict[Value, Preference] = {}
+        self._routes: dict[tuple[Value, TileLayout], tuple[TileLayout, int]] = {}
         self._pending: list[tuple[Op, TileLayout]] = []
         self._runs = self._run_lengths()
         all_ops = [op for op in kernel.body.all_ops() if any(map(holds_tile, (*op.args, *op.outputs)))]
@@ -257,15 +260,30 @@ class LayoutPlan:
         self._check_size(value, layout, defining_op(value) or user)
         if (op := defining_op(value)) is None or layout in self.wanted[value]:
             return
-        own, given = layout, self._preferred.get(value)
-        if is_var_load(op):
-            own = self._var_layout(op.args[0], layout)
-        elif given and given.strength > Strength.LOADED:
-            own = given.layout
-        elif given and isinstance(op, ops.TileAccess) and is_global(op) and op not in self.streams:
-            own = layout if self._is_coalesced(op, layout) else given.layout
+        own = self._var_layout(op.args[0], layout) if is_var_load(op) else self._route(value, layout)[0]
         self.wanted[value][layout] = own
         self._make(op, self._own_layout(op.args[0]) if isinstance(op, ops.TileReduction) else own)
+
+    def _route(self, value: Value, layout: TileLayout) -> tuple[TileLayout, int]:
+        """The layout to make it in, and the bytes that are converted on the way from there or before."""
+        if (value, layout) in self._routes:
+            return self._routes[value, layout]
+        op, given = defining_op(value), self._preferred.get(value)
+        if given and given.strength > Strength.LOADED:
+            earlier = None
+        elif given and isinstance(op, ops.TileAccess) and is_global(op) and op not in self.streams:
+            earlier = 0 if self._is_coalesced(op, layout) else None
+        elif op is None or is_var_load(op):
+            earlier = 0
+        else:
+            pushed = layout.moved(operand_bits(op)) if isinstance(op, ops.TileRearrangement) else layout
+            earlier = sum(self._route(each, pushed)[1] for each in tile_operands(op))
+        route = layout, earlier or 0
+        if given:
+            here = 0 if given.layout.covers(layout) else self._size(value) * tile_of(value).items
+            route = (given.layout, here) if earlier is None or 0 < earlier >= here else route
+        self._routes[value, layout] = route
+        return route
 
     def _var_layout(self, var: Value, wanted: TileLayout) -> TileLayout:
         if var not in self.vars:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Op, Value
+from cubec.ir.literals import integer_range
 from cubec.ir.terms import Term
-from cubec.passes.lowering.tiles.registers.accesses import ArrayAccess, corner_index, outside
+from cubec.passes.lowering.tiles.registers.accesses import ArrayAccess
 from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter, word_type
 from cubec.passes.lowering.tiles.registers.facts import Facts
 from cubec.passes.lowering.tiles.registers.layouts import all_bits, blocked
@@ -62,9 +63,14 @@ class LoopStages:
             subscripts: list[Value] = [scalars.get(each, each) for each in load.subscripts]
             lies, size = self._facts.contiguity(load), w.size_of(tile.element)
             # After the last iteration, the copies read nothing.
-            if others := [axis for axis in range(len(subscripts)) if axis != lies.axis]:
-                first = corner_index(w, subscripts[others[0]])
-                subscripts[others[0]] = exists.select(first, outside(w)).value
+            for axis, corner in enumerate(map(w.term, subscripts)):
+                is_moving = corner.value is not self._scalars.get(
+                    load.subscripts[axis], load.subscripts[axis]
+                )
+                if is_moving and corner.bits >= w.kernel.index_bits:
+                    far = integer_range(corner.element, corner.bits)[1]
+                    subscripts[axis] = exists.select(corner, far).value
+                    break
             order = list(dict.fromkeys([*lies.along, *all_bits(load.moved)]))
             layout = blocked(order[lies.vector :], 0, w.lane_bits, w.unit_bits)
             layout = layout.of(layout.units, order)

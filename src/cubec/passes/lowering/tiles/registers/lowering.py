@@ -20,6 +20,7 @@ from cubec.passes.lowering.tiles.registers.inference import LayoutPlan
 from cubec.passes.lowering.tiles.registers.layouts import TileLayout, tile_of
 from cubec.passes.lowering.tiles.registers.products import Instruction, candidates, plan_products
 from cubec.passes.lowering.tiles.registers.rings import CLUSTER, LEAST_MULTICAST_BYTES, RingPlan, plan_rings
+from cubec.passes.lowering.tiles.registers.rotation import Conditions, rotate_loops
 from cubec.passes.lowering.tiles.registers.slices import slice_of
 from cubec.passes.lowering.tiles.registers.streams import Obstacles, Streams, by_copy_async, by_tma
 from cubec.passes.lowering.tiles.registers.tma_stores import BUFFERS
@@ -51,13 +52,16 @@ def lower(kernel: Kernel, context: Context) -> None:
     if not streams and device.features.copy_async and kernel.settings.stages != 1:
         streams, more = by_copy_async(kernel, facts)
         obstacles = more | obstacles
+    conditions: Conditions = {}
+    if any(each.box for each in streams.values()):
+        conditions = rotate_loops(kernel, facts, streams, *plan_products(kernel, device, facts, streams))
     sink(kernel, lambda op: isinstance(op, VIEWS) or is_var_load(op) or op in streams)
     multicast, cube_loop = _own_the_grid(kernel, facts, streams)
 
     limit, needed = device.hardware.max_shared_memory_size, None
     for chosen, least in _fewer_streams(streams):
         units, products = plan_products(kernel, device, facts, chosen)
-        plan = LayoutPlan(kernel, facts, units, products, chosen, cube_loop)
+        plan = LayoutPlan(kernel, facts, units, products, chosen, cube_loop, conditions)
         rings = plan_rings(kernel.body.all_ops(), chosen, multicast, cube_loop) if plan.has_producer else []
         for resources in _resources(kernel, plan, rings, limit, least):
             w = assemble(kernel, device, plan, rings, resources)
@@ -144,7 +148,7 @@ def _resources(
         for load, each in plan.streams.items():
             by_loop[load.block] = by_loop.get(load.block, 0) + each.stage_bytes
         stage = max(by_loop.values(), default=0)
-        most = min(hint or (3 if stage > 20 << 10 else 4), limit // stage) if stage else 1
+        most = min(hint or (4 if plan.products and stage <= 20 << 10 else 3), limit // stage) if stage else 1
         yield from map(Resources, range(most, least - 1, -1))
         return
     stage, once = (sum(x.stage_bytes for x in rings if x.is_in_loop is wanted) for wanted in (True, False))

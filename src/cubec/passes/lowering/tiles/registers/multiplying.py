@@ -44,7 +44,8 @@ def by_mma(
     layout, sides = product.layout, (product.left, product.right)
     own = combinations(layout.registers[:2])
     sums = {x: pack(w, [start.held[x | each] for each in own]) for x in combinations(layout.registers[2:])}
-    for step in zip(*(combinations(side.depth[product.step :]) for side in sides), strict=True):
+
+    def operands_of(step: tuple[int, ...]) -> list[dict[int, Value]]:
         operands = []
         for side, held, first in zip(sides, factors, step, strict=True):
             if isinstance(held, SharedTile):
@@ -53,7 +54,14 @@ def by_mma(
             blocks = {x: move(x, product.to_factor(side)) for x in sums}
             packed = {x: operand(w, product, side, held, first | x) for x in dict.fromkeys(blocks.values())}
             operands.append({x: packed[block] for x, block in blocks.items()})
-        sums = {x: w.op(ops.Mma, operands[0][x], operands[1][x], total) for x, total in sums.items()}
+        return operands
+
+    steps = list(zip(*(combinations(side.depth[product.step :]) for side in sides), strict=True))
+    ready = operands_of(steps[0])
+    for following in (*steps[1:], None):
+        # The assembler moves no read above a copy, so each step's are written a step early.
+        (left, right), ready = ready, operands_of(following) if following else []
+        sums = {x: w.op(ops.Mma, left[x], right[x], total) for x, total in sums.items()}
         after_first_step()
     held_sums = {x | each: lane for x in sums for each, lane in zip(own, lanes_in(sums[x]), strict=True)}
     return Fragment(layout, start.element, held_sums)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Op, Value
 from cubec.ir.functions import Kernel
@@ -144,8 +145,9 @@ def _units(kernel: Kernel, device: DeviceProperties, products: list[TileProduct]
     items = max((tile_of(each).items for each in values), default=1)
     wanted = [_units_for(each, is_chained) for each in products]
     if not products:
-        # Sixteen elements keep enough loads in flight, and small cubes would be too many to start.
-        wanted = [min(items // 4, 128), min(items // 16, 256), min(items // 32, 512), items // 64]
+        # Many elements for each unit keep more loads in flight, and make a reduction cheaper.
+        carried = sum(isinstance(x.ty, t.Var) and tile_of(x).items == items for x in values)
+        wanted = [min(items // 4, 64), min(items // (16 if carried > 1 else 32), 256), items // 64]
     words = max((-(-tile_of(x).element.bits // 32) * tile_of(x).items for x in values), default=1)
     return min(max(*wanted, words // (MOST_REGISTERS // (1 if products else 2)), kernel.plane_dim), most)
 

@@ -10,11 +10,13 @@ from cubec.ir.core import Literal, Op
 from cubec.ir.functions import Kernel
 from cubec.passes.lowering.tiles.registers.boxes import TensorBox, load_box, tile_format
 from cubec.passes.lowering.tiles.registers.facts import Facts
+from cubec.passes.lowering.tiles.registers.layouts import tile_of
 from cubec.passes.lowering.tiles.registers.shared_tiles import SharedFormat
 from cubec.passes.lowering.tiles.registers.slices import slice_of, slice_of_iteration
 from cubec.passes.lowering.tiles.registers.uses import has_jump, last_statement, loops_around, products_of
 
 _LEAST_ASYNC_BYTES = 4
+_LEAST_ACROSS_PLANES = 2048
 _MISALIGNED = "one axis needs a stride of 1, and its address, other strides and corner multiples of 16 bytes"
 
 
@@ -74,14 +76,13 @@ def by_copy_async(kernel: Kernel, facts: Facts) -> tuple[Streams, Obstacles]:
 
 
 def _gains_by_stages(loop: ops.Repetition, kernel: Kernel) -> bool:
-    """Other loops leave registers for enough cubes to hide each other's waits."""
+    """A loop with no barrier keeps loads in flight by itself."""
     inside = loop.body.all_ops()
-    is_innermost = not any(
-        isinstance(op, ops.TileLoad) and loops_around(op, None)[0] is not loop for op in inside
-    )
-    return is_innermost and (
-        bool(kernel.settings.stages) or any(isinstance(op, ops.TileMatmul) for op in inside)
-    )
+    if any(isinstance(op, ops.TileLoad) and loops_around(op, None)[0] is not loop for op in inside):
+        return False
+    reduced = [tile_of(op.args[0]) for op in inside if isinstance(op, ops.TileAlongAxis)]
+    has_barrier = any(each.items >= _LEAST_ACROSS_PLANES for each in reduced)
+    return bool(kernel.settings.stages) or has_barrier or any(isinstance(op, ops.TileMatmul) for op in inside)
 
 
 def _obstacle(op: ops.TileLoad, facts: Facts) -> str:

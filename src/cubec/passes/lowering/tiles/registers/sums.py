@@ -67,7 +67,7 @@ class SumPlan:
         statements = loop.body.statements()
 
         def may_outlast(op: Op) -> bool:
-            if defining_op(self.homes[op]) in statements:
+            if defining_op(self.homes[op]) in statements or op in self._plan.conditions:
                 return False
             if any(isinstance(each, SharedCopy) for each in self._plan.factors[op]):
                 return False

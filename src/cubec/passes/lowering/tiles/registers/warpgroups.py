@@ -52,6 +52,11 @@ class Accumulator:
 class HeldStage(NamedTuple):
     ring: StageRing
     stage: Term
+    condition: Value | None
+
+    def release(self, w: CubeWriter) -> None:
+        with w.only_if(self.condition):
+            self.ring.release(self.stage)
 
 
 @dataclass
@@ -105,7 +110,15 @@ class WgmmaQueue:
         self._running: list[_Running] = []
         self._overlap: _Overlap | None = None
 
-    def start(self, op: Op, product: TileProduct, factors: list[Held], sums: Accumulator, adds: bool) -> None:
+    def start(
+        self,
+        op: Op,
+        product: TileProduct,
+        factors: list[Held],
+        sums: Accumulator,
+        adds: bool,
+        condition: Value | None,
+    ) -> None:
         w, sides, overlap = self._w, (product.left, product.right), self._overlap
         steps = zip(*(combinations(side.depth[product.step :]) for side in sides), strict=True)
         calls = []
@@ -114,16 +127,20 @@ class WgmmaQueue:
                 places = zip(sides, factors, step, strict=True)
                 operands = [self._operand(product, *each, first) for each in places]
                 calls.append((array, *operands, adds or any(step)))
-        in_registers = isinstance(factors[0], Fragment)
-        if overlap and overlap.takes_turns and in_registers and overlap.turn in ("", "earlier"):
+        if overlap and overlap.takes_turns and overlap.turn in ("", "earlier"):
             assert self._turns
             self._end_turn()
             self._turns.take(overlap.loop)
             overlap.turn = "held"
-        w.emit(ops.WgmmaFence)
-        for operands in calls:
-            w.emit(ops.Wgmma, operands)
-        w.emit(ops.WgmmaCommit)
+        with w.only_if(condition) as branch:
+            w.emit(ops.WgmmaFence)
+            for operands in calls:
+                w.emit(ops.Wgmma, operands)
+            w.emit(ops.WgmmaCommit)
+        if isinstance(branch, ops.If):
+            # With one commit after the branch, the assembler would count two groups.
+            with w.else_(branch):
+                w.emit(ops.WgmmaCommit)
         self._running.append(_Running(op, sums))
         self._finish(lambda each: each.op is op and each.rings is not None)
 
@@ -155,12 +172,17 @@ class WgmmaQueue:
         ended, self._running = self._running[:count], self._running[count:]
         if ended[-1].rings is None:
             self._end_turn()
+        for held in ended[-1].stages:
+            if held.condition and len(ended) == 1 and self._overlap:
+                # The assembler would move the wait up to the last branch, above the work that it overlaps.
+                with self._w.if_(held.condition):
+                    held.ring.wait_again()
         self._w.emit(ops.WgmmaWait, detail=min(len(self._running), ops.WgmmaWait.counts[-1]))
         for each in ended:
             if self._overlap and each.rings is not None:
                 self._overlap.late[each.op] = self._w.open_if(self._overlap.has_run.get().value).then
-            for ring, stage in each.stages:
-                ring.release(stage)
+            for held in each.stages:
+                held.release(self._w)
 
     def finish_all(self) -> None:
         self._finish(lambda each: True)
@@ -182,7 +204,7 @@ class WgmmaQueue:
         if running:
             return running[-1].stages.append(held)
         self._w.emit(ops.SyncPlane)
-        return held.ring.release(held.stage)
+        return held.release(self._w)
 
     @contextmanager
     def nested(self) -> Iterator[None]:
@@ -198,7 +220,7 @@ class WgmmaQueue:
         self, loop: ops.Repetition, carried: dict[Op, tuple[Accumulator, list[StageRing]]], takes_turns: bool
     ) -> Iterator[None]:
         """Writes the body of the loop that was written last. The `carried` matmuls may outlast it."""
-        w, outer = self._w, self._overlap
+        w, outer = self._w, (self._running, self._overlap)
 
         def var(first: Term) -> Variable:
             made = first.var()
@@ -212,11 +234,11 @@ class WgmmaQueue:
         with w.inside(loop.body):
             yield
             self._finish(lambda each: each.op not in carried or each.rings is not None)
-            kept = {x.op: [(ring, var(w.constant(0)), at) for ring, at in x.stages] for x in self._running}
+            kept = {x.op: [(ring, var(w.constant(0)), at) for ring, at, _ in x.stages] for x in self._running}
             for _, remembered, stage in (each for stages in kept.values() for each in stages):
                 remembered.set(stage)
             overlap.has_run.set(True)
-        self._running, self._overlap = [], outer
+        self._running, self._overlap = outer
 
         def end(op: Op | None) -> None:
             if op is None and self._turns and overlap.turn == "held":
