@@ -13,6 +13,8 @@ MOST_TILED_VARIANTS = 32
 """A tiled kernel has more, since it is lowered anew for each layout of its arguments."""
 MOST_PERSISTENT_CUBES = 1 << 16
 """That the launch of a `persistent` kernel starts, on any device."""
+MOST_DERIVED_MAP_LENGTH = (1 << 31) - (1 << 21)
+"""Of an axis. A tile that starts there lies past every end, and its coordinates still fit an `i32`."""
 
 Polynomial = tuple[tuple[int, ...], ...]
 """Each term is a coefficient, and then the places of its factors among the launch's values."""

@@ -168,7 +168,9 @@ class Machine(Walker):
         results = cast(np.concatenate(parts, axis=1), wide, element, bits)
         return _scatter(results.reshape(len(operands[0]), -1), mask)
 
-    def _alloc(self, op: ops.Alloc, mask: Mask, *initial: Values) -> VarStorage | Window | matrices.Fragment:
+    def _alloc(
+        self, op: ops.Alloc, mask: Mask, *initial: Values
+    ) -> VarStorage | Window | matrices.MatrixFragment:
         if isinstance(op.container, t.Matrix):
             return matrices.new_fragment(op.container, self)
         if isinstance(op.container, t.Var):

@@ -24,15 +24,15 @@ Use = Literal["a", "b", "acc"]
 
 
 @dataclass
-class Fragment:
+class MatrixFragment:
     ty: t.Matrix
     elements: Values
     """Planes by rows by columns."""
 
 
-def new_fragment(ty: t.Matrix, machine: Machine) -> Fragment:
+def new_fragment(ty: t.Matrix, machine: Machine) -> MatrixFragment:
     planes = -(-machine.batch.units // machine.batch.plane_dim)
-    return Fragment(ty, np.zeros((planes, ty.rows, ty.columns), dtype_of(ty.item, 32)))
+    return MatrixFragment(ty, np.zeros((planes, ty.rows, ty.columns), dtype_of(ty.item, 32)))
 
 
 def widened(x: Values, element: t.Type) -> Values:
@@ -43,7 +43,7 @@ def narrowed(x: Values, element: t.Type) -> Values:
     return cast(x, t.F64 if t.element_of(element).is_float else t.I64, element, 32)
 
 
-def matrix_op(machine: Machine, op: ops.MatrixOp, mask: Mask, matrix: Fragment, *others: Any) -> None:
+def matrix_op(machine: Machine, op: ops.MatrixOp, mask: Mask, matrix: MatrixFragment, *others: Any) -> None:
     planes = np.flatnonzero(mask[:: machine.batch.plane_dim])
     if isinstance(op, ops.MatrixAccess):
         _access(machine, op, mask, planes, matrix, *others)
@@ -70,7 +70,7 @@ def _access(
     op: ops.MatrixAccess,
     mask: Mask,
     planes: Values,
-    matrix: Fragment,
+    matrix: MatrixFragment,
     memory: Window,
     *place: Values,
 ) -> None:

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from cubec.artifact import Argument, KernelManifest, MapEntry, ViewEntry
+from cubec.artifact.conditions import MOST_DERIVED_MAP_LENGTH
 from cubec.runtime.arguments import ArgumentCheck, ArrayRules, TensorMapRules
 from cubec.runtime.scalars import Refusal
 
@@ -54,6 +55,10 @@ def _encoder(entry: MapEntry, argument: Argument, array: ArrayRules) -> Callable
     def encode(address: int, *layout: int) -> bytes:
         shape, strides = layout[: array.rank], layout[array.rank :] or (1,)
         try:
+            if max(shape) > MOST_DERIVED_MAP_LENGTH:
+                raise Refusal(
+                    f"takes up to {MOST_DERIVED_MAP_LENGTH} items on each axis, not the shape {shape}"
+                )
             return rules.encode(address, *(shape[axis] for axis in axes), *(strides[axis] for axis in axes))
         except Refusal as refusal:
             raise Refusal(

@@ -58,6 +58,8 @@ static inline cubec_status cubec2_derive(const cubec2_driver *driver, const cube
     return cubec2_end(CUBEC_BAD_ARGUMENT, error, array.name, " has a tensor map, so it must be aligned to 16 bytes");
   for (size_t at = 0; at < array.rank; at++) {
     permuted[at] = extents[derived->axes[at]];
+    if (permuted[at] > (1u << 31) - (1u << 21))
+      return cubec2_end(CUBEC_BAD_ARGUMENT, error, array.name, " must have up to 2**31 - 2**21 items on each axis");
     permuted[array.rank + at] = extents[array.rank + derived->axes[at]];
   }
   array.written = derived->written;

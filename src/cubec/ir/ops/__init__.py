@@ -9,6 +9,7 @@ from cubec.ir.ops.convert import *  # noqa: F403
 from cubec.ir.ops.debug import *  # noqa: F403
 from cubec.ir.ops.floating import *  # noqa: F403
 from cubec.ir.ops.generic import APPROXIMATE as APPROXIMATE
+from cubec.ir.ops.generic import Lanewise as Lanewise
 from cubec.ir.ops.inline import *  # noqa: F403
 from cubec.ir.ops.intrinsic import IntrinsicOp as IntrinsicOp
 from cubec.ir.ops.intrinsic import Span as Span

@@ -43,9 +43,9 @@ def look_up(table: Any, key: Any) -> Any:
 def as_table(given: Any) -> Any:
     """A constant array for a NumPy array or a sequence of numbers. Anything else stays as it is."""
     if isinstance(given, np.ndarray):
-        return _of_array(given)
+        return table_of(given)
     is_numbers = isinstance(given, tuple | list) and given and _are_constants(given)
-    return _constant(ty := common_type(*given), [_as(ty, item) for item in given]) if is_numbers else given
+    return lookup_table(common_type(*given), given) if is_numbers else given
 
 
 def store_in(table: Any, key: Any, value: Any) -> None:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Sequence
 
 from cubec import types as t
-from cubec.artifact.conditions import Assumptions, Condition, Polynomial, Sample
+from cubec.artifact.conditions import MOST_DERIVED_MAP_LENGTH, Assumptions, Condition, Polynomial, Sample
 from cubec.ir import ops
 from cubec.ir.core import Op, Value, defining_op
 from cubec.ir.functions import Kernel, KernelAttributes
@@ -235,7 +235,8 @@ class Launch:
             return getattr(ty, "aligned", False) and last == ty.rank - 1 and (ty.rank > 1 or not stores)
         size = t.size_of(ty.item, self._kernel.index_bits)
         conditions = self._alignment(array, _MAP_BYTES, last)
-        conditions += [Condition("within", (self._places[array, axis], 1, _LIMITS[1])) for axis in order]
+        lengths = (self._places[array, axis] for axis in order)
+        conditions += [Condition("within", (place, 1, MOST_DERIVED_MAP_LENGTH)) for place in lengths]
         if isinstance(ty, t.Tensor):
             conditions.append(Condition("within", (self._layout[array, last], 1, 1)))
         if self._kernel.index_bits == 64:

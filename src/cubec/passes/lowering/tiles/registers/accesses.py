@@ -43,7 +43,7 @@ def length_of(w: CubeWriter, memory: Value, axis: int) -> Term:
     return w.term(w.op(ops.Shape, memory, detail=axis) if is_tensor else w.op(ops.Len, memory))
 
 
-class ArrayAccess:
+class GlobalAccess:
     """One load, store, gather or scatter, in one layout."""
 
     def __init__(

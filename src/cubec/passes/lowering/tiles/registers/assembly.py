@@ -21,7 +21,7 @@ _REALLOCATIONS = {256: (40, 232), 512: (32, 112)}
 """For each number of consumers: the registers that the producer keeps, and those that they get."""
 
 
-class Resources(NamedTuple):
+class StageCounts(NamedTuple):
     stages: int
     """For the loads in loops."""
     stages_outside: int = 1
@@ -34,7 +34,7 @@ def assemble(
     device: DeviceProperties,
     plan: LayoutPlan,
     ring_plans: list[RingPlan],
-    resources: Resources,
+    resources: StageCounts,
 ) -> CubeWriter:
     w = CubeWriter(kernel, plan.units)
     if plan.products:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cubec.ir import ops
 from cubec.ir.core import Block, Op, Value
-from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter, Region, Touch
+from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter, SharedRange, Touch
 from cubec.passes.lowering.tiles.registers.facts import Facts
 
 _Unordered = frozenset[Touch]
@@ -47,16 +47,16 @@ class BarrierPlacement:
             self._at_jumps = frozenset()
             after = self._walk(loop.body, unordered) | self._at_jumps
             if loop is self._its_copy:
-                after = frozenset(each for each in after if isinstance(each.what, Region))
+                after = frozenset(each for each in after if isinstance(each.what, SharedRange))
             if after <= unordered:
                 self._at_jumps = outer
                 return unordered
             unordered |= after
 
     def _conflict(self, a: Touch, b: Touch) -> bool:
-        if not (a.writes or b.writes) or isinstance(a.what, Region) != isinstance(b.what, Region):
+        if not (a.writes or b.writes) or isinstance(a.what, SharedRange) != isinstance(b.what, SharedRange):
             return False
-        if isinstance(a.what, Region) and isinstance(b.what, Region):
+        if isinstance(a.what, SharedRange) and isinstance(b.what, SharedRange):
             return a.what.start < b.what.end and b.what.start < a.what.end
         if not (isinstance(a.what, Value) and isinstance(b.what, Value)):
             return True

@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from cubec import types as t
+from cubec.artifact.conditions import MOST_DERIVED_MAP_LENGTH
 from cubec.ir import ops
 from cubec.ir.core import Value
 from cubec.ir.limits import MAX_TILE_ITEMS
@@ -17,7 +18,6 @@ from cubec.passes.lowering.tiles.registers.layouts import TileLayout, extract, l
 from cubec.passes.lowering.tiles.registers.shared_tiles import ROW_BYTES, SharedFormat, in_panels
 
 _SIDE_BITS = 8
-_OUTSIDE = (1 << 31) - 2 * MAX_TILE_ITEMS
 STORE_BOX_BYTES = 2048
 
 
@@ -44,7 +44,7 @@ class TensorBox(NamedTuple):
 
 
 def _coordinate(x: Term) -> Term:
-    x = x.min(_OUTSIDE) if x.bits >= 32 else x
+    x = x.min(MOST_DERIVED_MAP_LENGTH) if x.bits >= 32 else x
     return (x.max(-MAX_TILE_ITEMS) if x.element.is_signed and x.bits > 32 else x).cast(t.I32)
 
 

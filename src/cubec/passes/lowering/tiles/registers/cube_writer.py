@@ -23,7 +23,7 @@ _NEVER_REUSED = 256
 """A region of up to so many bytes is not worth the barrier that its reuse would take."""
 
 
-class Region(NamedTuple):
+class SharedRange(NamedTuple):
     """Bytes of shared memory."""
 
     start: int
@@ -33,7 +33,7 @@ class Region(NamedTuple):
 class Touch(NamedTuple):
     """Accesses that other units' may have to come before or after."""
 
-    what: Region | Value | None
+    what: SharedRange | Value | None
     """Shared memory or a parameter. None stands for every parameter."""
     writes: bool
     by: Op | None = None
@@ -52,7 +52,7 @@ class CubeWriter(Writer):
         """Those that are from the start."""
         self.shared_bytes = 0
         self.largest_region: tuple[int, Location | None] = 0, None
-        self._taken: list[Region] = []
+        self._taken: list[SharedRange] = []
         self._views: dict[tuple[Value, t.Type, int | None], Value] = {}
         self._memory = self.op(ops.Alloc, ty=t.Array(t.Space.SHARED, t.U32, 1))
         self._memory.name = "tiles"
@@ -106,19 +106,19 @@ class CubeWriter(Writer):
 
     # Memory
 
-    def allocate(self, size: int, alignment: int = VECTOR_BYTES) -> Region:
+    def allocate(self, size: int, alignment: int = VECTOR_BYTES) -> SharedRange:
         start = 0
         for taken in sorted(self._taken):
             if start + size <= taken.start:
                 break
             start = taken.end + -taken.end % alignment
-        self._taken.append(Region(start, start + size))
+        self._taken.append(SharedRange(start, start + size))
         self.shared_bytes = max(self.shared_bytes, start + size + -size % VECTOR_BYTES)
         if size > self.largest_region[0]:
             self.largest_region = size, self.loc
         return self._taken[-1]
 
-    def free(self, region: Region) -> None:
+    def free(self, region: SharedRange) -> None:
         if region.end - region.start > _NEVER_REUSED:
             self._taken.remove(region)
 
@@ -138,7 +138,7 @@ class CubeWriter(Writer):
             self._views[key].name = memory.name
         return self._views[key]
 
-    def touch(self, what: Region | Value | None, writes: bool, by: Op | None = None) -> Op:
+    def touch(self, what: SharedRange | Value | None, writes: bool, by: Op | None = None) -> Op:
         barrier = self.emit(ops.SyncCube)
         self.touches[barrier] = Touch(what, writes, by)
         return barrier

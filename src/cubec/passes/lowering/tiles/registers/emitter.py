@@ -9,7 +9,7 @@ from functools import partial
 from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Block, Literal, Op, Value, defining_op
-from cubec.passes.lowering.tiles.registers.accesses import ArrayAccess
+from cubec.passes.lowering.tiles.registers.accesses import GlobalAccess
 from cubec.passes.lowering.tiles.registers.bit_fields import field_of_cast, field_to_float
 from cubec.passes.lowering.tiles.registers.conversions import convert
 from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
@@ -33,8 +33,8 @@ from cubec.passes.lowering.tiles.registers.layouts import (
     tile_of,
 )
 from cubec.passes.lowering.tiles.registers.loop_stages import LoopStages
-from cubec.passes.lowering.tiles.registers.multiplying import Held, by_fma, by_mma
-from cubec.passes.lowering.tiles.registers.products import Instruction
+from cubec.passes.lowering.tiles.registers.multiplying import HeldFactor, by_fma, by_mma
+from cubec.passes.lowering.tiles.registers.products import MatmulKind
 from cubec.passes.lowering.tiles.registers.reductions import cumulative_sum, reduce_bits
 from cubec.passes.lowering.tiles.registers.rings import StageRing
 from cubec.passes.lowering.tiles.registers.scalars import write_scalar_op
@@ -176,7 +176,7 @@ class TileEmitter:
             if stages:
                 stages.begin_iteration(bool(self._sums.products))
                 products = [self._plan.products[op] for op in statements if op in self._plan.products]
-                if not products or products[0].instruction is not Instruction.MMA:
+                if not products or products[0].instruction is not MatmulKind.MMA:
                     stages.copy_ahead()
             self._statements(loop.body)
         if stages:
@@ -261,7 +261,7 @@ class TileEmitter:
 
     # Memory
 
-    def _access(self, op: ops.TileAccess, layout: TileLayout) -> ArrayAccess:
+    def _access(self, op: ops.TileAccess, layout: TileLayout) -> GlobalAccess:
         w, lies = self._w, self._plan.facts.contiguity(op)
         if is_global(op):
             w.touch(op.memory, op.writes, op)
@@ -271,7 +271,7 @@ class TileEmitter:
                     "vectors need a stride of 1, and an aligned address, corner and other strides",
                 )
         subscripts = [self._operand(each, layout) for each in op.subscripts]
-        return ArrayAccess(w, op, lies, layout, self._scalar(op.memory), subscripts)
+        return GlobalAccess(w, op, lies, layout, self._scalar(op.memory), subscripts)
 
     def _store(self, op: ops.TileAccess, layout: TileLayout) -> None:
         value = self._fragment(op.args[-1], layout)
@@ -299,7 +299,7 @@ class TileEmitter:
 
     def _matmul(self, op: Op) -> None:
         w, product, features = self._w, self._plan.products[op], self._device.features
-        factors: list[Held] = []
+        factors: list[HeldFactor] = []
         for side, (factor, source) in enumerate(zip(product[1:3], self._plan.factors[op], strict=True)):
             if isinstance(source, TileLayout):
                 factors.append(self._fragment(factor.value, source))
@@ -307,17 +307,17 @@ class TileEmitter:
                 factors.append(tile := self._copies[op, side] if source else self._staged[factor.value])
                 if tile.region:
                     w.touch(tile.region, writes=False)
-        if product.instruction is Instruction.WGMMA:
+        if product.instruction is MatmulKind.WGMMA:
             return self._wgmma(op, factors)
         start = self._fragment(op.args[2], product.layout)
-        if product.instruction is Instruction.FMA:
+        if product.instruction is MatmulKind.FMA:
             return self._define(op.result, [by_fma(w, features, product, factors, start)])
         # The copies for a later iteration start once the tensor cores have work.
         stages = self._loop_stages.get(op.block)
         total = by_mma(w, features, product, factors, start, stages.copy_ahead if stages else lambda: None)
         return self._define(op.result, [total])
 
-    def _wgmma(self, op: Op, factors: list[Held]) -> None:
+    def _wgmma(self, op: Op, factors: list[HeldFactor]) -> None:
         product, start = self._plan.products[op], op.args[2]
         adds, sums = not isinstance(start, Literal) or bool(start.value), self._accumulators.get(start)
         if op in self._sums.homes:

@@ -40,7 +40,7 @@ def loop_over_cubes(kernel: Kernel, cluster: int) -> ops.For:
         known = {ops.CubePos: [x, y, z, flat], ops.CubeCount: [*counts, counts[0] * lines]}
     loop.body.adopt(statements)
     for op in positions:
-        op.replace_with(known[op.flat][3 if op.axis is None else op.axis].value)  # type: ignore[index]
+        op.replace_with(known[op.flat][3 if op.axis is None else op.axis].value)
     return loop
 
 

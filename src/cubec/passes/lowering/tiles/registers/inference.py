@@ -35,7 +35,7 @@ from cubec.passes.lowering.tiles.registers.layouts import (
 from cubec.passes.lowering.tiles.registers.products import (
     MOST_REGISTERS,
     Factor,
-    Instruction,
+    MatmulKind,
     TileProduct,
     is_along_depth,
     streamed_format,
@@ -228,12 +228,12 @@ class LayoutPlan:
 
     def _source(self, op: Op, product: TileProduct, factor: Factor) -> FactorSource:
         is_wgmma, staged = (
-            product.instruction is Instruction.WGMMA,
+            product.instruction is MatmulKind.WGMMA,
             streamed_format(factor.value, self.streams),
         )
         if staged and (not is_wgmma or factor.is_transposed_in(staged) is not None):
             return None
-        if product.instruction is Instruction.MMA or (is_wgmma and factor is product.left):
+        if product.instruction is MatmulKind.MMA or (is_wgmma and factor is product.left):
             layout, given = product.factor_layout(factor), self._preferred.get(factor.value)
             source = origin(factor.value)[0]
             # Through shared memory, the units read it once between them, and coalesced.
@@ -245,11 +245,10 @@ class LayoutPlan:
             ):
                 return layout
         size, axes = self._size(factor.value), (factor.depth, sorted(factor.outer))
-        may_transpose = product.instruction is Instruction.FMA or (size == 2 and len(factor.outer) > 3)
+        may_transpose = product.instruction is MatmulKind.FMA or (size == 2 and len(factor.outer) > 3)
         is_transposed = may_transpose and not is_along_depth(factor, self.facts)
-        return SharedCopy(
-            in_panels(*axes[:: -1 if is_transposed else 1], size), self._own_layout(factor.value)
-        )
+        along, across = axes[:: -1 if is_transposed else 1]
+        return SharedCopy(in_panels(along, across, size), self._own_layout(factor.value))
 
     def _make(self, op: Op, layout: TileLayout) -> None:
         if layout not in self.made[op]:

@@ -7,7 +7,7 @@ from cubec.ir import ops
 from cubec.ir.core import Op, Value
 from cubec.ir.literals import integer_range
 from cubec.ir.terms import Term
-from cubec.passes.lowering.tiles.registers.accesses import ArrayAccess
+from cubec.passes.lowering.tiles.registers.accesses import GlobalAccess
 from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter, word_type
 from cubec.passes.lowering.tiles.registers.facts import Facts
 from cubec.passes.lowering.tiles.registers.layouts import all_bits, blocked
@@ -74,7 +74,7 @@ class LoopStages:
             order = list(dict.fromkeys([*lies.along, *all_bits(load.moved)]))
             layout = blocked(order[lies.vector :], 0, w.lane_bits, w.unit_bits)
             layout = layout.of(layout.units, order)
-            access = ArrayAccess(w, load, lies, layout, load.memory, subscripts)
+            access = GlobalAccess(w, load, lies, layout, load.memory, subscripts)
             with w.first_copy(layout):
                 target = tile._replace(stage=stage).places(w, layout.units, size << lies.vector)
                 for offset, source, at in access.places(access.vector):

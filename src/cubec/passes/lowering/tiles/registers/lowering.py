@@ -8,17 +8,17 @@ from dataclasses import replace
 from cubec import types as t
 from cubec.diagnostics import CompileError
 from cubec.ir import ops
-from cubec.ir.core import Op
+from cubec.ir.core import Op, Value
 from cubec.ir.functions import Kernel
 from cubec.passes.context import Context
-from cubec.passes.lowering.tiles.registers.assembly import Resources, assemble
+from cubec.passes.lowering.tiles.registers.assembly import StageCounts, assemble
 from cubec.passes.lowering.tiles.registers.boxes import STORE_BOX_BYTES
 from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
 from cubec.passes.lowering.tiles.registers.facts import Facts
 from cubec.passes.lowering.tiles.registers.grid import depends_on_x, loop_over_cubes
 from cubec.passes.lowering.tiles.registers.inference import LayoutPlan
 from cubec.passes.lowering.tiles.registers.layouts import TileLayout, tile_of
-from cubec.passes.lowering.tiles.registers.products import Instruction, candidates, plan_products
+from cubec.passes.lowering.tiles.registers.products import MatmulKind, candidates, plan_products
 from cubec.passes.lowering.tiles.registers.rings import CLUSTER, LEAST_MULTICAST_BYTES, RingPlan, plan_rings
 from cubec.passes.lowering.tiles.registers.rotation import Conditions, rotate_loops
 from cubec.passes.lowering.tiles.registers.slices import slice_of
@@ -90,10 +90,10 @@ def _prepare(kernel: Kernel, device: DeviceProperties) -> bool:
     kinds = {op: candidates(op, device, kernel.settings.units)[0].instruction for op in matmuls}
     for op, kind in kinds.items():
         # Hopper adds products of 8-bit floats with about 14 bits, which a long sum would show.
-        is_coarse = kind is Instruction.WGMMA and tile_of(op.args[0]).element in t.BYTE_FLOATS
+        is_coarse = kind is MatmulKind.WGMMA and tile_of(op.args[0]).element in t.BYTE_FLOATS
         if is_coarse and "reduced_precision" not in kernel.settings.fast_math:
             add_in_registers(op, kernel.index_bits)
-    if has_wgmma := Instruction.WGMMA in kinds.values():
+    if has_wgmma := MatmulKind.WGMMA in kinds.values():
         JumpRemover(ops.escaping_jumps(kernel.body), "returned", kernel.index_bits).to_end_of(kernel.body)
     return has_wgmma
 
@@ -140,7 +140,7 @@ def _barrier_bytes(rings: list[RingPlan], stages: int) -> int:
 
 def _resources(
     kernel: Kernel, plan: LayoutPlan, rings: list[RingPlan], limit: int, least: int
-) -> Iterator[Resources]:
+) -> Iterator[StageCounts]:
     """The best first. Only writing the kernel shows how much shared memory its conversions take."""
     hint = kernel.settings.stages
     if not rings:
@@ -149,7 +149,7 @@ def _resources(
             by_loop[load.block] = by_loop.get(load.block, 0) + each.stage_bytes
         stage = max(by_loop.values(), default=0)
         most = min(hint or (4 if plan.products and stage <= 20 << 10 else 3), limit // stage) if stage else 1
-        yield from map(Resources, range(most, least - 1, -1))
+        yield from map(StageCounts, range(most, least - 1, -1))
         return
     stage, once = (sum(x.stage_bytes for x in rings if x.is_in_loop is wanted) for wanted in (True, False))
     fixed = BUFFERS * STORE_BOX_BYTES * plan.units // kernel.plane_dim * bool(plan.boxes)
@@ -161,13 +161,13 @@ def _resources(
     room = (limit + _RESERVED_BYTES) // cubes - _RESERVED_BYTES - fixed
     most = min(hint or _MOST_STAGES, room // stage) if stage else least
     if once and room >= most * stage + once:
-        yield Resources(most, 2, cubes)
-    yield from (Resources(stages, 1, cubes) for stages in range(most, least - 1, -1))
+        yield StageCounts(most, 2, cubes)
+    yield from (StageCounts(stages, 1, cubes) for stages in range(most, least - 1, -1))
 
 
 def _registers(plan: LayoutPlan) -> int:
     """For each unit, roughly."""
-    held = {}
+    held: dict[Value, int] = {}
     for op, product in plan.products.items():
         first = op
         while (earlier := getattr(first.args[2], "op", None)) in plan.products:
@@ -186,7 +186,7 @@ def _explain(context: Context, plan: LayoutPlan, w: CubeWriter, obstacles: Obsta
         context.remarks.append(Remark(op.loc, f"this tile is not loaded {how}", why))
     for op, product in plan.products.items():
         element = tile_of(product.left.value).element
-        if product.instruction is Instruction.FMA and context.options.properties.features.mma:
+        if product.instruction is MatmulKind.FMA and context.options.properties.features.mma:
             is_narrow = any(each.a_type is element for each in context.options.properties.features.mma)
             advice = "they need sides of at least 16, and 32 along k for bytes"
             advice = advice if is_narrow else f"they do not take {element}; cast to a 16-bit float or to tf32"
@@ -199,7 +199,7 @@ def _adopt(
     w: CubeWriter,
     plan: LayoutPlan,
     rings: list[RingPlan],
-    resources: Resources,
+    resources: StageCounts,
     is_clustered: bool,
 ) -> None:
     for op in kernel.body.statements():

@@ -21,7 +21,7 @@ from cubec.passes.lowering.tiles.registers.products import Factor, TileProduct
 from cubec.passes.lowering.tiles.registers.shared_tiles import Counted, SharedTile, read
 from cubec.target.device import Features
 
-Held = Fragment | SharedTile
+HeldFactor = Fragment | SharedTile
 _FMA_BITS = 9
 """An iteration has about 2 ** this many `fma`s."""
 
@@ -37,7 +37,7 @@ def by_mma(
     w: CubeWriter,
     features: Features,
     product: TileProduct,
-    factors: list[Held],
+    factors: list[HeldFactor],
     start: Fragment,
     after_first_step: Callable[[], None],
 ) -> Fragment:
@@ -68,7 +68,7 @@ def by_mma(
 
 
 def by_fma(
-    w: CubeWriter, features: Features, product: TileProduct, factors: list[Held], start: Fragment
+    w: CubeWriter, features: Features, product: TileProduct, factors: list[HeldFactor], start: Fragment
 ) -> Fragment:
     layout, sides = product.layout, (product.left, product.right)
     unrolled = max(min(_FMA_BITS - len(layout.registers), 4), 2)

@@ -23,7 +23,7 @@ MOST_REGISTERS = 256
 _PLANE_ROW_BITS, _GROUP_ROW_BITS, _GROUP_PLANE_BITS = 4, 6, 2
 
 
-class Instruction(StrEnum):
+class MatmulKind(StrEnum):
     WGMMA = "wgmma"
     MMA = "mma"
     FMA = "fma"
@@ -47,7 +47,7 @@ class Factor(NamedTuple):
 class TileProduct(NamedTuple):
     """`left` times `right`. They are b and a, transposed, if that suits the instruction better."""
 
-    instruction: Instruction
+    instruction: MatmulKind
     left: Factor
     right: Factor
     rows: list[int]
@@ -85,15 +85,13 @@ def _orientations(op: Op) -> tuple[TileProduct, TileProduct]:
     (a_rows, a_columns), (b_rows, b_columns) = (axis_bits(tile_of(x).shape) for x in op.args[:2])
     a, b = Factor(op.args[0], a_rows, a_columns), Factor(op.args[1], b_columns, b_rows)
     rows, columns = axis_bits(tile_of(op.result).shape)
-    return TileProduct(Instruction.FMA, a, b, rows, columns), TileProduct(
-        Instruction.FMA, b, a, columns, rows
-    )
+    return TileProduct(MatmulKind.FMA, a, b, rows, columns), TileProduct(MatmulKind.FMA, b, a, columns, rows)
 
 
 def candidates(op: Op, device: DeviceProperties, units: int | None) -> list[TileProduct]:
     """The orientations that suit the best instruction which can do it."""
     wgmma = device.features.wgmma if (units or ops.WARPGROUP_UNITS) >= ops.WARPGROUP_UNITS else set()
-    for instruction, configs in ((Instruction.WGMMA, wgmma), (Instruction.MMA, device.features.mma)):
+    for instruction, configs in ((MatmulKind.WGMMA, wgmma), (MatmulKind.MMA, device.features.mma)):
         found = []
         for each in _orientations(op):
             elements = (tile_of(x).element for x in (each.left.value, each.right.value, op.result))
@@ -108,7 +106,7 @@ def candidates(op: Op, device: DeviceProperties, units: int | None) -> list[Tile
 def _oriented(choices: Sequence[TileProduct], streams: Streams) -> TileProduct:
     """`wgmma` can take its left operand from registers, so a computed factor goes there."""
     first = choices[0]
-    if len(choices) == 1 or first.instruction is not Instruction.WGMMA:
+    if len(choices) == 1 or first.instruction is not MatmulKind.WGMMA:
         return first
 
     def is_ready(factor: Factor) -> bool:
@@ -123,13 +121,13 @@ def plan_products(
     kernel: Kernel, device: DeviceProperties, facts: Facts, streams: Streams
 ) -> tuple[int, dict[Op, TileProduct]]:
     """Also gives the number of units that hold tiles."""
-    matmuls = [op for op in kernel.body.all_ops() if isinstance(op, ops.TileMatmul)]
+    matmuls: list[Op] = [op for op in kernel.body.all_ops() if isinstance(op, ops.TileMatmul)]
     products = {op: _oriented(candidates(op, device, kernel.settings.units), streams) for op in matmuls}
     is_chained = any(follows_product(each.left.value) for each in products.values())
     units = _units(kernel, device, list(products.values()), is_chained)
     lane_bits = log2(kernel.plane_dim)
     for op, each in products.items():
-        if each.instruction is Instruction.FMA:
+        if each.instruction is MatmulKind.FMA:
             products[op] = each._replace(layout=_fma_layout(each, facts, log2(units), lane_bits))
         else:
             products[op] = _on_tensor_cores(each, facts, log2(units) - lane_bits, is_chained, streams)
@@ -137,7 +135,7 @@ def plan_products(
 
 
 def _units(kernel: Kernel, device: DeviceProperties, products: list[TileProduct], is_chained: bool) -> int:
-    has_wgmma = any(each.instruction is Instruction.WGMMA for each in products)
+    has_wgmma = any(each.instruction is MatmulKind.WGMMA for each in products)
     most = 1 << log2(device.hardware.max_units_per_cube - ops.WARPGROUP_UNITS * has_wgmma)
     if kernel.settings.units:
         return max(min(kernel.settings.units, most), kernel.plane_dim)
@@ -154,9 +152,9 @@ def _units(kernel: Kernel, device: DeviceProperties, products: list[TileProduct]
 
 def _units_for(product: TileProduct, is_chained: bool) -> int:
     rows, columns = 1 << len(product.rows), 1 << len(product.columns)
-    if product.instruction is Instruction.WGMMA:
+    if product.instruction is MatmulKind.WGMMA:
         return ops.WARPGROUP_UNITS * (2 if rows > ops.WGMMA_ROWS or columns > 256 else 1)
-    if product.instruction is Instruction.FMA:
+    if product.instruction is MatmulKind.FMA:
         return max(min(rows * columns // 16, 128), min(rows * columns // 64, 512))
     if is_chained:
         return 32 * min(rows // 16, 8)
@@ -173,7 +171,7 @@ def _on_tensor_cores(
         left = left._replace(outer=[left.outer[at] for at in order])
         product = product._replace(left=left, rows=[product.rows[at] for at in order])
     rows, columns = product.rows[_PLANE_ROW_BITS:], product.columns[3:]
-    is_wgmma = product.instruction is Instruction.WGMMA
+    is_wgmma = product.instruction is MatmulKind.WGMMA
     splittable = columns[3:] if is_wgmma else columns
     planes: list[int | None] = []
     for _ in range(plane_bits):

@@ -11,7 +11,7 @@ from cubec.ir.core import Literal, Op, Value, defining_op
 from cubec.ir.functions import Kernel
 from cubec.ir.writer import Writer
 from cubec.passes.lowering.tiles.registers.facts import Facts
-from cubec.passes.lowering.tiles.registers.products import Instruction, TileProduct
+from cubec.passes.lowering.tiles.registers.products import MatmulKind, TileProduct
 from cubec.passes.lowering.tiles.registers.slices import Scalars, copy_op
 from cubec.passes.lowering.tiles.registers.streams import Streams
 from cubec.passes.lowering.tiles.registers.uses import VIEWS, is_var_load, sources
@@ -20,7 +20,7 @@ _MOST_BYTES = 192 * 4
 """Of registers, that the sums and the delayed factor may take in each unit."""
 
 Conditions = dict[Op, Value]
-"""The loads and matmuls that run only if a scalar is true. Such a matmul otherwise gives its third operand."""
+"""The loads and matmuls that run only if a scalar is true. Otherwise such a matmul gives its start."""
 
 
 def rotate_loops(
@@ -34,7 +34,7 @@ def rotate_loops(
         if len(own) < 2 or any(op.block is not loop.body for op in own):
             continue
         held = sum(t.size_of(x.ty, kernel.index_bits) for x in (*(op.result for op in own), own[-1].args[0]))
-        is_plain = all(products[op].instruction is Instruction.WGMMA for op in own)
+        is_plain = all(products[op].instruction is MatmulKind.WGMMA for op in own)
         if is_plain and products[own[-1]].left.value is own[-1].args[0] and held <= units * _MOST_BYTES:
             conditions |= _rotate(loop, own[0], own[-1], facts, streams, kernel.index_bits)
     return conditions
@@ -70,6 +70,7 @@ def _rotate(
         copy, *_ = [copy_op(writer, op, values) for op in chain]
         product = writer.op(ops.TileMatmul, values[left], values[right], writer.load(total))
         writer.store(total, product)
+        assert isinstance(copy, ops.TileLoad)
         facts.stands_for(copy, load)
         box = streams[load].box
         streams[copy] = streams[load]._replace(box=box and box._replace(op=copy))

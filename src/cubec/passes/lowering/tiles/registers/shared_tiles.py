@@ -11,7 +11,7 @@ from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Value
 from cubec.ir.terms import Term
-from cubec.passes.lowering.tiles.registers.cube_writer import VECTOR_BYTES, CubeWriter, Region, word_type
+from cubec.passes.lowering.tiles.registers.cube_writer import VECTOR_BYTES, CubeWriter, SharedRange, word_type
 from cubec.passes.lowering.tiles.registers.fragments import Fragment, Held, from_words, to_words
 from cubec.passes.lowering.tiles.registers.layouts import BitMap, TileLayout, combinations, log2
 from cubec.target.device import Features
@@ -70,7 +70,7 @@ class SharedTile(NamedTuple):
     start: int
     stage: Term | None = None
     stage_bytes: int = 0
-    region: Region | None = None
+    region: SharedRange | None = None
     """If it takes barriers to order its accesses."""
 
     def moved(self, bits: BitMap) -> SharedTile:

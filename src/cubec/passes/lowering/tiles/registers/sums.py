@@ -6,14 +6,14 @@ from cubec.ir import ops
 from cubec.ir.core import Op, Value, defining_op
 from cubec.passes.lowering.tiles.registers.inference import LayoutPlan, SharedCopy
 from cubec.passes.lowering.tiles.registers.layouts import TileLayout
-from cubec.passes.lowering.tiles.registers.products import Instruction, TileProduct
+from cubec.passes.lowering.tiles.registers.products import MatmulKind, TileProduct
 from cubec.passes.lowering.tiles.registers.uses import has_jump, is_var_load, sources
 
 
 class SumPlan:
     def __init__(self, plan: LayoutPlan) -> None:
         self._plan = plan
-        self.products = {op: x for op, x in plan.products.items() if x.instruction is Instruction.WGMMA}
+        self.products = {op: x for op, x in plan.products.items() if x.instruction is MatmulKind.WGMMA}
         self.homes: dict[Op, Value] = {}
         """The var whose accumulator each of these writes."""
         self.vars: dict[Value, TileProduct] = {}
@@ -46,17 +46,19 @@ class SumPlan:
         following = first.following()
         between = [each for op in following[: following.index(store)] for each in op.all_ops()]
         is_undisturbed = not any(var in op.args or has_jump(op) for op in between)
-        if is_undisturbed and self._plan.vars.get(var) == product.layout:
-            if self._is_alike(first, self.vars.setdefault(var, product)):
-                self.homes |= dict.fromkeys(chain, var)
-                self.in_place.add(chain[-1].result)
-                start = defining_op(first.args[2])
-                if start and is_var_load(start) and start.args[0] is var and len(start.result.uses) == 1:
-                    after = start.following()
-                    if first in after and not any(
-                        var in each.args for op in after[: after.index(first)] for each in op.all_ops()
-                    ):
-                        self.in_place.add(start.result)
+        if not is_undisturbed or self._plan.vars.get(var) != product.layout:
+            return
+        if not self._is_alike(first, self.vars.setdefault(var, product)):
+            return
+        self.homes |= dict.fromkeys(chain, var)
+        self.in_place.add(chain[-1].result)
+        start = defining_op(first.args[2])
+        if start and is_var_load(start) and start.args[0] is var and len(start.result.uses) == 1:
+            after = start.following()
+            if first in after and not any(
+                var in each.args for op in after[: after.index(first)] for each in op.all_ops()
+            ):
+                self.in_place.add(start.result)
 
     def has_registers_on_left(self, op: Op) -> bool:
         return isinstance(self._plan.factors[op][0], TileLayout)

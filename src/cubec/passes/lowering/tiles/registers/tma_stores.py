@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cubec.artifact.conditions import MOST_DERIVED_MAP_LENGTH
 from cubec.ir import ops
 from cubec.ir.core import Op, Value
 from cubec.ir.terms import Term
@@ -13,7 +14,6 @@ from cubec.passes.lowering.tiles.registers.shared_tiles import SharedTile, write
 from cubec.target.device import Features
 
 BUFFERS = 2
-_OUTSIDE = (1 << 31) - (1 << 20)
 
 
 class TmaStores:
@@ -59,4 +59,4 @@ class TmaStores:
 
 def _not_negative(x: Term) -> Value:
     """A box before the array's start goes past its end instead."""
-    return x.unsigned().min(_OUTSIDE).signed().value
+    return x.unsigned().min(MOST_DERIVED_MAP_LENGTH).signed().value

@@ -14,7 +14,7 @@ from cubec.ir.terms import Term, Variable
 from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
 from cubec.passes.lowering.tiles.registers.fragments import Fragment, scalar
 from cubec.passes.lowering.tiles.registers.layouts import combinations, log2, move
-from cubec.passes.lowering.tiles.registers.multiplying import Held, operand
+from cubec.passes.lowering.tiles.registers.multiplying import HeldFactor, operand
 from cubec.passes.lowering.tiles.registers.products import Factor, TileProduct
 from cubec.passes.lowering.tiles.registers.rings import BarrierSet, StageRing
 from cubec.passes.lowering.tiles.registers.shared_tiles import SharedTile
@@ -114,14 +114,14 @@ class WgmmaQueue:
         self,
         op: Op,
         product: TileProduct,
-        factors: list[Held],
+        factors: list[HeldFactor],
         sums: Accumulator,
         adds: bool,
         condition: Value | None,
     ) -> None:
         w, sides, overlap = self._w, (product.left, product.right), self._overlap
         steps = zip(*(combinations(side.depth[product.step :]) for side in sides), strict=True)
-        calls = []
+        calls: list[tuple[Value | bool, ...]] = []
         for step in steps:
             for first, array in sums.arrays.items():
                 places = zip(sides, factors, step, strict=True)
@@ -134,8 +134,8 @@ class WgmmaQueue:
             overlap.turn = "held"
         with w.only_if(condition) as branch:
             w.emit(ops.WgmmaFence)
-            for operands in calls:
-                w.emit(ops.Wgmma, operands)
+            for call in calls:
+                w.emit(ops.Wgmma, call)
             w.emit(ops.WgmmaCommit)
         if isinstance(branch, ops.If):
             # With one commit after the branch, the assembler would count two groups.
@@ -144,7 +144,9 @@ class WgmmaQueue:
         self._running.append(_Running(op, sums))
         self._finish(lambda each: each.op is op and each.rings is not None)
 
-    def _operand(self, product: TileProduct, factor: Factor, held: Held, step: int, first: int) -> Value:
+    def _operand(
+        self, product: TileProduct, factor: Factor, held: HeldFactor, step: int, first: int
+    ) -> Value:
         w, bits = self._w, product.to_factor(factor)
         position = step | move(first, bits)
         if not isinstance(held, SharedTile):
