@@ -33,7 +33,13 @@ from cubec.passes.lowering.tiles.registers.layouts import (
     tile_of,
 )
 from cubec.passes.lowering.tiles.registers.loop_stages import LoopStages
-from cubec.passes.lowering.tiles.registers.multiplying import HeldFactor, by_fma, by_mma
+from cubec.passes.lowering.tiles.registers.multiplying import (
+    DelayedStep,
+    HeldFactor,
+    after_mmas,
+    by_fma,
+    mma_steps,
+)
 from cubec.passes.lowering.tiles.registers.products import MatmulKind
 from cubec.passes.lowering.tiles.registers.reductions import cumulative_sum, reduce_bits
 from cubec.passes.lowering.tiles.registers.rings import StageRing
@@ -49,6 +55,7 @@ from cubec.passes.lowering.tiles.registers.uses import (
     last_statement,
     origin,
     products_of,
+    var_only_added_to,
 )
 from cubec.passes.lowering.tiles.registers.warpgroups import Accumulator, HeldStage, Turns, WgmmaQueue
 from cubec.target.device import DeviceProperties
@@ -314,8 +321,22 @@ class TileEmitter:
             return self._define(op.result, [by_fma(w, features, product, factors, start)])
         # The copies for a later iteration start once the tensor cores have work.
         stages = self._loop_stages.get(op.block)
-        total = by_mma(w, features, product, factors, start, stages.copy_ahead if stages else lambda: None)
-        return self._define(op.result, [total])
+        copy_ahead, delayed = (
+            stages.copy_ahead if stages else lambda: None,
+            self._delay(op) if stages else None,
+        )
+        steps = mma_steps(w, features, product, factors, copy_ahead, delayed)
+        return self._define(op.result, [after_mmas(w, product, start, steps)])
+
+    def _delay(self, op: Op) -> DelayedStep | None:
+        loop, product, total = op.block.holder, self._plan.products[op], var_only_added_to(op)
+        if not (loop and total and self._plan.vars[total] == product.layout):
+            return None
+        if any(each is not op and each in self._plan.products for each in loop.all_ops()):
+            return None
+        delayed, var = DelayedStep(self._w, self.loops[loop]), self._vars[total]
+        self._after[loop].append(lambda: var.set(after_mmas(self._w, product, var.get(), [delayed.get()])))
+        return delayed
 
     def _wgmma(self, op: Op, factors: list[HeldFactor]) -> None:
         product, start = self._plan.products[op], op.args[2]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from cubec import types as t
 from cubec.ir import ops
-from cubec.ir.core import Value
+from cubec.ir.core import Literal, Op, Value
+from cubec.ir.writer import Writer
 from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
 from cubec.passes.lowering.tiles.registers.fragments import (
     Fragment,
@@ -22,6 +23,8 @@ from cubec.passes.lowering.tiles.registers.shared_tiles import Counted, SharedTi
 from cubec.target.device import Features
 
 HeldFactor = Fragment | SharedTile
+_Operands = list[dict[int, Value]]
+"""For the left and the right of one step, what the `mma`s take, by its place in the factor."""
 _FMA_BITS = 9
 """An iteration has about 2 ** this many `fma`s."""
 
@@ -33,38 +36,73 @@ def operand(w: CubeWriter, product: TileProduct, factor: Factor, held: Fragment,
     return pack(w, [held.held[first | offset] for offset in combinations(bits)])
 
 
-def by_mma(
+class DelayedStep:
+    """The last `mma`s of an iteration wait for the next one, where they hide its barrier and first reads."""
+
+    def __init__(self, w: CubeWriter, loop: Op) -> None:
+        self._w, self._before = w, Writer.ahead_of(loop, w.kernel.index_bits)
+        self._vars: _Operands = []
+
+    def reserve(self, like: _Operands) -> None:
+        """The first iteration multiplies zeros."""
+        self._vars = [{x: self._before.var(Literal(each.ty, 0)) for x, each in side.items()} for side in like]
+
+    def get(self) -> _Operands:
+        return [{x: self._w.load(var) for x, var in side.items()} for side in self._vars]
+
+    def set(self, operands: _Operands) -> None:
+        for side, given in zip(self._vars, operands, strict=True):
+            for x, var in side.items():
+                self._w.store(var, given[x])
+
+
+def after_mmas(w: CubeWriter, product: TileProduct, start: Fragment, steps: Iterable[_Operands]) -> Fragment:
+    layout, (rows, columns) = product.layout, map(product.to_factor, (product.left, product.right))
+    own = combinations(layout.registers[:2])
+    sums = {x: pack(w, [start.held[x | each] for each in own]) for x in combinations(layout.registers[2:])}
+    for left, right in steps:
+        sums = {x: w.op(ops.Mma, left[move(x, rows)], right[move(x, columns)], sums[x]) for x in sums}
+    held = {x | each: lane for x in sums for each, lane in zip(own, lanes_in(sums[x]), strict=True)}
+    return Fragment(layout, start.element, held)
+
+
+def mma_steps(
     w: CubeWriter,
     features: Features,
     product: TileProduct,
     factors: list[HeldFactor],
-    start: Fragment,
     after_first_step: Callable[[], None],
-) -> Fragment:
-    layout, sides = product.layout, (product.left, product.right)
-    own = combinations(layout.registers[:2])
-    sums = {x: pack(w, [start.held[x | each] for each in own]) for x in combinations(layout.registers[2:])}
+    delayed: DelayedStep | None,
+) -> Iterator[_Operands]:
+    sides = product.left, product.right
 
-    def operands_of(step: tuple[int, ...]) -> list[dict[int, Value]]:
+    def operands_of(step: tuple[int, ...]) -> _Operands:
         operands = []
         for side, held, first in zip(sides, factors, step, strict=True):
             if isinstance(held, SharedTile):
                 one_step = product.factor_layout(side).without(side.depth[product.step :])
                 held, first = read(w, features, held, one_step, first), 0
-            blocks = {x: move(x, product.to_factor(side)) for x in sums}
-            packed = {x: operand(w, product, side, held, first | x) for x in dict.fromkeys(blocks.values())}
-            operands.append({x: packed[block] for x, block in blocks.items()})
+            bits = product.to_factor(side)
+            blocks = dict.fromkeys(move(x, bits) for x in combinations(product.layout.registers[2:]))
+            operands.append({x: operand(w, product, side, held, first | x) for x in blocks})
         return operands
 
-    steps = list(zip(*(combinations(side.depth[product.step :]) for side in sides), strict=True))
-    ready = operands_of(steps[0])
-    for following in (*steps[1:], None):
-        # The assembler moves no read above a copy, so each step's are written a step early.
-        (left, right), ready = ready, operands_of(following) if following else []
-        sums = {x: w.op(ops.Mma, left[x], right[x], total) for x, total in sums.items()}
+    first, *others = zip(*(combinations(side.depth[product.step :]) for side in sides), strict=True)
+    ready = operands_of(first)
+    if delayed:
+        delayed.reserve(ready)
+        yield delayed.get()
         after_first_step()
-    held_sums = {x | each: lane for x in sums for each, lane in zip(own, lanes_in(sums[x]), strict=True)}
-    return Fragment(layout, start.element, held_sums)
+    for step in others:
+        # The assembler moves no read above a copy, so each step's are written a step early.
+        current, ready = ready, operands_of(step)
+        yield current
+        after_first_step()
+    if delayed:
+        delayed.set(ready)
+    else:
+        yield ready
+        after_first_step()
 
 
 def by_fma(

@@ -74,6 +74,16 @@ def is_var_load(op: Op) -> bool:
     return isinstance(op, ops.Load) and holds_tile(op.memory)
 
 
+def var_only_added_to(product: Op) -> Value | None:
+    """The var that a matmul starts from and goes to, if nothing else in the loop around it uses that."""
+    load, users = defining_op(product.args[2]), list(product.result.users())
+    if not (load and is_var_load(load) and len(load.result.uses) == len(users) == 1):
+        return None
+    var, loop = load.args[0], product.block.holder
+    inside = {op for op in (defining_op(var), *var.users()) if op and loop in list(op.ancestors())}
+    return var if inside == {load, *users} and all(op.block is product.block for op in inside) else None
+
+
 def sink(kernel: Kernel, may_sink: Callable[[Op], bool]) -> None:
     """Moves ops down to the first statement that uses them. A var's load stops at a store to it."""
     for op in reversed(kernel.body.all_ops()):
