@@ -18,7 +18,12 @@ from cubec.passes.lowering.tiles.registers.facts import Facts
 from cubec.passes.lowering.tiles.registers.grid import depends_on_x, loop_over_cubes
 from cubec.passes.lowering.tiles.registers.inference import LayoutPlan
 from cubec.passes.lowering.tiles.registers.layouts import TileLayout, tile_of
-from cubec.passes.lowering.tiles.registers.products import MatmulKind, candidates, plan_products
+from cubec.passes.lowering.tiles.registers.products import (
+    MatmulKind,
+    candidates,
+    follows_product,
+    plan_products,
+)
 from cubec.passes.lowering.tiles.registers.rings import CLUSTER, LEAST_MULTICAST_BYTES, RingPlan, plan_rings
 from cubec.passes.lowering.tiles.registers.rotation import Conditions, rotate_loops
 from cubec.passes.lowering.tiles.registers.slices import slice_of
@@ -108,7 +113,10 @@ def _own_the_grid(kernel: Kernel, facts: Facts, streams: Streams) -> tuple[set[O
     if any(op in facts.accesses for op in slice_of(loops, facts) or ()):
         return set(), None
     multicast = set()
-    if not any(map(depends_on_x, slice_of(control, facts) or ())):
+    # Chained matmuls load little for their work, and would only wait for the other cube.
+    matmuls = [op for op in kernel.body.all_ops() if isinstance(op, ops.TileMatmul)]
+    is_chained = any(follows_product(op.args[0]) for op in matmuls)
+    if not is_chained and not any(map(depends_on_x, slice_of(control, facts) or ())):
         for load, stream in streams.items():
             is_large = stream.stage_bytes >= LEAST_MULTICAST_BYTES
             if is_large and not any(map(depends_on_x, slice_of([load], facts) or ())):

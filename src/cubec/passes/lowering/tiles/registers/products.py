@@ -20,7 +20,8 @@ from cubec.target.mma import MmaConfig
 
 MOST_REGISTERS = 256
 """That one tile may take in each unit."""
-_PLANE_ROW_BITS, _GROUP_ROW_BITS, _GROUP_PLANE_BITS = 4, 6, 2
+_PLANE_ROW_BITS = 4
+_NARROW_SUMS = 128
 
 
 class MatmulKind(StrEnum):
@@ -142,6 +143,9 @@ def _units(kernel: Kernel, device: DeviceProperties, products: list[TileProduct]
     values = [each for op in kernel.body.all_ops() for each in op.outputs if holds_tile(each)]
     items = max((tile_of(each).items for each in values), default=1)
     wanted = [_units_for(each, is_chained) for each in products]
+    if has_wgmma and is_chained and sum(1 << len(each.columns) for each in products) <= _NARROW_SUMS:
+        # The work between such matmuls is bound by latency, and four warpgroups have the registers for it.
+        wanted.append(min(*(2 << len(each.rows) for each in products), 4 * ops.WARPGROUP_UNITS))
     if not products:
         # Many elements for each unit keep more loads in flight, and make a reduction cheaper.
         carried = sum(isinstance(x.ty, t.Var) and tile_of(x).items == items for x in values)

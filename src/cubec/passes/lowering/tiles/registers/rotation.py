@@ -18,6 +18,8 @@ from cubec.passes.lowering.tiles.registers.uses import VIEWS, is_var_load, sourc
 
 _MOST_BYTES = 192 * 4
 """Of registers, that the sums and the delayed factor may take in each unit."""
+_LEAST_FMAS = 192
+"""For each element of the delayed factor. With fewer, the other work is too long to gain by an overlap."""
 
 Conditions = dict[Op, Value]
 """The loads and matmuls that run only if a scalar is true. Otherwise such a matmul gives its start."""
@@ -35,6 +37,9 @@ def rotate_loops(
             continue
         held = sum(t.size_of(x.ty, kernel.index_bits) for x in (*(op.result for op in own), own[-1].args[0]))
         is_plain = all(products[op].instruction is MatmulKind.WGMMA for op in own)
+        is_plain &= (1 << len(products[own[0]].left.depth)) + (
+            1 << len(products[own[-1]].columns)
+        ) >= _LEAST_FMAS
         if is_plain and products[own[-1]].left.value is own[-1].args[0] and held <= units * _MOST_BYTES:
             conditions |= _rotate(loop, own[0], own[-1], facts, streams, kernel.index_bits)
     return conditions
