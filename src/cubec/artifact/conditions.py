@@ -4,7 +4,7 @@ A launch's values are its cube count's x, y and z, and then the values of the ma
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 MOST_VARIANTS = 5
@@ -33,6 +33,28 @@ class Condition(NamedTuple):
     def parts(self) -> list["Condition"]:
         """Read from JSON, they are plain tuples."""
         return [Condition(*each) for each in self.operands]
+
+    @property
+    def places(self) -> set[int]:
+        """Of the values that it reads."""
+        if self.kind in ("any", "layout"):
+            return {place for each in self.parts for place in each.places}
+        if self.kind == "nonnegative":
+            return {place for each in self.operands for term in each for place in term[1:]}
+        return {self.operands[0]}
+
+    def given(self, known: Mapping[int, Any]) -> "Condition | bool":
+        """What is left to test, once the values at some places are known."""
+        if self.kind not in ("any", "layout"):
+            places = self.places
+            if not places <= known.keys():
+                return self
+            return self.holds([known.get(place) for place in range(max(places, default=0) + 1)])
+        deciding, parts = self.kind == "any", [each.given(known) for each in self.parts]
+        if any(each is deciding for each in parts):
+            return deciding
+        left = tuple(each for each in parts if not isinstance(each, bool))
+        return Condition(self.kind, left) if left else not deciding
 
     def holds(self, values: Sequence[Any]) -> bool:
         if self.kind in ("any", "layout"):
@@ -97,6 +119,20 @@ class Assumptions(NamedTuple):
 
     def suits(self, values: Sequence[Any]) -> bool:
         return self.allows(values) and not any(each.holds(values) for each in self.missed)
+
+    def given(self, known: Mapping[int, Any]) -> "Assumptions | None":
+        """What is left to test, once the values at some places are known. None if no such launch suits."""
+        required, missed = ([each.given(known) for each in part] for part in self)
+        if any(each is False for each in required) or any(each is True for each in missed):
+            return None
+        return Assumptions(
+            *(tuple(c for c in part if not isinstance(c, bool)) for part in (required, missed))
+        )
+
+    def source(self, names: Sequence[str]) -> str:
+        """`suits`, as a Python expression."""
+        missed = (f"not {each.source(names)}" for each in self.missed)
+        return " and ".join([*self.requirements(names), *missed]) or "True"
 
     def of_layout(self) -> "Assumptions":
         return Assumptions(*(tuple(each for each in part if each.kind == "layout") for part in self))

@@ -90,6 +90,12 @@ class CubeCountCheck:
             )
         return x, y, z
 
+    def allows(self, count: tuple[int, int, int]) -> bool:
+        try:
+            return bool(self.check(count))
+        except LaunchError:
+            return False
+
     def _covering(self, sizes: Sequence[Any]) -> int | list[int]:
         """The fewest whole clusters that have so many units."""
         if len(sizes) == 1:

@@ -18,7 +18,7 @@ from cubec.runtime.launch_writer import LaunchWriter, never
 from cubec.runtime.ordering import Uses
 from cubec.runtime.placeholders import ArrayPart, Scalar, stand_in
 from cubec.runtime.scalars import Check, Refusal
-from cubec.runtime.variants import PackedLaunch
+from cubec.runtime.variants import LoadedVariant, PackedLaunch
 
 if TYPE_CHECKING:
     from cubec.runtime.kernel import Kernel
@@ -66,8 +66,9 @@ class BoundLaunch:
         kernel._device.check_usable()
         self._count = kernel._count(cube_count, Uses())
         if any(isinstance(each, Scalar | ArrayPart) for each in args):
-            self._values, self._variant = self._check_placeholders(), kernel._variants.general()
-            self._is_known = False
+            self._values, self._is_known = self._check_placeholders(), False
+            if not kernel._variants.is_tiled:
+                kernel._variants.general()
             return
         self._values = kernel._check_unread(kernel._taken(args, Uses()))
         self._is_known = not (
@@ -183,7 +184,15 @@ class BoundLaunch:
                 (values[field],) = check(scalars[scalar.place])
             except Refusal as refusal:
                 raise Refusal(f"'{scalar.name}' {refusal}") from None
-        return self._variant.packed(self._count, values)
+        variants = self._kernel._variants
+        variant = variants.choose((*self._count, *values)) if variants.is_tiled else variants.general()
+        return variant.packed(self._count, values)
+
+    @property
+    def _choices(self) -> tuple[LoadedVariant, ...]:
+        """Among which a run picks. Only a kernel of tiles needs code for the layouts that it meets."""
+        variants = self._kernel._variants
+        return variants.choices if variants.is_tiled else (variants.general(),)
 
     def _write_packed(self, writer: LaunchWriter) -> str:
         """`_packed` and its launch, as a line that reads `addresses` and `scalars`."""
@@ -199,7 +208,23 @@ class BoundLaunch:
             values[field] += "_scalar"
             writer.checks.append(f"({values[field]},) = {writer.constant(check)}(scalars[{scalar.place}])")
         count = [writer.constant(axis) for axis in self._count]
-        return writer.dispatch(self._variant, count, writer.packed(self._variant, count, values))
+        fixed = dict(enumerate((*self._count, *self._values)))
+        for field, *_ in (*self._pointers, *self._scalars):
+            del fixed[3 + field]
+        chosen, tests, launches = f"{count[0]}_variant", [], []
+        for variant in self._choices:
+            left = variant.assumptions.given(fixed)
+            if left is None or (variant.counts and not variant.counts.allows(self._count)):
+                continue
+            launches.append(writer.dispatch(variant, count, writer.packed(variant, count, values)))
+            tests.append(left.source([*count, *values]))
+        if len(tests) == 1:
+            writer.checks += [f"if not ({tests[0]}): return False"] * (tests[0] != "True")
+            return launches[0]
+        for number, test in enumerate(tests):
+            writer.checks.append(f"{'el' * bool(number)}if {test}: {chosen} = {number}")
+        writer.checks.append("else: " * bool(tests) + "return False")
+        return "".join(f"{each} if {chosen} == {n} else " for n, each in enumerate(launches)) + "None"
 
     def __reduce__(self) -> NoReturn:
         raise BadType("a bound launch holds arrays, and cannot be copied or pickled; pickle its kernel")

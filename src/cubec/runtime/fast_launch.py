@@ -129,11 +129,10 @@ def write_checks(
 
 
 def _suits(variant: LoadedVariant, names: Sequence[str]) -> str:
-    assumptions = variant.assumptions
-    tests = assumptions.requirements(names)
+    test = variant.assumptions.source(names)
     if variant.counts and not variant.resident:
-        tests.append(f"x * y * z <= {variant.counts.most_in_a_plane[-1]}")
-    return " and ".join([*tests, *(f"not {each.source(names)}" for each in assumptions.missed)]) or "True"
+        return f"{test} and x * y * z <= {variant.counts.most_in_a_plane[-1]}"
+    return test
 
 
 def _end(rules: ArrayRules, place: int) -> str:

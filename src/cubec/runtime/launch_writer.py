@@ -82,7 +82,7 @@ class LaunchWriter:
     def dispatch(self, variant: LoadedVariant, count: Sequence[str], params: str) -> str:
         if variant.launcher is None:
             self._must_wait = True
-            return "pass"
+            return "None"
         dispatch, takes_own_buffer = variant.launcher
         self._takes_own_buffer |= takes_own_buffer
         params += " + own.param" * takes_own_buffer

@@ -34,7 +34,7 @@ def _free_spare_scratch() -> None:
 
 
 class LaunchSequence:
-    """It overwrites the last of its arrays, and reads the others, which may be None.
+    """It reads its first `operands` arrays, and overwrites the others. Any may be None.
 
     The caller sees to it that each run's arrays have the classes and the layouts of `samples`.
     """
@@ -44,6 +44,7 @@ class LaunchSequence:
         device: Device,
         launches: Sequence[BoundLaunch],
         samples: Sequence[object],
+        operands: int,
         scratch_bytes: int,
         has_new_result: bool,
         error: Callable[[str], LaunchError],
@@ -56,20 +57,28 @@ class LaunchSequence:
         """If one is false, something that a kernel was compiled from has changed."""
         self._operands: list[tuple[int, ArrayAccess]] = []
         self._with_streams: list[int] = []
-        writer = LaunchWriter(device)
+        self._first_result = operands
         for slot, sample in enumerate(samples):
-            writes, is_ours = slot == len(samples) - 1, isinstance(sample, Array)
+            is_ours = isinstance(sample, Array)
             if is_ours or adapter_for(type(sample)).has_autograd:
-                self._operands.append((slot, ArrayAccess.OVERWRITE if writes else ArrayAccess.READ))
-            if has_stream := not is_ours and callers_stream(device, sample) is not None:
+                self._operands.append((slot, ArrayAccess.OVERWRITE if slot >= operands else ArrayAccess.READ))
+            if not is_ours and callers_stream(device, sample) is not None:
                 self._with_streams.append(slot)
-            writer.use(slot, sample, writes, has_stream)
-        if scratch_bytes:
+        self._fast_launch: Callable[..., bool] = never
+        self._choices: object = None
+        """The variants that the fast launch was written for. The first run chooses them."""
+
+    def _write(self, samples: Sequence[object]) -> Callable[..., bool]:
+        if self._scratch_bytes > _KEPT_SCRATCH_BYTES:
+            return never
+        writer = LaunchWriter(self._device)
+        for slot, sample in enumerate(samples):
+            writer.use(slot, sample, slot >= self._first_result, slot in self._with_streams)
+        if self._scratch_bytes:
             writer.checks.append("if stream: return False")
-        work = [*(launch._write_packed(writer) for launch in launches), "return True"]
+        work = [*(launch._write_packed(writer) for launch in self._launches), "return True"]
         opening = [f"[{', '.join(f'a{slot}' for slot in range(len(samples)))}] = arrays"]
-        fast_launch = writer.function("arrays, addresses, scalars, ", opening, work)
-        self._fast_launch = never if scratch_bytes > _KEPT_SCRATCH_BYTES else fast_launch
+        return writer.function("arrays, addresses, scalars, ", opening, work)
 
     def run(
         self, arrays: Sequence[Any], addresses: list[int], scalars: Sequence[Any], stream: object
@@ -86,6 +95,8 @@ class LaunchSequence:
         elif self._fast_launch(arrays, addresses, scalars, stream):
             return
         self._submit(arrays, addresses, scalars, stream)
+        if self._choices != (choices := [launch._choices for launch in self._launches]):
+            self._choices, self._fast_launch = choices, self._write(arrays)
 
     def _submit(
         self, arrays: Sequence[Any], addresses: list[int], scalars: Sequence[Any], stream: object

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -37,18 +37,21 @@ class PlannedLaunch(NamedTuple):
 class Plan:
     """The launches that a planner chooses. It sees no device and no memory, only `properties` and views."""
 
-    def __init__(self, name: str, properties: DeviceProperties, operands: int) -> None:
+    def __init__(
+        self, name: str, properties: DeviceProperties, operands: int, outs: Mapping[str, ArrayView | None]
+    ) -> None:
         self.name = name
         self.properties = properties
         self.launches: list[PlannedLaunch] = []
         self.scratch_bytes = 0
         self.runs_user_code = False
         """Set it if a kernel inlines a function of the caller's: each call then looks for changes in that."""
-        self.made: ArrayView | None = None
-        """The layout that `result` gave."""
-        self.out: ArrayView | None = None
-        self.out_overlaps: Callable[[bool], bool] = lambda in_place: False
-        self.out_slot, self.scratch_slot = operands, operands + 1
+        self.made: list[ArrayView | None] = []
+        """The layouts that `result` has given, and None for each result that is left out."""
+        self.outs = list(outs.items())
+        """For each result, what errors call the caller's array for it, and its view if there is one."""
+        self.out_overlaps: Callable[[int, bool], bool] = lambda slot, in_place: False
+        self.out_slot, self.scratch_slot = operands, operands + len(outs)
 
     # The device
 
@@ -104,22 +107,34 @@ class Plan:
         accepts: Callable[[ArrayView], bool] = lambda out: out.contiguous,
         in_place: bool = False,
     ) -> ArrayView:
-        """Where to write the result. Call it once, after the checks.
+        """Where to write the next result. Call it once for each, after the checks.
 
         That is the caller's `out` if `accepts` its layout and it overlaps no operand. Otherwise it is
         contiguous and aligned, and is copied to `out` at the end. `in_place` says that the kernels also work
         if `out` is an operand, element for element.
         """
-        shape, dtype, out = tuple(shape), np.dtype(dtype), self.out
+        shape, dtype, slot = tuple(shape), np.dtype(dtype), self.out_slot + len(self.made)
+        name, out = self.outs[len(self.made)]
         if out is None:
-            self.made = ArrayView(self.out_slot, dtype, shape, packed_strides(shape))
+            made = ArrayView(slot, dtype, shape, packed_strides(shape))
         elif (out.shape, out.dtype) != (shape, dtype):
-            raise self.error(f"'out' must be {dtype}{list(shape)}, not {out.dtype}{list(out.shape)}")
-        elif is_plain(out) and not self.out_overlaps(in_place) and accepts(out):
-            self.made = out
+            raise self.error(f"'{name}' must be {dtype}{list(shape)}, not {out.dtype}{list(out.shape)}")
+        elif is_plain(out) and not self.out_overlaps(slot, in_place) and accepts(out):
+            made = out
         else:
-            self.made = self.temporary(shape, dtype)
-        return self.made
+            made = self.temporary(shape, dtype)
+        self._add_result(made)
+        return made
+
+    def no_result(self) -> None:
+        """In place of `result`, for one that this call does not compute. The caller gets None for it."""
+        name, out = self.outs[len(self.made)]
+        if out is not None:
+            raise self.error(f"'{name}' must be None, since this call does not compute that result")
+        self._add_result(None)
+
+    def _add_result(self, view: ArrayView | None) -> None:
+        self.made.append(view)
 
     def temporary(self, shape: Sequence[int], dtype: DTypeLike) -> ArrayView:
         """Contiguous, aligned memory of unspecified contents, which lasts for the call."""
@@ -146,13 +161,27 @@ class Plan:
             return
         given = kernel._func.signature.bind(*args, **named)
         given.apply_defaults()
-        dims = kernel._sizes["cube_dim"] or 1
+        # The lowering of a kernel of tiles chooses its units.
+        dims = kernel._sizes["cube_dim"] or self.properties.hardware.max_units_per_cube
         dims = [dims] if isinstance(dims, int | str) else dims
         units = cubes * math.prod(given.arguments[dim] if isinstance(dim, str) else dim for dim in dims)
         views = [value for value in given.arguments.values() if isinstance(value, ArrayView)]
         if max([units, *(max(view.size, view.span) for view in views)]) >= INDEX_LIMIT:
             kernel = kernel._with(index=64)
         self.launches.append(PlannedLaunch(kernel, count, args, named))
+
+
+class ResultsKnown(Exception):
+    pass
+
+
+class TypingPlan(Plan):
+    """It stops the planner at its last result."""
+
+    def _add_result(self, view: ArrayView | None) -> None:
+        super()._add_result(view)
+        if len(self.made) == len(self.outs):
+            raise ResultsKnown
 
 
 def is_plain(view: ArrayView) -> bool:

@@ -19,47 +19,52 @@ class Program:
     def __init__(
         self, plan: Plan, client: Client, views: Sequence[ArrayView | None], given: Sequence[object]
     ) -> None:
-        """The last two have an entry for each operand, and then one for `out`."""
-        assert plan.made is not None
-        self._device, self._shape, self._dtype = client._device, plan.made.shape, plan.made.dtype
-        *operands, out = given
-        arrays = [array for array in operands if array is not None]
+        """The last two have an entry for each operand, and then one for each result."""
+        first = plan.out_slot
+        self._device, self._results = client._device, len(plan.made)
+        self._new = [
+            (slot, made.shape, made.dtype)
+            for slot, made in enumerate(plan.made, first)
+            if made and given[slot] is None
+        ]
+        arrays = [array for array in given[:first] if array is not None]
         self._gives_numpy = bool(arrays) and all(isinstance(array, np.ndarray) for array in arrays)
-        if out is None:
-            out = (np.empty if self._gives_numpy else client.empty)(0, self._dtype)
+        samples = list(given)
+        for slot, _, dtype in self._new:
+            samples[slot] = (np.empty if self._gives_numpy else client.empty)(0, dtype)
         bound = [
             launch.kernel.bind(launch.cube_count, *launch.args, client=client, **launch.keywords)
             for launch in plan.launches
         ]
         self._launches = LaunchSequence(
-            self._device, bound, [*operands, out], plan.scratch_bytes, given[-1] is None, plan.error
+            self._device, bound, samples, first, plan.scratch_bytes, bool(self._new), plan.error
         )
         self.guards = self._launches.guards if plan.runs_user_code else []
-        self.overlap_ranges = _overlap_ranges(views)
-        """For each operand, the open range of distances from it at which `out` shares its bytes."""
+        self.overlap_ranges = _overlap_ranges(views, first)
+        """For each `out` and earlier array, the open range of distances at which the two share bytes."""
 
     def run(self, given: Sequence[Any], addresses: list[int], scalars: Sequence[Any], stream: object) -> Any:
-        out = given[-1]
-        if out is None:
+        given = [*given]
+        for slot, shape, dtype in self._new:
             if self._gives_numpy:
-                out = np.empty(self._shape, self._dtype)
-                addresses[-1] = host_address(out)
+                given[slot] = np.empty(shape, dtype)
+                addresses[slot] = host_address(given[slot])
             else:
-                out = Array._new(self._device, self._shape, self._dtype)
-                addresses[-1] = out.address
-            given = [*given]
-            given[-1] = out
+                given[slot] = Array._new(self._device, shape, dtype)
+                addresses[slot] = given[slot].address
         self._launches.run(given, addresses, scalars, stream)
-        return out
+        return given[-1] if self._results == 1 else tuple(given[-self._results :])
 
 
-def _overlap_ranges(views: Sequence[ArrayView | None]) -> list[tuple[int, int, int]]:
+def _overlap_ranges(views: Sequence[ArrayView | None], first_out: int) -> list[tuple[int, int, int, int]]:
     def ends(view: ArrayView) -> tuple[int, int]:
         low = view.flat().offset
         return low, low + view.span * view.dtype.itemsize
 
-    *operands, out = views
-    if out is None or not out.size:
-        return []
-    low, high = ends(out)
-    return [(view.slot, ends(view)[0] - high, ends(view)[1] - low) for view in operands if view and view.size]
+    present = [view for view in views if view and view.size]
+    return [
+        (out.slot, view.slot, ends(view)[0] - ends(out)[1], ends(view)[1] - ends(out)[0])
+        for out in present
+        for view in present
+        if out.slot >= first_out and view.slot < out.slot
+    ]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from cubec.runtime.addresses import KNOWN_ALIGNMENT, span
 from cubec.runtime.placeholders import ArrayPart
 
 Shape = tuple[int, ...]
+
+
+class ArrayType(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
 
 
 def packed_strides(shape: Sequence[int]) -> Shape:

@@ -24,6 +24,9 @@ The planner takes the plan, a view for each operand, the options, and a `Scalar`
 for each device, set of layouts and set of options, so it may take its time. No view that it gets has a
 negative stride or a misaligned element: those have been copied. Streams, graphs, overlap with `out`, and the
 width of the index are seen to here.
+
+With `results=("dx", "dweight")`, the planner calls `plan.result` or `plan.no_result` for each in turn, the
+function passes `(dy, x, *_OPERATION.outs(out))`, and the call gives a tuple.
 """
 
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -41,18 +44,19 @@ from cubec.kernels.framework.operands import (
     option_value,
     view_of,
 )
-from cubec.kernels.framework.planning import Plan, Scalar, is_plain
+from cubec.kernels.framework.planning import Plan, ResultsKnown, Scalar, TypingPlan, is_plain
 from cubec.kernels.framework.programs import Program
-from cubec.kernels.framework.views import ArrayView
+from cubec.kernels.framework.views import ArrayType, ArrayView, packed_strides
 from cubec.runtime.addresses import may_overlap_itself
 from cubec.runtime.arrays import Array
 from cubec.runtime.interop.registry import entry_point
 from cubec.target.device import DeviceProperties
+from cubec.target.profiles import properties as profile_of
 
 _MAX_PROGRAMS = 512
 
-Overlaps = tuple[tuple[int, bool], ...]
-"""Each operand that shares bytes with `out`, and whether the two start together."""
+Overlaps = tuple[tuple[int, int, bool], ...]
+"""The slots of an `out` and of an array that shares its bytes, and whether the two start together."""
 
 
 class Operation:
@@ -63,12 +67,24 @@ class Operation:
         operands: Sequence[str],
         optional: Collection[str] = (),
         scalars: Sequence[str] = (),
+        results: Sequence[str] = ("result",),
     ) -> None:
         """`operands` name the arrays, for errors; further ones are numbered. `optional` ones may be None."""
         self.name = name
-        self._planner, self._operands, self._optional = planner, operands, {*optional, "out"}
+        self._results = results
+        self._outs = ["out"] if len(results) == 1 else [f"out[{place}]" for place in range(len(results))]
+        self._planner, self._operands, self._optional = planner, operands, {*optional, *self._outs}
         self._scalars = [Scalar(*scalar) for scalar in enumerate(scalars)]
         self._programs: dict[Hashable, Program] = {}
+
+    def outs(self, out: Any) -> Sequence[Any]:
+        """What was given as `out=` to an operation with several results, with an entry for each."""
+        if out is None:
+            return (None,) * len(self._outs)
+        if type(out) not in (tuple, list) or len(out) != len(self._outs):
+            wanted = f"a tuple with an array or None for each of ({', '.join(self._results)})"
+            raise LaunchError(f"kernels.{self.name}: 'out' must be {wanted}")
+        return tuple(out)
 
     @entry_point
     def __call__(
@@ -79,7 +95,7 @@ class Operation:
         client: Client | None,
         scalars: Sequence[Any] = (),
     ) -> Any:
-        """`given` is the operands, then `out`. Each value of `options` gets a plan; `scalars` share one."""
+        """`given` is the operands, then each `out`. Other `options` get another plan; `scalars` do not."""
         try:
             # 1, 1.0 and True are equal, but not all are an axis.
             parts: list[object] = [client, options]
@@ -101,9 +117,9 @@ class Operation:
                     return self(given, numbers, stream, client, scalars)
                 program = self._prepare(key, given, options, client, ())
             overlaps: Overlaps = ()
-            for slot, low, high in program.overlap_ranges:
-                if low < (distance := addresses[-1] - addresses[slot]) < high:
-                    overlaps += ((slot, not distance),)
+            for out, slot, low, high in program.overlap_ranges:
+                if low < (distance := addresses[out] - addresses[slot]) < high:
+                    overlaps += ((out, slot, not distance),)
             if overlaps:
                 key = key, overlaps
                 try:
@@ -126,29 +142,49 @@ class Operation:
         overlaps: Overlaps = (),
         may_alias: bool = True,
     ) -> Plan:
-        """What a call does on such a device. `views` are those of the operands and then of `out`."""
-        *operands, out = views
-        plan = Plan(self.name, properties, len(operands))
-        plan.out = out
-        if out and may_overlap_itself(out.shape, [abs(stride) for stride in out.strides]):
-            raise plan.error("'out' may overlap itself, as a broadcast array does; pass a copy")
+        """What a call does on such a device. `views` are those of the operands and then of each `out`."""
+        operands, outs = views[: -len(self._outs)], views[-len(self._outs) :]
+        plan = Plan(self.name, properties, len(operands), dict(zip(self._outs, outs, strict=True)))
+        for name, out in plan.outs:
+            if out and may_overlap_itself(out.shape, [abs(stride) for stride in out.strides]):
+                raise plan.error(f"'{name}' may overlap itself, as a broadcast array does; pass a copy")
+        for first, second, _ in overlaps:
+            if second >= len(operands):
+                one, other = (self._name_of(slot, len(views)) for slot in (second, first))
+                raise plan.error(f"'{one}' and '{other}' may overlap; pass separate arrays")
 
-        def is_out(slot: int) -> bool:
-            view = operands[slot]
-            assert view and out
-            return (view.shape, view.strides, view.dtype.itemsize) == (
-                out.shape,
-                out.strides,
-                out.dtype.itemsize,
-            )
+        def layout(slot: int) -> object:
+            view = views[slot]
+            return view and (view.shape, view.strides, view.dtype.itemsize)
 
-        harmless = may_alias and all(together and is_out(slot) for slot, together in overlaps)
-        plan.out_overlaps = lambda in_place: bool(overlaps) and not (in_place and harmless)
+        def out_overlaps(out: int, in_place: bool) -> bool:
+            same = [together and layout(slot) == layout(out) for at, slot, together in overlaps if at == out]
+            return bool(same) and not (in_place and may_alias and all(same))
+
+        plan.out_overlaps = out_overlaps
         plain = [view if view is None or is_plain(view) else packed(plan, view) for view in operands]
         self._planner(plan, *plain, *options, *self._scalars)
-        if out and plan.made and plan.made is not out:
-            plan_copy(plan, plan.made, out)
+        for made, out in zip(plan.made, outs, strict=True):
+            if out and made and made is not out:
+                plan_copy(plan, made, out)
         return plan
+
+    def result_types(
+        self,
+        operands: Sequence[ArrayType | None],
+        options: tuple[Any, ...],
+        properties: DeviceProperties | None = None,
+    ) -> list[ArrayType | None]:
+        """Of each result, or None for one that is left out. It raises what the planner's checks raise."""
+        outs = dict.fromkeys(self._outs)
+        plan = TypingPlan(self.name, properties or profile_of("host"), len(operands), outs)
+        views = [
+            each and ArrayView(slot, each.dtype, each.shape, packed_strides(each.shape))
+            for slot, each in enumerate(operands)
+        ]
+        with suppress(ResultsKnown):
+            self._planner(plan, *views, *options, *self._scalars)
+        return [made and ArrayType(made.shape, made.dtype) for made in plan.made]
 
     def _prepare(
         self, key: Hashable, given: Sequence[Any], options: tuple[Any, ...], named: object, overlaps: Overlaps
@@ -160,8 +196,9 @@ class Operation:
                 views.append(None if array is None else view_of(array, slot))
             except BufferError as error:
                 raise self._refusal(slot, len(given), error) from None
-        if arrays[-1] is not None and not arrays[-1].writable:
-            raise LaunchError(f"kernels.{self.name}: 'out' is read-only; pass a writable array")
+        for name, out in zip(self._outs, arrays[-len(self._outs) :], strict=True):
+            if out is not None and not out.writable:
+                raise LaunchError(f"kernels.{self.name}: '{name}' is read-only; pass a writable array")
         plan = self.plan(
             client.properties, views, options, overlaps, client._device.takes_overlapping_arguments
         )
@@ -203,16 +240,18 @@ class Operation:
         except RuntimeError as error:
             raise LaunchError(f"kernels.{self.name}: cannot take an array: {error}") from None
         result = self(taken, options, stream, client, scalars)
-        if given[-1] is None:
-            return result
-        # Its owner has no stream that could be made to wait.
-        if taken[-1] is not given[-1] and not client._device.capture:
-            result._memory._writer.sync()
-        return given[-1]
+        results = list(result) if len(self._outs) > 1 else [result]
+        for place in range(-len(results), 0):
+            if given[place] is not None:
+                # Its owner has no stream that could be made to wait.
+                if taken[place] is not given[place] and not client._device.capture:
+                    results[place]._memory._writer.sync()
+                results[place] = given[place]
+        return tuple(results) if len(self._outs) > 1 else results[0]
 
     def _name_of(self, slot: int, count: int) -> str:
-        if slot == count - 1:
-            return "out"
+        if count - slot <= len(self._outs):
+            return self._outs[slot - count]
         return self._operands[slot] if slot < len(self._operands) else f"array {slot}"
 
     def _refusal(self, slot: int, count: int, error: BufferError) -> LaunchError:
