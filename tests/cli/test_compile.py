@@ -48,11 +48,16 @@ def test_standard_input_gives_the_same_code_whatever_the_hash_seed(cli):
     assert shell("cat saxpy.cube | cubec compile - --target ptx", PYTHONHASHSEED="7") == expected
 
 
+def passes_for_units(target, **options):
+    steps = pipeline_for(CompileOptions.choose(target, **options))
+    return [step.name for step in steps if not step.for_tiles]
+
+
 def test_dumps_are_numbered_and_compile(cli):
     plain = cli("compile saxpy.cube --target ptx")
     assert cli("compile saxpy.cube --target ptx --dump-ir a/b") == plain
     dumps = sorted(Path("a/b").iterdir())
-    stages = ["input", *(step.name for step in pipeline_for(CompileOptions.choose("ptx")))]
+    stages = ["input", *passes_for_units("ptx")]
     assert [path.name.replace("unchanged-by-", "") for path in dumps][: len(stages)] == [
         f"{n:02}-{name}.cube" for n, name in enumerate(stages)
     ]
@@ -78,10 +83,18 @@ def test_times_go_to_standard_error(cli):
     assert {"check-support (no change)", "guard-accesses"} <= set(names)
     assert [name.removesuffix(" (no change)") for name in names] == [
         "parse",
-        *(step.name for step in pipeline_for(CompileOptions.choose("msl", opt_level=0))),
+        *passes_for_units("msl", opt_level=0),
         "code.metal",
         "total",
     ]
+
+
+def test_a_tiled_kernel_adds_the_passes_for_tiles(cli):
+    Path("k.cube").write_text("kernel @k(%y: mut buffer<i32>) tiled { tile_store %y[0], 1: tile<8, i32> }")
+    assert cli("compile k.cube --target msl --dump-ir d").status == 0
+    dumped = [re.sub(r"\d+-(unchanged-by-)?", "", path.stem) for path in sorted(Path("d").glob("*.cube"))]
+    assert dumped == ["input", *(step.name for step in pipeline_for(CompileOptions.choose("msl")))]
+    assert set(dumped) - {"input", *passes_for_units("msl")} == {"simplify-tiles", "lower-tiles"}
 
 
 @pytest.mark.parametrize("line", [COMPILE, "opt saxpy.cube --passes dce"])

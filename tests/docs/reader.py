@@ -22,7 +22,9 @@ from tests.sampling import skip_as_slow
 
 _MARKS = {"file", "arch", "needs", "slow", "fails", "output", "from", "by", "diagram"}
 _TARGETS = {"sm_": "ptx", "app": "msl"}
-_STARTED_THIS_RUN = re.compile(r"(^|&& )(python3? -m venv|\S*pip install|\S*pytest\b)[^&\n]*", re.MULTILINE)
+_STARTED_THIS_RUN = re.compile(
+    r"(^|&& )(\w+=\S+ )*(python3? -m venv|\S*pip install|\S*pytest\b)[^&\n]*", re.MULTILINE
+)
 
 
 class Reader:

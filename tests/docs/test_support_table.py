@@ -34,6 +34,8 @@ SCALARS = (*t.ELEMENTS.values(), t.E2M1X2)
 TYPES = (*SCALARS, *(t.Vector(lane, (2, 4, 8, 2, 2)[n % 5]) for n, lane in enumerate(SCALARS)))
 
 FORMED = [opcode for opcode, op in OPS.items() if issubclass(op, ops.IntrinsicOp)]
+FORMED += ["tensor_map_of", "requested_cubes"]
+TILED = [opcode for opcode, op in OPS.items() if issubclass(op, ops.TileOp)]
 WRITTEN_BY_PASSES = {"fault_buffer", "fault_site"}
 ROUNDING = ("fma", "floor", "ceil", "trunc", "rint", "nearbyint", "roundeven")
 C_LIBRARY = {"memset", "memcpy", "memmove", *ROUNDING, *(f"{name}f" for name in ROUNDING)}
@@ -69,6 +71,19 @@ FORMS = {
     "continue": ["for %v in range(%i) { if %a { continue }; store %memory[%v], %b }"],
     "return": ["if %a { return }"],
     "call": ["%r = call @same(%a)"],
+    "tensor_map_of": ["%v: $map = tensor_map_of %tensor, 0, 1; $shared; tma_store %v[1, 0], %w[0]"],
+    "requested_cubes": ["%r = requested_cubes 1"],
+    "tile_load": ["%r: tile<4, 8, $T> = tile_load %tensor[%i, %at], $one"],
+    "tile_store": ["tile_store %tensor[%i, %at], %a"],
+    "tile_atomic_add": ["tile_atomic_add %tensor[%i, %at], %a"],
+    "tile_gather": ["%r = tile_gather %tensor[%rows, %at], $one"],
+    "tile_scatter": ["tile_scatter %tensor[%rows, %at], %a"],
+    "tile_scatter_add": ["tile_scatter_add %tensor[%rows, %at], %a"],
+    "tile_arange": ["%r: tile<8, i32> = tile_arange"],
+    "tile_broadcast": ["%r: tile<2, 8, 8, $T> = tile_broadcast %a"],
+    "tile_reshape": ["%r: tile<4, 16, $T> = tile_reshape %a"],
+    "tile_transpose": ["%r = tile_transpose %a, 1, 0"],
+    "tile_matmul": [f"%r = tile_matmul %a, %a, 1: tile<8, 8, {total}>" for total in ("f32", "f64", "i32")],
 }
 OTHER_OPERANDS = {Slot.LANE: "%lane", Slot.BOOLS: "%bools", Slot.I32S: "%powers", Slot.INDEX: "%at"}
 
@@ -78,7 +93,11 @@ def statements(opcode, ty):
     op, lanes = OPS[opcode], t.lanes_of(ty)
     if opcode in FORMS:
         zero, one = ("false", "true") if t.lane_of(ty) is t.BOOL else (0, 1)
-        return [Template(form).substitute(T=ty, zero=zero, one=one) for form in FORMS[opcode]]
+        words = {"T": ty, "zero": zero, "one": one, "map": map_of(ty)}
+        words["shared"] = f"%w: shared<{ty}, {256 // t.size_of(ty, 32)}> = alloc"
+        return [Template(form).substitute(words) for form in FORMS[opcode]]
+    if issubclass(op, ops.TileAlongAxis):
+        return [f"%r = {opcode} %a, {axis}" for axis in (0, 1)]
     if opcode in FORMED:
         return [use_of(opcode, ty)]
     if issubclass(op, ops.Conversion):
@@ -117,7 +136,23 @@ def formed_frame(ty):
     """These ops take whole planes and warpgroups, so they have a kernel of their own."""
     lines = ["kernel @table(%bytes: mut buffer<u8>,", f"%memory: mut buffer<{ty}>,"]
     lines += [f"%map: {map_of(ty)},"] * (ty not in (t.BOOL, t.INDEX, t.E2M1X2))
-    return [*lines, ") cube_dim(128) $attributes {", "%i = cube_pos"]
+    lines += [f"%tensor: mut tensor<{ty}, 2>,"]
+    return [*lines, ") cube_dim(128) persistent(1) $attributes {", "%i = cube_pos"]
+
+
+def tiled_frame(ty):
+    lines = [
+        "kernel @table(%floats: mut buffer<f32>,",
+        "%order: tensor<i32, 2>,",
+        f"%tensor: mut tensor<{ty}, 2>,",
+    ]
+    lines += [") tiled {", "%i = cube_pos", "%rows: tile<8, 8, i32> = tile_load %order[0, 0], 0"]
+    fill = "false" if ty is t.BOOL else 0
+    return [*lines, f"%a: tile<8, 8, {ty}> = tile_load %tensor[%i, 0], {fill}"]
+
+
+def frame_for(opcode):
+    return formed_frame if opcode in FORMED else tiled_frame if opcode in TILED else frame
 
 
 @lru_cache(maxsize=8)
@@ -138,12 +173,12 @@ def without_refused(lines, attempt):
 
 
 @cache
-def table(ty, formed=False):
+def table(ty, frame=frame):
     """The kernel's lines, each with the op that it tries, if any. Every result is stored."""
-    head = formed_frame(ty) if formed else frame(ty)
-    opcodes = [opcode for opcode in OPS if (opcode in FORMED) == formed]
+    head = frame(ty)
+    opcodes = [opcode for opcode in OPS if frame_for(opcode) is frame]
     tried = [(opcode, text) for opcode in opcodes for text in statements(opcode, ty)]
-    tried += [("store", "store %memory[%at], %scalar")] * (isinstance(ty, t.Element) and not formed)
+    tried += [("store", "store %memory[%at], %scalar")] * (isinstance(ty, t.Element) and "store" in opcodes)
     lines = [
         re.sub(r"%(r|v|w|at)\b", rf"%\1.{n}", f"%at = add %i, {8 * n}; {text}")
         for n, (_, text) in enumerate(tried)
@@ -155,8 +190,12 @@ def table(ty, formed=False):
     }
     rows = [(None, line) for line in head]
     for n, ((opcode, _), line) in enumerate(zip(tried, lines, strict=True)):
-        if f"r.{n}" in results:
-            line += f"; %out.{n}: mut slice<{results[f'r.{n}']}, global> = view %bytes"
+        if isinstance(result := results.get(f"r.{n}"), t.Tile):
+            line += f"; %flat.{n}: tile<{result.items}, {result.element}> = tile_reshape %r.{n}"
+            line += f"; %out.{n}: tile<{result.items}, f32> = cast %flat.{n}"
+            line += f"; tile_store %floats[%at.{n}], %out.{n}"
+        elif result:
+            line += f"; %out.{n}: mut slice<{result}, global> = view %bytes"
             line += f"; store %out.{n}[%at.{n}], %r.{n} inbounds"
         if len(head) + n not in ill_typed:
             rows.append((opcode, line))
@@ -229,7 +268,7 @@ def test_what_the_check_accepts_compiles(ty, arch, tmp_path):
 @pytest.mark.parametrize("arch", PROFILES)
 @pytest.mark.parametrize("ty", SCALARS, ids=str)
 def test_the_formed_ops_that_the_check_accepts_compile(ty, arch, tmp_path):
-    opcodes, lines = zip(*table(ty, formed=True), strict=True)
+    opcodes, lines = zip(*table(ty, formed_frame), strict=True)
     artifact, refusals = without_refused(
         lines, lambda kept: cubec.compile(parse(kept), target=PROFILES[arch], arch=arch)
     )
@@ -242,9 +281,24 @@ def test_the_formed_ops_that_the_check_accepts_compile(ty, arch, tmp_path):
     judge(artifact, arch, tmp_path)
 
 
+@sampled(one_in=100)
+@pytest.mark.parametrize("arch", PROFILES)
+@pytest.mark.parametrize("ty", t.ELEMENTS.values(), ids=str)
+def test_the_tile_ops_that_the_check_accepts_compile(ty, arch, tmp_path):
+    opcodes, lines = zip(*table(ty, tiled_frame), strict=True)
+    artifact, refusals = without_refused(
+        lines, lambda kept: cubec.compile(parse(kept), target=PROFILES[arch], arch=arch)
+    )
+    for fault in refusals.values():
+        assert fault.message.startswith(f"{arch} does not support") or "is not defined" in fault.message
+    if TypeUsage.Buffer | TypeUsage.Arithmetic in cubec.properties(arch).type_usage(ty):
+        assert {opcodes[place] for place in refusals} <= {"tile_atomic_add", "tile_scatter_add"}
+    judge(artifact, arch, tmp_path)
+
+
 def test_no_op_is_missing_from_the_table():
     tables = [table(ty) for ty in (t.BOOL, t.INDEX, t.F16, t.Vector(t.F16, 4))]
-    tables += [table(ty, formed=True) for ty in (t.BF16, t.TF32)]
+    tables += [table(ty, formed_frame) for ty in (t.BF16, t.TF32)] + [table(t.F16, tiled_frame)]
     assert {opcode for rows in tables for opcode, _ in rows} - {None} == set(OPS) - WRITTEN_BY_PASSES
 
 

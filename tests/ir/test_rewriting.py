@@ -1,5 +1,7 @@
 """The public pass API: what a pass can ask of a kernel, and what it can do to it."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -10,14 +12,17 @@ from tests.ir.test_every_op import _PARAMS, statements
 from tests.ir.texts import kernel
 
 _VECTORS = "%v: vec<f32, 4> = splat %f; %w: vec<i32, 4> = splat %n; %b: vec<bool, 4> = splat %c\n"
+_TILES = "%tile: tile<4, 4, f32> = tile_load %t[0, 0], 0; %rows: tile<4, 4, i32> = cast %tile\n"
 _SIMPLE = [name for name, op in OPS.items() if not issubclass(op, ops.Control)]
 
 
 def with_every_operand(body):
     params = ", %".join(
-        each for each in _PARAMS.split(", %") if not each.partition(": ")[2].startswith("vec")
+        each for each in _PARAMS.split(", %") if not each.partition(": ")[2].startswith(("vec", "tile"))
     )
-    return cubec.parse(f"func @g() {{ }}\nkernel @k({params}) cube_dim(128) {{\n{_VECTORS}{body}\n}}")
+    is_tiled = re.search(r"%tile|%rows|tile_|: tile<\d", body)
+    attributes, operands = ("tiled", _TILES) if is_tiled else ("cube_dim(128)", _VECTORS)
+    return cubec.parse(f"func @g() {{ }}\nkernel @k({params}) {attributes} {{\n{operands}{body}\n}}")
 
 
 def uses(opcode):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import cubec
-from cubec import lang
+from cubec import lang, tile
 from cubec.ir import ops
 from cubec.ir.core import OPS
 from cubec.lang.values import intrinsics
@@ -392,6 +392,17 @@ def k(x: MutBuffer[f16], words: Buffer[u32], tiles: MutTensorMap[f16, 8, 16]):
 """
 
 
+TILED = """
+@tile.kernel
+def k(x: MutTensor[f32, 2]):
+    i, t = tile.arange(16), tile.load(x, (0, 0), (16, 16))
+    tile.store(x, (0, 0), t @ t.T + t.cumsum(0))
+    tile.atomic_add(x, (0, 0), t + t.sum(0)[:, None])
+    tile.scatter(x, (i, i), t.min(0) + t.max(0))
+    tile.scatter_add(x, (i, i), tile.gather(x, (i, i)) + t.prod(0))
+"""
+
+
 def test_every_op_is_reachable(monkeypatch):
     monkeypatch.setattr("cubec.lang.translator.tidying.tidy", lambda body: None)  # The results are not used.
     special = {name: ", ".join("n" * len(op.takes)) for name, op in OPS.items() if getattr(op, "formula", 0)}
@@ -434,9 +445,9 @@ def k(n: i32, f: f32, x: MutBuffer[f32], t: Tensor[f32, 2], a: MutBuffer[Atomic[
             return
 """
     formed = define(FORMED)["k"].module(cubec.properties("sm_90"))
-    text = f"{define(source)['k'].module()}{formed}"
-    # Funcs are inlined, numbers are literals, and only passes report faults.
-    never = ops.Call, ops.Const, ops.FaultBuffer, ops.FaultSite
+    text = f"{define(source)['k'].module()}{formed}{define(TILED, tile=tile)['k'].module()}"
+    # Funcs are inlined and numbers are literals. Only passes report faults, make maps and share out cubes.
+    never = ops.Call, ops.Const, ops.FaultBuffer, ops.FaultSite, ops.TensorMapOf, ops.RequestedCubes
     wanted = {name for name, op in OPS.items() if op not in never}
     assert wanted - set(re.findall(r"(?m)(?:^ +|= )(\w+)", text)) == set()
 

@@ -13,7 +13,7 @@ from cubec.ir.core import OPS
 from cubec.ir.ops.generic import Generic
 from cubec.tools.conformance.suite import all_cases
 from cubec.tools.conformance.trial import Skip, Subject, Trial
-from tests.helpers import EXAMPLES, ROOT
+from tests.helpers import EXAMPLES, FORMATS, ROOT
 from tests.ir.formed import map_of, use_of
 from tests.ir.texts import kernel
 
@@ -39,7 +39,7 @@ sync_cluster
 
 @cache
 def modules():
-    files = [*EXAMPLES, *sorted((ROOT / "tests/passes/filecheck").glob("*.cube"))]
+    files = [*EXAMPLES, FORMATS / "tiles-v1.cube", *sorted((ROOT / "tests/passes/filecheck").glob("*.cube"))]
     texts = [
         *(path.read_text() for path in files),
         _BY_HAND,
