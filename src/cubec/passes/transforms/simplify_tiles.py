@@ -1,7 +1,11 @@
-"""Puts a tiled kernel into the form that its lowering expects: sums are folded into their products."""
+"""Puts a tiled kernel into the form that its lowering expects.
 
+A matrix-vector product becomes a reduction, and a sum is folded into the matmul that it adds to.
+"""
+
+from cubec import types as t
 from cubec.ir import ops
-from cubec.ir.core import Literal, Op, defining_op
+from cubec.ir.core import Literal, Op, Value, defining_op
 from cubec.ir.functions import Kernel
 from cubec.ir.writer import Writer
 from cubec.passes.context import Context
@@ -16,8 +20,30 @@ def simplify_tiles(kernel: Kernel, context: Context) -> None:
         merge_common(kernel, context)
         remove_dead_code(kernel, context)
         for op in kernel.body.all_ops():
+            if isinstance(op, ops.TileMatmul):
+                _reduce_if_vector(op, kernel.index_bits)
+        for op in kernel.body.all_ops():
             if isinstance(op, ops.Add):
                 _accumulate(op, kernel.index_bits)
+
+
+def _reduce_if_vector(product: Op, index_bits: int) -> None:
+    """Each element of the matrix is used once, so staging it would only cost time."""
+    (a, b, start), ty = product.args, product.result.ty
+    assert isinstance(ty, t.Tile) and isinstance(a.ty, t.Tile)
+    if 1 not in ty.shape:
+        return
+    writer, depth = Writer.ahead_of(product, index_bits), a.ty.shape[1]
+    vector, matrix, axis = (a, b, 0) if ty.shape[0] == 1 else (b, a, 1)
+    vector, matrix = (writer.cast(x, t.like(x.ty, ty.element)) for x in (vector, matrix))
+    vector = writer.op(ops.TileReshape, vector, ty=t.Tile(ty.element, (1, depth) if axis else (depth, 1)))
+    terms = writer.op(ops.Mul, writer.op(ops.TileBroadcast, vector, ty=matrix.ty), matrix)
+    total = writer.op(ops.TileReshape, writer.op(ops.TileSum, terms, detail=axis), ty=ty)
+    product.replace_with(total if _is_zero(start) else writer.op(ops.Add, start, total))
+
+
+def _is_zero(value: Value) -> bool:
+    return isinstance(value, Literal) and value.value == 0
 
 
 def _accumulate(add: Op, index_bits: int) -> None:
@@ -25,7 +51,7 @@ def _accumulate(add: Op, index_bits: int) -> None:
         product = defining_op(term)
         if isinstance(product, ops.TileMatmul) and product.block is add.block and len(term.uses) == 1:
             a, b, start = product.args
-            if isinstance(start, Literal) and start.value == 0:
+            if _is_zero(start):
                 add.replace_with(
                     Writer(add.block, index_bits, product.loc, add).op(ops.TileMatmul, a, b, other)
                 )

@@ -13,7 +13,7 @@ from cubec.passes.lowering.tiles.registers.emitter import TileEmitter
 from cubec.passes.lowering.tiles.registers.inference import LayoutPlan
 from cubec.passes.lowering.tiles.registers.rings import ConsumerBarrier, RingPlan, StageRing
 from cubec.passes.lowering.tiles.registers.slices import Scalars, copy_slice, slice_of
-from cubec.passes.lowering.tiles.registers.tma_stores import TmaStores
+from cubec.passes.lowering.tiles.registers.tma_stores import LEAST_BUFFERS, TmaStores
 from cubec.passes.lowering.tiles.registers.warpgroups import Turns
 from cubec.target.device import DeviceProperties
 
@@ -27,6 +27,8 @@ class StageCounts(NamedTuple):
     stages_outside: int = 1
     cubes: int = 1
     """That a multiprocessor should hold, if there is a producer."""
+    buffers: int = LEAST_BUFFERS
+    """For each plane's stores by TMA."""
 
 
 def assemble(
@@ -46,7 +48,7 @@ def assemble(
         stages = resources.stages if each.is_in_loop else resources.stages_outside
         rings |= dict.fromkeys(each.loads, StageRing(w, each, stages, alignment))
     w.loc = kernel.loc
-    stores = TmaStores(w, device.features, plan.boxes)
+    stores = TmaStores(w, device.features, plan.boxes, resources.buffers)
     barrier = ConsumerBarrier(w) if rings else None
     turns = Turns(w) if rings and plan.units == 2 * ops.WARPGROUP_UNITS else None
     emitter = TileEmitter(w, device, plan, resources.stages, rings, stores, turns)

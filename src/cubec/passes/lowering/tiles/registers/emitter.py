@@ -9,9 +9,11 @@ from functools import partial
 from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Block, Literal, Op, Value, defining_op
+from cubec.ir.writer import Writer
 from cubec.passes.lowering.tiles.registers.accesses import GlobalAccess
 from cubec.passes.lowering.tiles.registers.bit_fields import field_of_cast, field_to_float
 from cubec.passes.lowering.tiles.registers.conversions import convert
+from cubec.passes.lowering.tiles.registers.cooperative import PlaneSums
 from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
 from cubec.passes.lowering.tiles.registers.facts import is_global
 from cubec.passes.lowering.tiles.registers.fragments import (
@@ -140,7 +142,8 @@ class TileEmitter:
 
     def _copy(self, value: Value, copy: SharedCopy) -> SharedTile:
         w, op = self._w, defining_op(value)
-        tile = copy_to_shared(w, self._device.features, self._fragment(value, copy.layout), copy.format)
+        fragment = converted(w, self._fragment(value, copy.layout), copy.element)
+        tile = copy_to_shared(w, self._device.features, fragment, copy.format)
         if self._sums.products:
             w.emit(ops.FenceAsync)
         assert op and tile.region
@@ -319,24 +322,46 @@ class TileEmitter:
         start = self._fragment(op.args[2], product.layout)
         if product.instruction is MatmulKind.FMA:
             return self._define(op.result, [by_fma(w, features, product, factors, start)])
+        if product.instruction is MatmulKind.CMMA:
+            return self._define(op.result, [self._cooperative(op, factors, start)])
         # The copies for a later iteration start once the tensor cores have work.
         stages = self._loop_stages.get(op.block)
-        copy_ahead, delayed = (
-            stages.copy_ahead if stages else lambda: None,
-            self._delay(op) if stages else None,
-        )
-        steps = mma_steps(w, features, product, factors, copy_ahead, delayed)
+        copy_ahead = stages.copy_ahead if stages else lambda: None
+        steps = mma_steps(w, features, product, factors, copy_ahead, self._delay(op) if stages else None)
         return self._define(op.result, [after_mmas(w, product, start, steps)])
 
-    def _delay(self, op: Op) -> DelayedStep | None:
-        loop, product, total = op.block.holder, self._plan.products[op], var_only_added_to(op)
-        if not (loop and total and self._plan.vars[total] == product.layout):
+    def _loop_adding_to(self, op: Op) -> tuple[ops.Repetition, FragmentVar | Accumulator] | None:
+        """If the loop around a matmul only adds it to a var, part of that can wait until the loop ends."""
+        loop, total = op.block.holder, var_only_added_to(op)
+        if not isinstance(loop, ops.Repetition) or ops.escaping_jumps(loop.body):
             return None
+        is_alike = total and self._plan.vars[total] == self._plan.products[op].layout
+        return (loop, self._vars[total]) if total and is_alike else None
+
+    def _delay(self, op: Op) -> DelayedStep | None:
+        if (found := self._loop_adding_to(op)) is None:
+            return None
+        (loop, var), product = found, self._plan.products[op]
         if any(each is not op and each in self._plan.products for each in loop.all_ops()):
             return None
-        delayed, var = DelayedStep(self._w, self.loops[loop]), self._vars[total]
+        delayed = DelayedStep(self._w, self.loops[loop])
         self._after[loop].append(lambda: var.set(after_mmas(self._w, product, var.get(), [delayed.get()])))
         return delayed
+
+    def _cooperative(self, op: Op, factors: list[HeldFactor], start: Fragment) -> Fragment:
+        w, features, (left, right) = self._w, self._device.features, factors
+        assert isinstance(left, SharedTile) and isinstance(right, SharedTile)
+        found = self._loop_adding_to(op)
+        first = Writer.ahead_of(self.loops[found[0]], w.kernel.index_bits) if found else w
+        sums = PlaneSums(w, self._plan.products[op], first)
+        sums.add_product(left, right)
+        if found:
+            loop, var = found
+            self._after[loop].append(lambda: var.set(sums.added_to(features, var.get())))
+            return start
+        for action in self._after.pop(op, ()):  # The factors' memory is free for the sums.
+            action()
+        return sums.added_to(features, start)
 
     def _wgmma(self, op: Op, factors: list[HeldFactor]) -> None:
         product, start = self._plan.products[op], op.args[2]

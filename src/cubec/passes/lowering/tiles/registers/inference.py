@@ -41,7 +41,7 @@ from cubec.passes.lowering.tiles.registers.products import (
     streamed_format,
 )
 from cubec.passes.lowering.tiles.registers.rotation import Conditions
-from cubec.passes.lowering.tiles.registers.shared_tiles import SharedFormat, in_panels
+from cubec.passes.lowering.tiles.registers.shared_tiles import SharedFormat, in_panels, in_rows
 from cubec.passes.lowering.tiles.registers.streams import Streams
 from cubec.passes.lowering.tiles.registers.uses import VIEWS, is_var_load, loops_around, origin
 
@@ -66,6 +66,7 @@ class SharedCopy(NamedTuple):
     format: SharedFormat
     layout: TileLayout
     """The one that it is written from."""
+    element: t.Element
 
 
 FactorSource = TileLayout | SharedCopy | None
@@ -231,7 +232,11 @@ class LayoutPlan:
             product.instruction is MatmulKind.WGMMA,
             streamed_format(factor.value, self.streams),
         )
-        if staged and (not is_wgmma or factor.is_transposed_in(staged) is not None):
+        if (
+            staged
+            and product.instruction is not MatmulKind.CMMA
+            and (not is_wgmma or factor.is_transposed_in(staged) is not None)
+        ):
             return None
         if product.instruction is MatmulKind.MMA or (is_wgmma and factor is product.left):
             layout, given = product.factor_layout(factor), self._preferred.get(factor.value)
@@ -245,10 +250,13 @@ class LayoutPlan:
             ):
                 return layout
         size, axes = self._size(factor.value), (factor.depth, sorted(factor.outer))
-        may_transpose = product.instruction is MatmulKind.FMA or (size == 2 and len(factor.outer) > 3)
-        is_transposed = may_transpose and not is_along_depth(factor, self.facts)
-        along, across = axes[:: -1 if is_transposed else 1]
-        return SharedCopy(in_panels(along, across, size), self._own_layout(factor.value))
+        is_plain = product.instruction in (MatmulKind.FMA, MatmulKind.CMMA)
+        may_transpose = is_plain or (size == 2 and len(factor.outer) > 3)
+        along, across = axes[:: -1 if may_transpose and not is_along_depth(factor, self.facts) else 1]
+        if product.instruction is MatmulKind.CMMA:
+            return SharedCopy(in_rows([*along, *across], 4), self._own_layout(factor.value), t.F32)
+        element = tile_of(factor.value).element
+        return SharedCopy(in_panels(along, across, size), self._own_layout(factor.value), element)
 
     def _make(self, op: Op, layout: TileLayout) -> None:
         if layout not in self.made[op]:

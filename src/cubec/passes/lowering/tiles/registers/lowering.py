@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from cubec.passes.lowering.tiles.registers.inference import LayoutPlan
 from cubec.passes.lowering.tiles.registers.layouts import TileLayout, tile_of
 from cubec.passes.lowering.tiles.registers.products import (
     MatmulKind,
+    TileProduct,
     candidates,
     follows_product,
     plan_products,
@@ -28,7 +30,7 @@ from cubec.passes.lowering.tiles.registers.rings import CLUSTER, LEAST_MULTICAST
 from cubec.passes.lowering.tiles.registers.rotation import Conditions, rotate_loops
 from cubec.passes.lowering.tiles.registers.slices import slice_of
 from cubec.passes.lowering.tiles.registers.streams import Obstacles, Streams, by_copy_async, by_tma
-from cubec.passes.lowering.tiles.registers.tma_stores import BUFFERS
+from cubec.passes.lowering.tiles.registers.tma_stores import LEAST_BUFFERS, boxes_of_plane
 from cubec.passes.lowering.tiles.registers.uses import (
     VIEWS,
     add_in_registers,
@@ -41,7 +43,7 @@ from cubec.passes.remarks import Remark
 from cubec.passes.utils.jumps import JumpRemover
 from cubec.target.device import DeviceProperties
 
-_MOST_STAGES, _MOST_CUBES = 8, 4
+_ENOUGH_STAGES, _MOST_STAGES, _MOST_BUFFERS, _MOST_CUBES = 4, 8, 8, 4
 _BARRIER_BYTES = 8
 _RESERVED_BYTES = 1024
 """Of shared memory, that the driver takes for each cube."""
@@ -64,8 +66,7 @@ def lower(kernel: Kernel, context: Context) -> None:
     multicast, cube_loop = _own_the_grid(kernel, facts, streams)
 
     limit, needed = device.hardware.max_shared_memory_size, None
-    for chosen, least in _fewer_streams(streams):
-        units, products = plan_products(kernel, device, facts, chosen)
+    for chosen, least, units, products in _choices(kernel, device, facts, streams):
         plan = LayoutPlan(kernel, facts, units, products, chosen, cube_loop, conditions)
         rings = plan_rings(kernel.body.all_ops(), chosen, multicast, cube_loop) if plan.has_producer else []
         for resources in _resources(kernel, plan, rings, limit, least):
@@ -131,6 +132,19 @@ def _own_the_grid(kernel: Kernel, facts: Facts, streams: Streams) -> tuple[set[O
     return multicast, loop_over_cubes(kernel, CLUSTER if multicast else 1)
 
 
+def _choices(
+    kernel: Kernel, device: DeviceProperties, facts: Facts, streams: Streams
+) -> Iterator[tuple[Streams, int, int, dict[Op, TileProduct]]]:
+    """Each needs less shared memory than the one before."""
+    for chosen, least in _fewer_streams(streams):
+        units, products = plan_products(kernel, device, facts, chosen)
+        yield chosen, least, units, products
+    if any(each.instruction is MatmulKind.CMMA for each in products.values()):
+        plain = copy.deepcopy(device)
+        plain.features.cmma.clear()
+        yield {}, 1, *plan_products(kernel, plain, facts, {})
+
+
 def _fewer_streams(streams: Streams) -> Iterator[tuple[Streams, int]]:
     """Each with the fewest stages that are worth having."""
     factors = {load: each for load, each in streams.items() if products_of(load.result)}
@@ -160,14 +174,20 @@ def _resources(
         yield from map(StageCounts, range(most, least - 1, -1))
         return
     stage, once = (sum(x.stage_bytes for x in rings if x.is_in_loop is wanted) for wanted in (True, False))
-    fixed = BUFFERS * STORE_BOX_BYTES * plan.units // kernel.plane_dim * bool(plan.boxes)
-    fixed += once + _barrier_bytes(rings, _MOST_STAGES)
+    buffer = STORE_BOX_BYTES * plan.units // kernel.plane_dim * bool(plan.boxes)
+    fixed = LEAST_BUFFERS * buffer + once + _barrier_bytes(rings, _MOST_STAGES)
     registers = _registers(plan) * (plan.units + ops.WARPGROUP_UNITS)
     cubes = max(
         min((1 << 16) // registers, limit // (fixed + (hint or 3) * stage + _RESERVED_BYTES), _MOST_CUBES), 1
     )
     room = (limit + _RESERVED_BYTES) // cubes - _RESERVED_BYTES - fixed
     most = min(hint or _MOST_STAGES, room // stage) if stage else least
+    # With room for a whole tile, the consumers go on to the next one while it leaves.
+    whole = max((len(boxes_of_plane(box, *plan.made[op])) for op, box in plan.boxes.items()), default=0)
+    if stage and not once and LEAST_BUFFERS < whole <= _MOST_BUFFERS:
+        stages = min(most, (room - (whole - LEAST_BUFFERS) * buffer) // stage)
+        if stages == most or (not hint and stages >= _ENOUGH_STAGES):
+            yield StageCounts(stages, 1, cubes, whole)
     if once and room >= most * stage + once:
         yield StageCounts(most, 2, cubes)
     yield from (StageCounts(stages, 1, cubes) for stages in range(most, least - 1, -1))
@@ -193,13 +213,20 @@ def _explain(context: Context, plan: LayoutPlan, w: CubeWriter, obstacles: Obsta
         how = "by TMA" if op in plan.streams else "ahead of its use"
         context.remarks.append(Remark(op.loc, f"this tile is not loaded {how}", why))
     for op, product in plan.products.items():
-        element = tile_of(product.left.value).element
-        if product.instruction is MatmulKind.FMA and context.options.properties.features.mma:
-            is_narrow = any(each.a_type is element for each in context.options.properties.features.mma)
-            advice = "they need sides of at least 16, and 32 along k for bytes"
-            advice = advice if is_narrow else f"they do not take {element}; cast to a 16-bit float or to tf32"
+        if product.instruction is MatmulKind.FMA and (advice := _why_fma(op, context.options.properties)):
             context.remarks.append(Remark(op.loc, "this matmul does not use the tensor cores", advice))
     context.remarks.extend(w.remarks)
+
+
+def _why_fma(product: Op, device: DeviceProperties) -> str:
+    element = tile_of(product.args[0]).element
+    if candidates(product, device, None)[0].instruction is MatmulKind.CMMA:
+        return "its factors would not fit in shared memory as f32; make the tiles 2 times smaller"
+    if not device.features.mma:
+        return "they need sides of at least 8" if element.is_float and device.features.cmma else ""
+    if any(each.a_type is element for each in device.features.mma):
+        return "they need sides of at least 16, and 32 along k for bytes"
+    return f"they do not take {element}; cast to a 16-bit float or to tf32"
 
 
 def _adopt(

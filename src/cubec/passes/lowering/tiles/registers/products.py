@@ -20,6 +20,8 @@ from cubec.target.mma import MmaConfig
 
 MOST_REGISTERS = 256
 """That one tile may take in each unit."""
+BLOCK_BITS = 3
+"""A cooperative matrix is made of blocks of 8 by 8 `f32`."""
 _PLANE_ROW_BITS = 4
 _NARROW_SUMS = 128
 
@@ -27,6 +29,7 @@ _NARROW_SUMS = 128
 class MatmulKind(StrEnum):
     WGMMA = "wgmma"
     MMA = "mma"
+    CMMA = "cmma"
     FMA = "fma"
 
 
@@ -101,7 +104,12 @@ def candidates(op: Op, device: DeviceProperties, units: int | None) -> list[Tile
                 found.append(each._replace(instruction=instruction, step=log2(max(depths))))
         if found:
             return found
-    return [_orientations(op)[0]]
+    plain, side = _orientations(op)[0], 1 << BLOCK_BITS
+    is_large = min(map(len, (plain.rows, plain.columns, plain.left.depth))) >= BLOCK_BITS
+    block = MmaConfig(t.F32, t.F32, tile_of(op.result).element, side, side, side)
+    return [
+        plain._replace(instruction=MatmulKind.CMMA) if is_large and block in device.features.cmma else plain
+    ]
 
 
 def _oriented(choices: Sequence[TileProduct], streams: Streams) -> TileProduct:
@@ -130,6 +138,8 @@ def plan_products(
     for op, each in products.items():
         if each.instruction is MatmulKind.FMA:
             products[op] = each._replace(layout=_fma_layout(each, facts, log2(units), lane_bits))
+        elif each.instruction is MatmulKind.CMMA:
+            products[op] = each._replace(layout=_cooperative_layout(each, log2(units) - lane_bits))
         else:
             products[op] = _on_tensor_cores(each, facts, log2(units) - lane_bits, is_chained, streams)
     return units, products
@@ -160,6 +170,8 @@ def _units_for(product: TileProduct, is_chained: bool) -> int:
         return ops.WARPGROUP_UNITS * (2 if rows > ops.WGMMA_ROWS or columns > 256 else 1)
     if product.instruction is MatmulKind.FMA:
         return max(min(rows * columns // 16, 128), min(rows * columns // 64, 512))
+    if product.instruction is MatmulKind.CMMA:
+        return 32 * max(min(rows * columns // 256, 4), min(rows * columns // 1024, 16))
     if is_chained:
         return 32 * min(rows // 16, 8)
     return 32 * max(min(rows * columns // 128, 4), min(rows * columns // 4096, 16))
@@ -187,6 +199,14 @@ def _on_tensor_cores(
     lanes = [*product.columns[1:3], *product.rows[:3]]
     order = [product.columns[0], product.rows[3], *product.columns, *product.rows]
     return product._replace(layout=TileLayout.of([*lanes, *planes], order))
+
+
+def _cooperative_layout(product: TileProduct, plane_bits: int) -> TileLayout:
+    """Each plane has a square of neighbouring blocks, and each unit two columns of a block."""
+    rows, columns = product.rows[BLOCK_BITS:], product.columns[BLOCK_BITS:]
+    planes = [longer.pop() if (longer := max(rows, columns, key=len)) else None for _ in range(plane_bits)]
+    lanes = [*product.columns[1:BLOCK_BITS], *product.rows[:BLOCK_BITS]]
+    return TileLayout.of([*lanes, *planes], [*product.columns, *product.rows])
 
 
 def _has_bytes_across_rows(left: Factor, streams: Streams) -> bool:

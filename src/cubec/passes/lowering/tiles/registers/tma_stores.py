@@ -13,18 +13,23 @@ from cubec.passes.lowering.tiles.registers.layouts import TileLayout, combinatio
 from cubec.passes.lowering.tiles.registers.shared_tiles import SharedTile, write
 from cubec.target.device import Features
 
-BUFFERS = 2
+LEAST_BUFFERS = 2
+
+
+def boxes_of_plane(box: TensorBox, layout: TileLayout) -> list[int]:
+    """The position at which each starts."""
+    return combinations(bit for bit in layout.registers if bit not in box.bits)
 
 
 class TmaStores:
-    def __init__(self, w: CubeWriter, features: Features, boxes: dict[Op, TensorBox]) -> None:
-        self._w, self._features, self._boxes = w, features, boxes
+    def __init__(self, w: CubeWriter, features: Features, boxes: dict[Op, TensorBox], buffers: int) -> None:
+        self._w, self._features, self._boxes, self._buffers = w, features, boxes, buffers
         self._maps = {op: box.describe(w) for op, box in boxes.items()}
-        size = BUFFERS * STORE_BOX_BYTES * w.units >> w.lane_bits
+        size = buffers * STORE_BOX_BYTES * w.units >> w.lane_bits
         self._start = w.allocate(size, ops.SWIZZLE_PERIOD).start if boxes else 0
 
     def store(self, op: Op, subscripts: list[Value], fragment: Fragment) -> None:
-        w, box, layout = self._w, self._boxes[op], fragment.layout
+        w, box, layout, buffers = self._w, self._boxes[op], fragment.layout, self._buffers
         lanes, planes = layout.units[: w.lane_bits], layout.units[w.lane_bits :]
         moves = [box.distances(0 if bit is None else 1 << bit) for bit in planes]
         corner = [
@@ -35,12 +40,13 @@ class TmaStores:
             [*lanes, *[None] * len(planes)], (x for x in layout.registers if x in box.bits)
         )
         with w.first_copy(layout):
-            for number, first in enumerate(combinations(x for x in layout.registers if x not in box.bits)):
-                start, size = self._start + number % BUFFERS * STORE_BOX_BYTES, w.size_of(fragment.element)
-                tile = SharedTile(fragment.element, box.format, start, w.plane, BUFFERS * STORE_BOX_BYTES)
-                with w.if_(w.lane.eq(0).value):
-                    w.emit(ops.TmaWait, detail=min(number, BUFFERS - 1))
-                w.emit(ops.SyncPlane)
+            for number, first in enumerate(boxes_of_plane(box, layout)):
+                start, size = self._start + number % buffers * STORE_BOX_BYTES, w.size_of(fragment.element)
+                tile = SharedTile(fragment.element, box.format, start, w.plane, buffers * STORE_BOX_BYTES)
+                if not 0 < number < buffers:
+                    with w.if_(w.lane.eq(0).value):
+                        w.emit(ops.TmaWait, detail=min(number, buffers - 1))
+                    w.emit(ops.SyncPlane)
                 held = {x: fragment.held[first | x] for x in within.offsets()}
                 write(w, self._features, tile, Fragment(within, fragment.element, held))
                 w.emit(ops.FenceAsync)
