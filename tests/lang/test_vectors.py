@@ -157,6 +157,9 @@ def test_constants_compute_outside_a_kernel():
         ("v", "expected one number, not Vec[f32, 3]", "v.x", "v.x", 3),
         ("v.w", "Vec[f32, 3] has no lane w", "x, y and z", "v.z", 5),
         ("Vec[f32, 2](n).z", "vec<f32, 2> has no lane z", "x and y", "Vec[f32, 2](n).y", 3),
+        ("v[n:].x", "needs its bounds at compile time", "one by one", "Vec[f32, 2](v[n % 2], v[2]).x", 4),
+        ("sum(Vec[f32, 8](n)[:5])", "has 5 lanes", "tuple(v)[a:b]", "sum(tuple(Vec[f32, 8](n))[:5])", 15),
+        ("sum(v[3:])", "has 0 lanes", "tuple(v)[a:b]", "sum(tuple(v)[3:])", 0),
         ("v[3]", "has no lane 3", "0 to 2", "v[2]", 5),
         ("1 if v > 3 else 0", "a condition is one value", "any(c)", "1 if any(v > 3) else 0", 1),
         ("(v + Vec[f32, 4](1)).x", "3 and 4 lanes do not mix", "one width", "(Vec[f32, 4](v, 0) + 1).x", 4),
@@ -178,6 +181,50 @@ def test_a_refusal_gives_a_way_out(bad, cause, hint, mended, last):
     first, line, _, note = str(caught.value).splitlines()
     assert cause in first and bad in line and hint in note
     assert results(kernel_of(f"v = Vec[f32, 3](n, 4, 5)\nout[i] = {mended}"))[3] == last
+
+
+SLICINGS = [
+    "v[:2] = v[-2:]",
+    "v[:] = v[::-1]",
+    "v[-3:] = v[:3] * 2 + v[1:2]",
+    "v[::2] += i",
+    "v[1:] = 7",
+    "v[:2] = i, 0.5",
+    "v[:3] = rows[i, 1:4]",
+    "v[:2] = np.float32([8, 9])",
+    "v[:2] = OUTSIDE[1:3]",
+    "v[1:3][0] = -1",
+    "v[:3] = np.cross(v[:3], v[:-4:-1])",
+    "if i % 2: v[np.int64(-2) : 99] *= -1",
+]
+
+
+@pytest.mark.parametrize("device", ["interp", "cuda"])
+@pytest.mark.parametrize("lanes", [3, 4, 8])
+def test_slices_agree_with_numpy(lanes, device):
+    body = "".join(f"    v = x[i]\n    {each}\n    out[{k}, i] = v\n" for k, each in enumerate(SLICINGS))
+    head = "def k(x: Buffer[V], rows: Tensor[f32, 2], out: MutTensor[V, 2]):\n    i = absolute_pos()\n"
+    kernel = define(f"@cubec.kernel(cube_dim=3)\n{head}{body}", V=Vec[f32, lanes], OUTSIDE=vec4(A[0]))["k"]
+    client, x = any_client(device), np.random.default_rng(1).integers(-9, 9, (9, lanes)).astype(np.float32)
+    expected = np.stack([x] * len(SLICINGS))
+    for k, i in np.ndindex(expected.shape[:2]):
+        exec(SLICINGS[k], {"np": np, "v": expected[k, i], "i": i, "rows": B, "OUTSIDE": A[0]})
+    out = client.array(np.full_like(expected, SENTINEL))
+    kernel.launch(3, client.array(x), client.array(B), out)
+    np.testing.assert_array_equal(out.numpy(), expected)
+
+
+def test_a_slice_is_a_copy_and_keeps_the_element_type():
+    body = "v = Vec[u8, 4](n, 4, 5, 6)\nu = v[:2]\nu.x = 9\nassert u.type == Vec[u8, 2]\nout[i] = v.x + u.x"
+    assert results(kernel_of(body)) == [9, 10, 11, 12]
+    assert repr(Vec[i32, 4](1, 2, 3, 4)[:0:-1]) == "Vec[i32, 3](4, 3, 2)"
+
+
+def test_a_slice_takes_one_value_for_each_lane():
+    with pytest.raises(cubec.CompileError, match="3 values cannot be assigned to 2 lanes"):
+        results(kernel_of("v = Vec[f32, 4](n)\nv[:2] = v[1:]"))
+    with pytest.raises(cubec.KernelFault):
+        results(kernel_of("v = Vec[f32, 4](n)\nv[:2] = x"))
 
 
 SWAPS_LANES = """

@@ -17,9 +17,10 @@ from cubec.lang.translator.ordinary import operate
 from cubec.lang.translator.python_functions import is_run_time
 from cubec.lang.translator.reads import attribute, plain, subscript
 from cubec.lang.translator.tables import has_run_time_part, store_in
-from cubec.lang.values.expr import Expr, describe
+from cubec.lang.values.expr import Expr, describe, is_tile
 from cubec.lang.values.memory import FromEnd, Memory
 from cubec.lang.values.memory.containers import LANE_NAMES
+from cubec.lang.values.vector_slices import with_slice
 from cubec.lang.values.vectors import Vector
 
 if TYPE_CHECKING:
@@ -119,7 +120,10 @@ def _lane(outer: AssignmentTarget, vector: Any, key: Any) -> Callable[[Any], Non
             )
         if isinstance(key, str) and key not in tuple(LANE_NAMES):
             raise Misuse(f"{describe(vector)} has no field '{key}' to assign", "its lanes are x, y, z and w")
-        outer.set(vector.with_lane(LANE_NAMES.index(key) if isinstance(key, str) else key, value))
+        if type(key) is slice and not is_tile(vector):
+            outer.set(with_slice(vector, key, value))
+        else:
+            outer.set(vector.with_lane(LANE_NAMES.index(key) if isinstance(key, str) else key, value))
 
     return set_lane
 

@@ -35,6 +35,7 @@ from cubec.lang.values.expr import (
     widened,
 )
 from cubec.lang.values.promotion import fits, width
+from cubec.lang.values.vector_slices import slice_of
 from cubec.lang.values.vectors import Vector, VectorConstant, is_vector, lane_by_lane
 from cubec.runtime.interop.registry import adapter_for
 
@@ -233,6 +234,13 @@ def _named_lane(name: str) -> property:
     return property(lane)
 
 
+def _with_slices(get_lane: Function) -> Function:
+    def subscript(self: Any, key: Any) -> Any:
+        return slice_of(self, key) if type(key) is slice else get_lane(self, key)
+
+    return subscript
+
+
 _KNOW_NOTHING_OF_US = sys.stdlib_module_names | {"numpy"}
 _LANES = {2: "its lanes are x and y", 3: "its lanes are x, y and z"}
 _ARITHMETIC = {
@@ -262,6 +270,8 @@ for _kind in (Expr, Complex, Vector):
         setattr(_kind, f"__r{_name}__", _operator(_name, _operate, True))
     for _name in _MIRRORED:
         setattr(_kind, f"__{_name}__", _operator(_name, _comparison(_name), False))
+for _kind in (Expr, Vector):
+    _kind.__getitem__ = _with_slices(_kind.__getitem__)  # type: ignore[method-assign]
 for _name in "xyzw":
     setattr(Expr, _name, _named_lane(_name))
     setattr(Vector, _name, _named_lane(_name))
