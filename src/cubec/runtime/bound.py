@@ -208,9 +208,8 @@ class BoundLaunch:
             values[field] += "_scalar"
             writer.checks.append(f"({values[field]},) = {writer.constant(check)}(scalars[{scalar.place}])")
         count = [writer.constant(axis) for axis in self._count]
-        fixed = dict(enumerate((*self._count, *self._values)))
-        for field, *_ in (*self._pointers, *self._scalars):
-            del fixed[3 + field]
+        filled = {each[0] for each in self._pointers} | {each[0] for each in self._scalars}
+        fixed = {at: value for at, value in enumerate((*self._count, *self._values)) if at - 3 not in filled}
         chosen, tests, launches = f"{count[0]}_variant", [], []
         for variant in self._choices:
             left = variant.assumptions.given(fixed)

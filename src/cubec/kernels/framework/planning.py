@@ -13,6 +13,7 @@ from cubec.kernels.framework.views import ArrayView, Shape, packed_strides
 from cubec.lang.kernels import PythonKernel
 from cubec.lang.values.vectors import ELEMENT_OF
 from cubec.runtime.dtypes import named_dtype
+from cubec.runtime.interop.registry import adapter_for
 from cubec.runtime.placeholders import Scalar as Scalar
 from cubec.target.device import DeviceProperties, TypeUsage
 
@@ -84,6 +85,7 @@ class Plan:
 
     def dtype(self, given: Any, subject: str = "'dtype'") -> np.dtype[Any]:
         """Of an option. `check_dtype` says whether it will do."""
+        given = adapter_for(type(given)).dtype_name(given) or given
         try:
             return named_dtype(given) if isinstance(given, str) else np.dtype(given)
         except (TypeError, ValueError, SyntaxError):

@@ -31,6 +31,8 @@ function passes `(dy, x, *_OPERATION.outs(out))`, and the call gives a tuple.
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
+from importlib import import_module
+from inspect import CO_VARARGS
 from typing import Any
 
 from cubec.clients import Client
@@ -49,7 +51,7 @@ from cubec.kernels.framework.programs import Program
 from cubec.kernels.framework.views import ArrayType, ArrayView, packed_strides
 from cubec.runtime.addresses import may_overlap_itself
 from cubec.runtime.arrays import Array
-from cubec.runtime.interop.registry import entry_point
+from cubec.runtime.interop.registry import adapter_for, entry_point
 from cubec.target.device import DeviceProperties
 from cubec.target.profiles import properties as profile_of
 
@@ -85,6 +87,18 @@ class Operation:
             wanted = f"a tuple with an array or None for each of ({', '.join(self._results)})"
             raise LaunchError(f"kernels.{self.name}: 'out' must be {wanted}")
         return tuple(out)
+
+    def named(
+        self, operands: Sequence[Any], options: Sequence[Any], scalars: Sequence[Any]
+    ) -> dict[str, Any]:
+        """A call's arguments, by the names of the planner's parameters."""
+        values = [*operands, *options, *scalars]
+        code = self._planner.__code__
+        names = code.co_varnames[1 : code.co_argcount]
+        rest = (
+            {code.co_varnames[code.co_argcount]: values[len(names) :]} if code.co_flags & CO_VARARGS else {}
+        )
+        return dict(zip(names, values, strict=False)) | rest
 
     @entry_point
     def __call__(
@@ -184,7 +198,7 @@ class Operation:
         ]
         with suppress(ResultsKnown):
             self._planner(plan, *views, *options, *self._scalars)
-        return [made and ArrayType(made.shape, made.dtype) for made in plan.made]
+        return [ArrayType(made.shape, made.dtype) if made else None for made in plan.made]
 
     def _prepare(
         self, key: Hashable, given: Sequence[Any], options: tuple[Any, ...], named: object, overlaps: Overlaps
@@ -231,7 +245,10 @@ class Operation:
         named: Any,
         scalars: Sequence[Any],
     ) -> Any:
-        """For arrays of a class that is new, or that only DLPack can look into."""
+        """For arrays of a class that is new, that only DLPack can look into, or that a tracer passes."""
+        for array in given:
+            if module := adapter_for(type(array)).takes_over(array):
+                return import_module(module).call(self, given, options, stream, named, scalars)
         client, arrays = self._arrays(given, named)
         taken = tuple(own if learn_class(own) else array for own, array in zip(given, arrays, strict=True))
         try:

@@ -118,6 +118,13 @@ class Adapter:
         """A framework that sets `has_autograd` must override this. No other is asked for it."""
         raise NotImplementedError
 
+    def takes_over(self, array: Any) -> str | None:
+        """The module that makes a call of the library, if a tracer or autograd must hear of this array's.
+
+        Its function `call` takes the `Operation`, and then what a call of that takes.
+        """
+        return None
+
     def note_entry_point(self, function: Callable[..., Any]) -> None:
         """Users call this function of ours, so a compiler of Python must not trace into it."""
 

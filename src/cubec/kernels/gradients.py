@@ -1,0 +1,235 @@
+"""The gradient of each operation, as calls of the library. PyTorch and JAX both use these rules.
+
+A rule takes the call, and then by name the arguments of the operation's planner, with arrays for views. It
+makes the call, and gives a `Recording`. It asks no more of an array than its `shape`, `ndim`, `dtype`,
+`reshape`, `swapaxes` and `/`, and what `ArrayFunctions` has.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import cubec.kernels as kernels
+from cubec.kernels.blocks.slopes import TIMES_SLOPE
+from cubec.kernels.operations.operation import Operation
+from cubec.lang.values.expr import select
+
+
+class ArrayFunctions(NamedTuple):
+    """What the rules need of a framework. The first two are called as NumPy's are."""
+
+    broadcast_to: Callable[[Any, tuple[int, ...]], Any]
+    flip: Callable[[Any, tuple[int, ...]], Any]
+    is_transposed: Callable[[Any], bool] = lambda matrix: False
+    """Whether its columns are contiguous. Its gradient then gets that layout too, which saves a copy."""
+
+
+class Recording(NamedTuple):
+    result: Any
+    saved: tuple[Any, ...]
+    """The arrays that `backward` needs, of which some may be None."""
+    backward: Callable[..., Sequence[Any]]
+    """Takes the gradient of the result, and then `saved`. It holds no array itself.
+
+    It gives the gradients of the first operands, in order. One that is not wanted may be None.
+    """
+
+
+class _Forward(NamedTuple):
+    run: Callable[[], Any]
+    wanted: Collection[str]
+    """The operands whose gradients are."""
+    functions: ArrayFunctions
+
+
+class MissingGradient(NotImplementedError):
+    """The call has not been made. The framework raises this message if its backward pass reaches the call."""
+
+
+def record(
+    operation: Operation,
+    operands: Sequence[Any],
+    options: tuple[Any, ...],
+    scalars: Sequence[Any],
+    wanted: Sequence[bool],
+    functions: ArrayFunctions,
+) -> Recording:
+    """Makes a call, of whose operands those that are `wanted` get gradients. Raises MissingGradient."""
+    if (rule := _RULES.get(operation.name)) is None:
+        raise MissingGradient(f"kernels.{operation.name} has no gradient")
+    named, known = operation.named(operands, options, scalars), _parameters(rule)
+    for name, value in named.items():
+        if name not in known and value is not None and value is not False:
+            raise MissingGradient(f"kernels.{operation.name} has no gradient if it is given '{name}'")
+
+    def run() -> Any:
+        return operation((*operands, *operation.outs(None)), options, None, None, scalars)
+
+    call = _Forward(
+        run, [name for name, is_wanted in zip(named, wanted, strict=False) if is_wanted], functions
+    )
+    return rule(call, **{name: value for name, value in named.items() if name in known})
+
+
+@cache
+def _parameters(rule: Callable[..., Recording]) -> Collection[str]:
+    return inspect.signature(rule).parameters
+
+
+# Elementwise steps
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _is_zero(x: Any) -> Any:
+    return x == 0
+
+
+def _is_equal(x: Any, y: Any) -> Any:
+    return x == y
+
+
+def _shared_among_ties(dy: Any, x: Any, y: Any, ties: Any) -> Any:
+    return select(x == y, dy / dy.type(ties), 0)
+
+
+def _one_for_zero(x: Any) -> Any:
+    return select(x == 0, 1, x)
+
+
+def _times_the_others(dy: Any, x: Any, product: Any, zeros: Any) -> Any:
+    """`product` leaves the zeros out."""
+    return select(zeros == select(x == 0, 1, 0), dy * (product / _one_for_zero(x)), 0)
+
+
+def _as(array: Any, dtype: Any) -> Any:
+    return array if array.dtype == dtype else kernels.map(_same, array, dtype=dtype)
+
+
+def _summed_to(array: Any, shape: Sequence[int], dtype: Any) -> Any:
+    """The gradient of an array of that shape and dtype, from the gradient of its broadcast."""
+    added = array.ndim - len(shape)
+    axes = tuple(at for at in range(array.ndim) if at < added or shape[at - added] != array.shape[at])
+    if axes:
+        array = kernels.sum(_as(array, dtype) if dtype.itemsize > array.dtype.itemsize else array, axes)
+    return _as(array, dtype).reshape(shape)
+
+
+# Rules
+
+
+def _activation(call: _Forward, x: Any, name: str) -> Recording:
+    return Recording(call.run(), (x,), lambda dy, x: [kernels.map(TIMES_SLOPE[name], dy, x, dtype=x.dtype)])
+
+
+def _matmul(call: _Forward, a: Any, b: Any, bias: Any, activation: Any, dtype: Any) -> Recording:
+    if callable(activation):
+        raise MissingGradient("kernels.matmul has no gradient if its activation is a function")
+    wanted, functions = call.wanted, call.functions
+
+    def backward(dy: Any, a: Any, b: Any, bias: Any) -> Sequence[Any]:
+        if activation:  # Making the product again costs less memory than keeping it unrounded.
+            total = kernels.matmul(a, b, bias=bias, dtype="float64" if a.dtype.itemsize == 8 else "float32")
+            dy = kernels.map(TIMES_SLOPE[activation], dy, total, dtype=dy.dtype)
+        left, right = (
+            a.reshape(1, *a.shape) if a.ndim == 1 else a,
+            b.reshape(*b.shape, 1) if b.ndim == 1 else b,
+        )
+        batch = dy.shape[: dy.ndim - (a.ndim > 1) - (b.ndim > 1)]
+        dy = dy.reshape(*batch, left.shape[-2], right.shape[-1])
+        da = db = None
+        dbias = _summed_to(dy, bias.shape, bias.dtype) if "bias" in wanted else None
+        dy = _as(dy, a.dtype)
+        if "a" in wanted:
+            da = _summed_to(kernels.matmul(dy, right.swapaxes(-1, -2)), left.shape, a.dtype).reshape(a.shape)
+        if "b" in wanted:
+            if right.ndim == 2:  # The sum over the batch is then part of the product.
+                rows = math.prod(dy.shape[:-1])
+                left, dy = left.reshape(rows, left.shape[-1]), dy.reshape(rows, dy.shape[-1])
+            if functions.is_transposed(right):
+                db = kernels.matmul(dy.swapaxes(-1, -2), left).swapaxes(-1, -2)
+            else:
+                db = kernels.matmul(left.swapaxes(-1, -2), dy)
+            db = _summed_to(db, right.shape, b.dtype).reshape(b.shape)
+        return da, db, dbias
+
+    return Recording(call.run(), (a, b, bias), backward)
+
+
+def _reduced_axes(x: Any, axis: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """And the shape that `keepdims` would give."""
+    listed = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes = tuple(int(each) % x.ndim for each in listed)
+    return axes, tuple(1 if at in axes else length for at, length in enumerate(x.shape))
+
+
+def _sum(call: _Forward, x: Any, axis: Any, keepdims: bool) -> Recording:
+    y, (_, kept), shape, spread = call.run(), _reduced_axes(x, axis), x.shape, call.functions.broadcast_to
+    return Recording(y, (), lambda dy: [spread(dy.reshape(kept), shape)])
+
+
+def _mean(call: _Forward, x: Any, axis: Any, keepdims: bool) -> Recording:
+    y, _, spread = _sum(call, x, axis, keepdims)
+    count = math.prod([x.shape[at] for at in _reduced_axes(x, axis)[0]])
+    return Recording(y, (), lambda dy: spread(dy / count))
+
+
+def _extreme(call: _Forward, x: Any, axis: Any, keepdims: bool) -> Recording:
+    y, (axes, kept) = call.run(), _reduced_axes(x, axis)
+
+    def backward(dy: Any, x: Any, y: Any) -> Sequence[Any]:
+        y = y.reshape(kept)
+        ties = kernels.sum(kernels.map(_is_equal, x, y, dtype="float32"), axes, keepdims=True)
+        return [kernels.map(_shared_among_ties, dy.reshape(kept), x, y, ties, dtype=x.dtype)]
+
+    return Recording(y, (x, y), backward)
+
+
+def _prod(call: _Forward, x: Any, axis: Any, keepdims: bool) -> Recording:
+    y, (axes, kept) = call.run(), _reduced_axes(x, axis)
+
+    def backward(dy: Any, x: Any) -> Sequence[Any]:
+        wide = "float64" if x.dtype.itemsize == 8 else "float32"
+        product = kernels.prod(kernels.map(_one_for_zero, x, dtype=wide), axes, keepdims=True)
+        zeros = kernels.sum(kernels.map(_is_zero, x, dtype="float32"), axes, keepdims=True)
+        return [kernels.map(_times_the_others, dy.reshape(kept), x, product, zeros, dtype=x.dtype)]
+
+    return Recording(y, (x,), backward)
+
+
+def _transpose(call: _Forward, x: Any, is_reversed: bool, axes: Sequence[int]) -> Recording:
+    y, order = call.run(), [int(axis) % x.ndim for axis in axes]
+    inverse = None if is_reversed else tuple(map(order.index, range(x.ndim)))
+    return Recording(y, (), lambda dy: [kernels.transpose(dy, inverse)])
+
+
+def _scan(call: _Forward, x: Any, axis: Any, operator: Any, exclusive: bool) -> Recording:
+    if operator != "sum":
+        raise MissingGradient(f"kernels.scan has no gradient with op={operator!r}")
+    y, shape, flip = call.run(), x.shape, call.functions.flip
+    along = 0 if axis is None else int(axis)
+
+    def backward(dy: Any) -> Sequence[Any]:
+        return [flip(kernels.scan(flip(dy, (along,)), along, "sum", exclusive), (along,)).reshape(shape)]
+
+    return Recording(y, (), backward)
+
+
+_RULES: dict[str, Callable[..., Recording]] = {
+    **dict.fromkeys(("gelu", "relu", "silu", "sigmoid"), _activation),
+    "matmul": _matmul,
+    "sum": _sum,
+    "mean": _mean,
+    "max": _extreme,
+    "min": _extreme,
+    "prod": _prod,
+    "transpose": _transpose,
+    "scan": _scan,
+    "cumsum": _scan,
+}
