@@ -233,8 +233,6 @@ def test_a_scatter(device, value):
 
 
 def test_one_of_the_elements_that_meet_in_a_scatter_stays(device):
-    if device.name.startswith("interp:"):
-        device = cubec.client(device.name, sanitize=False)  # To the sanitizer, their units race.
     out = blank((CUBES, 4), "i32")
     run(device, "i = tile.arange(256)\ntile.scatter(out, (cube_pos(), i % 4), i)", out=out)
     assert ((out % 4 == np.arange(4)) & (out >= 0) & (out < 256)).all()

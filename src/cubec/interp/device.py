@@ -79,7 +79,7 @@ class InterpDevice(HostDevice):
         arguments = [_argument(param, words, kernel.index_bits) for param in kernel.params]
         fault_buffer = int.from_bytes(words.get(("faults", "fault_buffer"), [b""])[0], "little")
         reports, mode = Reports(kernel.symbol), program.manifest["options"]["mode"]
-        sanitizer = Sanitizer(reports, plan.passes_messages) if program.sanitize else None
+        sanitizer = Sanitizer(reports, plan.passes_messages, kernel.scatter_of) if program.sanitize else None
         if sanitizer and x * y * z * (kernel.units + plan.helpers // plan.cubes) > MOST_AGENTS:
             raise LaunchError(
                 f"kernel '{kernel.symbol}': {x * y * z * kernel.units} units are more than the sanitizer "

@@ -186,6 +186,7 @@ class Machine(Walker):
         if isinstance(memory, VarStorage):
             return memory.store(operands[0], mask) if op.writes else memory.values
         subscripts = list(operands[: len(memory.shape)])
+        scatters = self.sanitizer is not None and self.sanitizer.scatters.reach(op, mask)
         inside = self.in_bounds(op, mask, memory, subscripts)
         if inside is None:
             return np.zeros((t.lanes_of(op.item), 1), dtype_of(op.item, self.batch.index_bits))
@@ -193,7 +194,8 @@ class Machine(Walker):
         values = [_gather(value, inside) for value in operands[len(subscripts) :]]
         if memory.shadow:
             stored = values[0] if isinstance(op, ops.Store) else None
-            self.sanitize(Accesses(op, AccessKind.of(op), memory, addresses, np.flatnonzero(inside)), stored)
+            kind = AccessKind.SCATTER if scatters else AccessKind.of(op)
+            self.sanitize(Accesses(op, kind, memory, addresses, np.flatnonzero(inside)), stored)
         if not op.writes:
             return _scatter(memory.read(addresses), inside)
         if isinstance(op, ops.AtomicAccess):

@@ -82,11 +82,13 @@ class Kernel(Function, family=True):
     opcode = "kernel"
 
     settings: KernelAttributes
+    scatter_of: dict[Op, Op]
+    """The `tile_scatter` that each store was lowered from. The sanitizer lets those of one scatter meet."""
 
     @classmethod
     def with_settings(cls, symbol: str, settings: KernelAttributes, loc: Location | None) -> Kernel:
         kernel: Kernel = cls.declare(symbol, (), loc)
-        kernel.settings = settings
+        kernel.settings, kernel.scatter_of = settings, {}
         return kernel
 
     @property

@@ -19,10 +19,12 @@ class AccessKind(Enum):
     WRITE = "writes"
     ATOMIC_READ = "reads atomically"
     ATOMIC_WRITE = "writes atomically"
+    SCATTER = "scatters to"
+    """A store that a `tile_scatter` was lowered to."""
 
     @property
     def writes(self) -> bool:
-        return self in (AccessKind.WRITE, AccessKind.ATOMIC_WRITE)
+        return self in (AccessKind.WRITE, AccessKind.ATOMIC_WRITE, AccessKind.SCATTER)
 
     @staticmethod
     def of(op: ops.Access) -> AccessKind:

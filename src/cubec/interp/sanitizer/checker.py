@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
 from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec
@@ -16,19 +16,22 @@ from cubec.interp.reports import Reports
 from cubec.interp.sanitizer.accesses import Accesses, AccessKind, PastAccess, name_of, wait_for
 from cubec.interp.sanitizer.fences import Releases
 from cubec.interp.sanitizer.orders import Order, StepOrder
+from cubec.interp.sanitizer.scatters import Scatters
 from cubec.interp.sanitizer.stamps import UNDER_WAY, agent_of, stamped, time_of
 from cubec.interp.shadows import Shadow
 from cubec.interp.values import Mask, Values
 from cubec.ir import ops
+from cubec.ir.core import Op
 
 P = ParamSpec("P")
 _CONFLICTS = {
-    AccessKind.READ: (AccessKind.ATOMIC_WRITE,),
-    AccessKind.WRITE: (AccessKind.READ, AccessKind.ATOMIC_READ, AccessKind.ATOMIC_WRITE),
-    AccessKind.ATOMIC_READ: (),
-    AccessKind.ATOMIC_WRITE: (AccessKind.READ,),
+    AccessKind.READ: (AccessKind.ATOMIC_WRITE, AccessKind.SCATTER),
+    AccessKind.WRITE: (AccessKind.READ, AccessKind.ATOMIC_READ, AccessKind.ATOMIC_WRITE, AccessKind.SCATTER),
+    AccessKind.ATOMIC_READ: (AccessKind.SCATTER,),
+    AccessKind.ATOMIC_WRITE: (AccessKind.READ, AccessKind.SCATTER),
+    AccessKind.SCATTER: (AccessKind.READ, AccessKind.ATOMIC_READ, AccessKind.ATOMIC_WRITE),
 }
-"""Besides plain writes, with which every access conflicts."""
+"""Besides plain writes, with which every access conflicts. Two scatters have a check of their own."""
 _MOST_DEFERRED = 1 << 22
 _SET_BY_MANY = 1
 """A stamp of time 0, which every unit knows."""
@@ -68,10 +71,11 @@ def _until_a_fault(
 
 class Sanitizer:
     order: Order
+    scatters: Scatters
 
-    def __init__(self, reports: Reports, passes_messages: bool) -> None:
+    def __init__(self, reports: Reports, passes_messages: bool, scatter_of: Mapping[Op, Op]) -> None:
         """`passes_messages` says that the kernel has both fences and atomics."""
-        self._reports = reports
+        self._reports, self._scatter_of = reports, scatter_of
         self._passes_messages = passes_messages
         self._events: list[Any] = [None]
         self._posted: dict[Shadow, dict[int, Releases | None]] = {}
@@ -86,7 +90,7 @@ class Sanitizer:
 
     def begin(self, order: Order) -> None:
         """Starts a batch."""
-        self.order = order
+        self.order, self.scatters = order, Scatters(self._scatter_of, order)
         self._deferred.clear()
         self._posted = {
             each: releases for each, releases in self._posted.items() if each.space is t.Space.GLOBAL
@@ -154,6 +158,10 @@ class Sanitizer:
                 self._catch_up()
             return
         self._record(access, shadow, cells, units, stamped(time, units + self.order.first_agent), stored)
+        if access.kind is AccessKind.SCATTER:
+            self.scatters.note(access.op, time)
+            # Again, for the other cubes of this step.
+            self._check_scatters(access, shadow, cells, units)
         if self._passes_messages and isinstance(access.op, ops.AtomicAccess):
             places = access.addresses + access.window.shadow_offset
             self.order.fences.atomic(access.op, access.units, places, self._posted.setdefault(shadow, {}))
@@ -222,6 +230,8 @@ class Sanitizer:
             # Whatever follows this write follows them, even if it is asynchronous and passes on nothing.
             if access.kind is AccessKind.WRITE:
                 table[cells] = 0
+        if access.kind is AccessKind.SCATTER:
+            self._check_scatters(access, shadow, cells, units)
         under_way = tables.get("reads under way") if access.kind.writes else None
         if under_way is not None and (busy := under_way[cells] > 0).any():
             self._race(access, busy, tables["last read started"][cells])
@@ -230,6 +240,13 @@ class Sanitizer:
                 self._check_set(access, shadow, cells, units, written == 0)
             if access.kind is AccessKind.ATOMIC_READ and not self._passes_messages:
                 self._check_accumulation(access, shadow, cells, units)
+
+    def _check_scatters(self, access: Accesses, shadow: Shadow, cells: Values, units: Values) -> None:
+        for table in _access_sets(shadow, [AccessKind.SCATTER]):
+            if (racing := self.unordered(stamps := table[cells], units)) is not None:
+                racing &= ~self.scatters.are_own(access.op, stamps, units)
+                if racing.any():
+                    self._race(access, racing, stamps)
 
     def _check_set(
         self, access: Accesses, shadow: Shadow, cells: Values, units: Values, unwritten: Mask

@@ -126,9 +126,10 @@ class GlobalAccess:
             for offset, memory, subscripts in self.places(vector):
                 lanes = [fragment.held[offset | x] for x in combinations(vector)]
                 value = to_words(w, lanes) if vector else scalar(w, lanes[0])
-                w.emit(
-                    ops.AtomicAdd if self._op.adds else ops.Store, (memory, *subscripts, value), None, _PADDED
-                )
+                kind = ops.AtomicAdd if self._op.adds else ops.Store
+                access = w.emit(kind, (memory, *subscripts, value), None, _PADDED)
+                if isinstance(self._op, ops.TileScatter):
+                    w.kernel.scatter_of[access] = self._op
 
         with w.first_copy(self._layout):
             self._by_vectors(by)
