@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import cubec
-from cubec.lang import Vec, cross, dot, f32, i32, magnitude, normalize
+from cubec.lang import Atomic, Vec, cross, dot, f32, i32, magnitude, normalize
 from tests.lang.running import SENTINEL, any_client, define, kernel_of, results
+from tests.sampling import slow
 
 vec3, vec4 = Vec[f32, 3], Vec[f32, 4]
 A, B = np.random.default_rng(0).uniform(-4, 4, (2, 9, 4)).astype(np.float32)
@@ -251,3 +252,82 @@ def test_vectors_along_the_last_axis_must_lie_side_by_side():
     kernel, x = define(SWAPS_LANES, V=vec4)["k"], cubec.client("cpu").zeros((2, 10, 4), np.float32)
     with pytest.raises(cubec.LaunchError, match="last two axes to be contiguous"):
         kernel.launch(2, x[:, ::2], x)
+
+
+STORES_LANES = """
+@cubec.kernel(cube_dim=3)
+def k(x: Mut{kind}):
+    i = absolute_pos()
+    a, b = x{rows}, x{rows}
+    a[0, i].y = i
+    a[1, i][-1] += 100
+    a[2, i][i % len(V())] = 50
+    a[3, i][:2] = a[3, i][::-1][:2]
+    a[4, i][-2:] *= 2
+    a[5, i] = 7
+    a[5, i][np.int64(0)] -= 1
+    a[5, i] = b[5, i] * 3
+    (a[6] if i % 2 else a[7])[i][1] = -1
+    a.padded[8, i + 4][i % 2] = -2
+"""
+
+
+@pytest.mark.parametrize(
+    "device", ["interp", "cuda", *(pytest.param(x, marks=slow) for x in ("cpu", "standin"))]
+)
+@pytest.mark.parametrize("lanes", [2, 3, 4])
+@pytest.mark.parametrize("kind, rows", [("Tensor[V, 2]", ""), ("Buffer[V]", ".reshape(9, 6)")])
+def test_a_store_to_some_lanes_of_an_item(kind, rows, lanes, device):
+    client, x = any_client(device), np.arange(18 * 6 * lanes, dtype=np.float32).reshape(18, 6, lanes)
+    placed, part = client.array(x), slice(9) if rows else slice(None, None, 2)
+    kernel = define(STORES_LANES.format(kind=kind, rows=rows), V=Vec[f32, lanes])["k"]
+    kernel.launch(2, placed[part], client=client)
+    a, i = x[part], np.arange(6)
+    a[0, :, 1] = i
+    a[1, :, -1] += 100
+    a[2, i, i % lanes] = 50
+    a[3, :, :2] = a[3, :, ::-1][:, :2]
+    a[4, :, -2:] *= 2
+    a[5], a[5, :, 0] = 21, 18
+    a[7 - i % 2, i, 1] = -1
+    a[8, [4, 5], [0, 1]] = -2
+    np.testing.assert_array_equal(placed.numpy(), x)
+
+
+def test_a_buffer_of_vectors_of_three_takes_other_shapes():
+    source = """
+    @cubec.kernel(cube_dim=3)
+    def k(x: Buffer[Vec[f32, 3]], out: MutBuffer[Vec[f32, 3]]):
+        out.reshape(-1, 2).ravel()[absolute_pos()] = x.reshape(3, 2).T[cube_pos(), unit_pos()]
+    """
+    x, out = A[:6, :3].copy(), np.full((6, 3), SENTINEL, np.float32)
+    define(source)["k"].launch(2, x, out, client=cubec.client("interp"))
+    assert (out == x[[0, 2, 4, 1, 3, 5]]).all()
+
+
+A_UNIT_FOR_EACH_LANE = """
+@cubec.kernel(cube_dim=units)
+def k(x: MutTensor[Item, 1], by_lane: Comptime[bool]):
+    if by_lane:
+        x[cube_pos()][unit_pos()] += unit_pos() + 1
+    else:
+        x[cube_pos()] = 0
+"""
+
+
+@pytest.mark.parametrize("is_atomic", [False, True])
+@pytest.mark.parametrize("lanes", [3, 4])
+def test_units_store_a_lane_each_with_no_race_and_none_out_of_bounds(lanes, is_atomic):
+    item, client = Atomic[Vec[i32, lanes]] if is_atomic else Vec[i32, lanes], cubec.client("interp")
+    x = np.full(3 * lanes + 1, 10, np.int32)[1:]  # Not aligned as a vector is.
+    define(A_UNIT_FOR_EACH_LANE, Item=item, units=lanes)["k"].launch(2, x, True, client=client)
+    with pytest.raises(cubec.KernelFault):
+        define(A_UNIT_FOR_EACH_LANE, Item=item, units=lanes + 1)["k"].launch(1, x, True, client=client)
+        client.sync()
+    assert (x == 10 + np.outer([2, 1, 0], np.arange(1, lanes + 1)).ravel()).all()
+
+
+def test_only_a_module_that_stores_lanes_takes_a_tensor_of_them():
+    kernel, properties = define(A_UNIT_FOR_EACH_LANE, Item=vec4, units=1)["k"], cubec.client("cpu").properties
+    assert "tensor<f32, 2>" in str(kernel.module(properties, by_lane=True))
+    assert "%x: mut tensor<vec<f32, 4>, 1>" in str(kernel.module(properties, by_lane=False))

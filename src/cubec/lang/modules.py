@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from cubec import types as t
 from cubec.diagnostics import CompileError, suggestion
-from cubec.lang.parameters.nodes import Leaf, Mismatch
+from cubec.lang.parameters.nodes import Leaf, Mismatch, Node
 from cubec.lang.parameters.owners import ABSENT
+from cubec.lang.parameters.resolution import with_lanes_as_wanted
 from cubec.lang.parameters.struct_arrays import StructArray
 from cubec.lang.parameters.variants import flattened
 from cubec.lang.session import Misuse
@@ -65,26 +66,30 @@ def _module(
             )
         for name, variable in variables.items():
             survey.bound[variable] = compound_type(choices[name], {}) or item_type(choices[name], {})
-    nodes, default_float = kernel.resolved(trees, survey.bound)
-    leaves = {leaf.path: leaf for node in nodes.values() for leaf in node.leaves()}
-    with kernel.at(None):
-        bounds = {
-            name: _bound(leaves[name], choices[name]) for name in choices.keys() - known if name in leaves
+
+    def attempt(trees: dict[str, Node]) -> Module:
+        nodes, default_float = kernel.resolved(trees, survey.bound)
+        leaves = {leaf.path: leaf for node in nodes.values() for leaf in node.leaves()}
+        with kernel.at(None):
+            bounds = {
+                name: _bound(leaves[name], choices[name]) for name in choices.keys() - known if name in leaves
+            }
+        owned = [nodes[name] for name, value in given.items() if value is not ABSENT]
+        flat = flattened(owned, [value for value in given.values() if value is not ABSENT])
+        measures = {
+            leaf.path: measure(leaf.ty, value) for leaf, value in zip(leaves.values(), flat, strict=False)
         }
-    owned = [nodes[name] for name, value in given.items() if value is not ABSENT]
-    flat = flattened(owned, [value for value in given.values() if value is not ABSENT])
-    measures = {
-        leaf.path: measure(leaf.ty, value) for leaf, value in zip(leaves.values(), flat, strict=False)
-    }
-    kernel.learn_writes(survey, trees, properties, measures | bounds)
-    module, _, sizes = kernel.translate(
-        properties, nodes, survey.bound, default_float, SharedSizes(measures | bounds)
-    )
-    for name in choices.keys() - known - sizes.read.keys():
-        refuse(name)
-    if problem := lack_of_room(module, sizes, properties):
-        raise CompileError.at(sizes.found[-1].place, problem, "give a smaller bound")
-    return module
+        kernel.learn_writes(survey, trees, properties, measures | bounds)
+        module, _, sizes = kernel.translate(
+            properties, nodes, survey.bound, default_float, SharedSizes(measures | bounds)
+        )
+        for name in choices.keys() - known - sizes.read.keys():
+            refuse(name)
+        if problem := lack_of_room(module, sizes, properties):
+            raise CompileError.at(sizes.found[-1].place, problem, "give a smaller bound")
+        return module
+
+    return with_lanes_as_wanted(attempt, trees)
 
 
 def _bound(leaf: Leaf, given: Any) -> Measure:

@@ -60,6 +60,13 @@ class NeedsTranslation(Misuse):
     """Ordinary Python asked for what only a translation of it can give, such as a run-time value's truth."""
 
 
+class LanesWanted(BaseException):
+    """A tensor of vectors has no view of one lane, so this parameter must be passed as a tensor of lanes."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+
 class Restart(BaseException):
     """The translation cannot go on from a decision that has been revised, and so starts again."""
 

@@ -15,7 +15,7 @@ from cubec.ir.core import Value
 from cubec.lang.devices import chosen_client
 from cubec.lang.parameters.nodes import Leaf, Mismatch, Node
 from cubec.lang.parameters.owners import ABSENT, Unread, Usage
-from cubec.lang.parameters.resolution import Open, resolved
+from cubec.lang.parameters.resolution import Open, resolved, with_lanes_as_wanted
 from cubec.lang.parameters.survey import Owner, Survey, is_comptime
 from cubec.lang.parameters.variants import PythonVariant, flattened
 from cubec.lang.passes import rewritten
@@ -173,7 +173,8 @@ class Specialiser:
                 if variant.unchanged():
                     return variant, flat
                 stale = variant
-        variant = self._compile(survey, trees, run_time, client, is_again=stale is not None)
+        attempt = partial(self._compile, survey, values=run_time, client=client, is_again=stale is not None)
+        variant = with_lanes_as_wanted(attempt, trees)
         if len(self._variants) >= _MAX_VARIANTS:
             self._variants.clear()
         self._variants[key] = [variant, *(each for each in known[:_MAX_VARIANTS] if each is not stale)]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from types import UnionType
-from typing import Any, Union, get_origin
+from typing import Any, TypeVar, Union, get_origin
 
 import numpy as np
 
@@ -20,11 +22,13 @@ from cubec.lang.parameters.nodes import (
     Mismatch,
     Node,
 )
-from cubec.lang.parameters.struct_arrays import StructArray
-from cubec.lang.session import Misuse
+from cubec.lang.parameters.struct_arrays import StructArray, TensorOfLanes
+from cubec.lang.session import LanesWanted, Misuse
 from cubec.lang.values.annotations import TypeForm, compound_type, resolve
 from cubec.lang.values.structs import Form, Struct, atomic_parts, fields_of, item_type
 from cubec.lang.values.vectors import ELEMENT_OF, Vector
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(eq=False)
@@ -35,6 +39,8 @@ class Open(Node):
     dtype: np.dtype[Any] | None = None
     """The argument's, if that is a record or a complex number."""
     is_dense: bool = True
+    by_lane: bool = False
+    """Whether it is a tensor of vectors whose lanes the kernel takes singly."""
 
 
 def paths_in(path: str, form: Form) -> list[str]:
@@ -78,7 +84,8 @@ def resolved(node: Node, bound: dict[object, Any], default_float: t.Element) -> 
         if type(given) is TypeForm and given._is_array and given._parts:
             parts = atomic_parts(given._parts[0], bound)
             if not isinstance(item := parts or item_type(given._parts[0], bound), Struct):
-                return Leaf(path, resolve(given, bound))
+                ty: Any = resolve(given, bound)
+                return TensorOfLanes.replacing(path, ty) if node.by_lane else Leaf(path, ty)
             array = resolve(replace(given, _parts=(t.U8, *given._parts[1:])), bound)
             assert isinstance(array, t.Buffer | t.Tensor)
             return StructArray.of(path, item, array, node.dtype, node.is_dense, parts is not None)
@@ -86,6 +93,22 @@ def resolved(node: Node, bound: dict[object, Any], default_float: t.Element) -> 
     except Misuse as error:
         message = f"in '{path}': {error.message}" if "." in path else error.message
         raise Misuse(message, _way_out(given) or error.remedy) from None
+
+
+def with_lanes_as_wanted(attempt: Callable[[dict[str, Node]], _Result], trees: dict[str, Node]) -> _Result:
+    """Only a translation shows which tensors must be passed as their lanes."""
+
+    def marked(node: Node, path: str) -> Node:
+        return replace(node, by_lane=True) if type(node) is Open and node.path == path else node
+
+    paths = set[str]()
+    while True:
+        try:
+            return attempt(trees)
+        except LanesWanted as wanted:
+            assert wanted.path not in paths
+            paths.add(wanted.path)
+            trees = {name: tree.replaced(partial(marked, path=wanted.path)) for name, tree in trees.items()}
 
 
 def _way_out(given: Any) -> str | None:

@@ -19,7 +19,7 @@ from cubec.lang.session import Misuse
 from cubec.lang.values.layouts import Layout, c_dtype, layout_of
 from cubec.lang.values.memory import array_of
 from cubec.lang.values.memory.atomic_parts import AtomicParts
-from cubec.lang.values.structs import Struct
+from cubec.lang.values.structs import Form, Struct
 from cubec.runtime.arrays import Array
 from cubec.runtime.dtypes import dtype_of
 from cubec.runtime.interop.registry import adapter_for
@@ -158,8 +158,20 @@ class StructArray(Leaf):
 
     def _reshaped(self, array: Any, shape: tuple[int, ...]) -> Any:
         """Only of a contiguous array, since the reshape of another may be a copy."""
-        if not isinstance(array, Array):
+        if not isinstance(array, np.ndarray | Array):
             array = client_of([array]).from_dlpack(array)
-        if not array.contiguous:
+        if not (array.flags.c_contiguous if isinstance(array, np.ndarray) else array.contiguous):
             raise Mismatch(self.path, f"is not contiguous, so pass it with the shape {shape}")
         return array.reshape(shape)
+
+
+class TensorOfLanes(StructArray):
+    """A tensor of the IR's vectors, in a kernel that takes its lanes singly."""
+
+    @classmethod
+    def replacing(cls, path: str, array: t.Tensor) -> StructArray:
+        struct = Struct(Form(tuple, (0,)), (array.item,))
+        return cls.of(path, struct, array, dtype=None, dense=True, is_atomic=False)
+
+    def make(self, params: Iterator[Value]) -> Any:
+        return super().make(params)._column(0)

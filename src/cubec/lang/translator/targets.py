@@ -20,7 +20,8 @@ from cubec.lang.translator.tables import has_run_time_part, store_in
 from cubec.lang.values.expr import Expr, describe, is_tile
 from cubec.lang.values.memory import FromEnd, Memory
 from cubec.lang.values.memory.containers import LANE_NAMES
-from cubec.lang.values.vector_slices import with_slice
+from cubec.lang.values.memory.lanes import column_of, lane_columns
+from cubec.lang.values.vector_slices import joined_lanes, lane_values, sliced_lanes, with_slice
 from cubec.lang.values.vectors import Vector
 
 if TYPE_CHECKING:
@@ -77,8 +78,10 @@ def target(evaluator: Evaluator, node: ast.expr) -> AssignmentTarget:
     if not outer.item:
         read()
     key = node.attr if isinstance(node, ast.Attribute) else evaluator.evaluate(node.slice)
-    if outer.item and (column := outer.item[0]._column(key)) is not None:
+    if outer.item and (column := column_of(outer.item[0], key)) is not None:
         return _item(column, outer.item[1])
+    if outer.item and type(key) is slice and (columns := lane_columns(outer.item[0])):
+        return _lanes_of_item([columns[lane] for lane in sliced_lanes(len(columns), key)], outer.item[1])
     owner = read()
     if isinstance(node, ast.Subscript) and isinstance(owner, Memory):
         return _item(owner, marked(node.slice, key))
@@ -109,6 +112,17 @@ def _item(memory: Memory, key: Any) -> AssignmentTarget:
     return AssignmentTarget(
         lambda: memory[key], lambda value: memory.__setitem__(key, value), (memory, key) if is_item else None
     )
+
+
+def _lanes_of_item(columns: Sequence[Memory], key: Any) -> AssignmentTarget:
+    if any(column._is_atomic for column in columns):
+        raise Misuse("a slice of an atomic vector cannot be assigned", "update each lane, as in x[i][k] += v")
+
+    def store(value: Any) -> None:
+        for column, lane in zip(columns, lane_values(value, len(columns)), strict=True):
+            column[key] = lane
+
+    return AssignmentTarget(lambda: joined_lanes([column[key] for column in columns]), store)
 
 
 def _lane(outer: AssignmentTarget, vector: Any, key: Any) -> Callable[[Any], None]:

@@ -13,7 +13,7 @@ from cubec.ir.recursion import deep_recursion
 from cubec.lang.inspection.guards import Guards
 from cubec.lang.parameters.nodes import Fixed, Node
 from cubec.lang.parameters.owners import Unread, ask_for
-from cubec.lang.session import CURRENT, Decision, Restart, Session
+from cubec.lang.session import CURRENT, Decision, LanesWanted, Restart, Session
 from cubec.lang.translator.effects import ONCE, random_numbers
 from cubec.lang.translator.frames import Frame
 from cubec.lang.translator.funcs import Func
@@ -62,7 +62,7 @@ def translate(kernel: Specialisation) -> tuple[Module, Guards, SharedSizes]:
         def translates_alike() -> bool:
             try:
                 return str(_translate_once(kernel)[0]) == text
-            except (CompileError, Unread):
+            except (CompileError, Unread, LanesWanted):
                 return False
 
         second.guards.replace_reads(translates_alike)

@@ -151,7 +151,7 @@ class Memory:
         return self._changed(lambda plain: plain._reshaped(lengths))
 
     def ravel(self) -> Memory:
-        return self._changed(lambda plain: plain._flat())
+        return self._changed(lambda plain: plain._reshaped([plain.size]))
 
     def view(self, item: object) -> Memory:
         """The same bytes as other items."""

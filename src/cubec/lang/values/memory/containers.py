@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from cubec import types as t
 from cubec.ir.core import Value
-from cubec.lang.session import Misuse, session
+from cubec.lang.session import LanesWanted, Misuse, session
 from cubec.lang.values.annotations import resolve
 from cubec.lang.values.expr import Expr, assign, emit, subscript
 from cubec.lang.values.memory.base import Key, Memory, MemoryPlace, Packed, unpacked
@@ -87,11 +89,17 @@ class PlainMemory(Addressed):
 
     def _column(self, name: object) -> Memory | None:
         item = self.item_type
-        if not isinstance(item, t.Vector) or isinstance(self.ty, t.Tensor):
+        if not isinstance(item, t.Vector):
             return None
-        lane = LANE_NAMES.find(name) if isinstance(name, str) and len(name) == 1 else name
-        if isinstance(lane, str) or (type(lane) is int and lane not in range(item.lanes)):
+        lane: Any = name
+        if isinstance(name, str):
+            lane = {letter: at for at, letter in enumerate(LANE_NAMES[: item.lanes])}.get(name)
+        elif isinstance(name, int | np.integer):
+            lane = int(name) % item.lanes if -item.lanes <= name < item.lanes else None
+        if lane is None or isinstance(lane, slice):
             return None
+        if isinstance(self.ty, t.Tensor):
+            raise LanesWanted(str(self.value.name))
         rows = ReshapedMemory(self._viewed(item.element), [self._length(0), item.lanes], fits=True)
         view = MemoryView(rows, {1: Along(subscript(lane))}, [ViewAxis(0)])
         return view.padded if self.is_padded else view

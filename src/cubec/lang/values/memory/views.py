@@ -136,6 +136,16 @@ class MemoryView(Addressed):
         start = self.parent._position(at)
         return self.parent.flat._slice(start, plus(start, size))
 
+    def _reshaped(self, shape: Sequence[Length]) -> Memory:
+        """One field of every item of a buffer has gaps, but they are all alike."""
+        parent, leading = self.parent, tuple(map(ViewAxis, range(self.rank)))
+        is_field = self.fixed and not self.tests and all(run is None for _, run in self.axes)
+        if not (isinstance(parent, ReshapedMemory) and is_field and self.axes == leading):
+            return super()._reshaped(shape)
+        whole = ReshapedMemory(parent.flat, [*shape, *parent.lengths[self.rank :]])
+        fixed = {axis - self.rank + len(shape): along for axis, along in self.fixed.items()}
+        return MemoryView(whole, fixed, [ViewAxis(axis) for axis in range(len(shape))])
+
     def _column(self, name: object) -> Memory | None:
         column = self.parent._column(name)
         if not isinstance(column, MemoryView):
