@@ -69,7 +69,11 @@ def install_and_use(version, source, package_of, *others):
 
 def test_the_wheel_works_on_the_newest_python_and_is_typed(source):
     user = install_and_use("3.13", source, wheel_of)
-    imports = [f"from {name} import {', '.join(import_module(name).__all__)}\n" for name in PACKAGES]
+    # Packages share some names, so each has a function of its own.
+    imports = [
+        f"def package_{number}() -> None:\n    from {name} import {', '.join(import_module(name).__all__)}\n"
+        for number, name in enumerate(PACKAGES)
+    ]
     (user.folder / "every_name.py").write_text("".join(imports))
     installed = ["--python-version", "3.13", "--python-executable", user.bin / "python"]
     user.run(sys.executable, "-m", "mypy", "--strict", *installed, PROGRAM.name, "every_name.py")
