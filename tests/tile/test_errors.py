@@ -45,6 +45,14 @@ r = t @ x | a tile has no product with an array | tile.load | r = t @ tile.load(
 r = t + x | an array takes no arithmetic | tile.load | r = t + tile.load(x, (0, 0), t.shape)
 r = t - t.max(1) | tiles of the shapes (4, 8) and (4,) do not | t[:, None] | r = t - t.max(1)[:, None]
 r = t @ t | the shapes (4, 8) and (4, 8) have no matrix product | (8, n) | r = t @ t.T
+r = t[None] @ t.T[None] | @ takes tiles of one or two axes | a[0] @ b[0] | r = t[None][0] @ t.T[None][0]
+r = t.reshape(-1, -1) | the shape (-1, -1) has more than one | but one | r = t.reshape(8, -1)
+r = t[::-1] | a tile cannot be reversed | gather | r = tile.gather(x, (3 - tile.arange(4)[:, None], i))
+r = tile.arange(8, 0) | range(8, 0, 1) has no numbers | start, stop | r = tile.arange(0, 8)
+r = tile.arange(0, 8, 0) | range(0, 8, 0) has no numbers | tile.arange(n) | r = tile.arange(8)
+r = tile.arange(8, step=3) | a side of a tile is a power of two, not 3 | use 4 | r = tile.arange(8, step=2)
+r = t.astype(tile.float16) | cubec.tile has no float16 | write f16 | r = t.astype(f16)
+tile.atomic_max(out, (0, 0), t) | cubec.tile has no atomic_max | be added | tile.atomic_add(out, (0, 0), t)
 r = u32(t) @ u32(t.T) | tile_matmul cannot sum u32 | to i32 | r = i32(t) @ i32(t.T)
 t[0] = 1 | a tile is a value | tile.where | r = tile.where(i == 0, 1, t)
 r = t[0][i] | a tile cannot be the subscript of a tile | tile.gather | r = tile.gather(x, (0, i))
@@ -114,7 +122,8 @@ def test_a_kernel_of_units_has_no_tiles():
 
 
 @pytest.mark.parametrize(
-    ("hints", "message"), [("units=48", "units"), ("stages=0", "stages"), ("cube_dim=64", "cube_dim")]
+    ("hints", "message"),
+    [("units=48", "units"), ("stages=0", "stages"), ("cube_dim=64", "tile.kernel: .*cube_dim")],
 )
 def test_a_wrong_hint_is_refused(hints, message):
     with pytest.raises((cubec.CompileError, TypeError), match=message):

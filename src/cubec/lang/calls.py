@@ -32,7 +32,7 @@ def check_keywords(signature: inspect.Signature, keywords: Iterable[str]) -> Non
             raise Misuse(cause, f"it takes {', '.join(named) or 'its arguments by position'}")
 
 
-def checked_call(example: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+def checked_call(example: str, module: str = "cubec") -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """For a decorator of ours: arguments that do not fit it give a CompileError, with the example."""
 
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -44,7 +44,7 @@ def checked_call(example: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]
                 signature.bind(*args, **keywords)
             except TypeError as error:
                 cause = mistyped_keyword(keywords, signature.parameters) or error
-                raise CompileError.at(None, f"cubec.{function.__name__}: {cause}", example) from None
+                raise CompileError.at(None, f"{module}.{function.__name__}: {cause}", example) from None
             return function(*args, **keywords)
 
         return without_our_frames(call)

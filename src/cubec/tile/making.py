@@ -24,6 +24,11 @@ _ELSEWHERE = {
     "cdiv": "write math.ceil(a / b)",
     "split": "write tile.unstack(t, axis=-1)",
     "join": "write tile.stack([a, b], axis=-1)",
+    **{f"float{bits}": f"write f{bits}, from cubec.lang" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"write i{bits}, from cubec.lang" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"write u{bits}, from cubec.lang" for bits in (8, 16, 32, 64)},
+    "bfloat16": "write bf16, from cubec.lang",
+    "rand": "write tile.random(seed, n, shape)",
 }
 
 
@@ -33,6 +38,8 @@ def missing(name: str) -> NoReturn:
         remedy = _ELSEWHERE[name]
     elif name in vars(Expr) and name[0] != "_":
         remedy = f"it is part of a tile: write t.{name}"
+    elif name.startswith("atomic_") and name in dir(lang):
+        remedy = f"a tile can only be added; reduce it to a scalar for the {name} of cubec.lang"
     elif name in dir(lang):
         remedy = f"import it: from cubec.lang import {name}"
     else:
@@ -85,7 +92,9 @@ def broadcast_to(value: Any, shape: Any) -> Any:
 @checked
 def arange(start: int, stop: int | None = None, step: int = 1) -> Any:
     """The `i32` numbers of `range`, which must be known at compile time."""
-    numbers = range(*sides([start] if stop is None else [start, stop, step]))
+    ends = sides([0, start, step] if stop is None else [start, stop, step])
+    if not ends[2] or not (numbers := range(*ends)):
+        raise Misuse(f"range{ends} has no numbers", "write tile.arange(n), or tile.arange(start, stop)")
     along = positions(typed(t.I32, len(numbers)).shape, 0)
     along = along if numbers.step == 1 else along * numbers.step
     return along + numbers.start if numbers.start else along

@@ -121,6 +121,8 @@ def _transpose(tile: Expr, *axes: Any) -> Expr:
 @_define
 def _reshape(tile: Expr, *shape: Any) -> Expr:
     given = _spread(shape)
+    if given.count(-1) > 1:
+        raise Misuse(f"the shape {given} has more than one side of -1", "give all the sides but one")
     rest = math.prod(shape_of(tile)) // max(-math.prod(given), 1)
     return reshaped(tile, [rest if side == -1 else side for side in given])
 
@@ -260,7 +262,12 @@ def _iter(tile: Expr) -> Iterator[Expr]:
 @_operator
 def _matmul(a: Expr, b: Any) -> Expr:
     left, right = shape_of(a), expect_tile(b)
-    if not (1 <= len(left) <= 2 and 1 <= len(right) <= 2 and left[-1] == right[0]):
+    if max(len(left), len(right)) > 2:
+        raise Misuse(
+            f"@ takes tiles of one or two axes, not of the shapes {left} and {right}",
+            "multiply one pair of matrices at a time, as in a[0] @ b[0]",
+        )
+    if left[-1] != right[0]:
         raise Misuse(
             f"the shapes {left} and {right} have no matrix product",
             f"they must be (m, k) and (k, n), as in ({left[-1]}, n) for the second",

@@ -136,8 +136,10 @@ def sliced(value: Expr, axis: int, key: slice) -> Expr:
     count, step = len(run), run.step if len(run) > 1 else 1
     if count == shape[axis] and step == 1:
         return value
+    if step < 0:
+        raise Misuse("a tile cannot be reversed", "gather from the array, with the indices reversed")
     span = count * step
-    if not count or step < 1 or span & span - 1 or run.start % span >= step:
+    if not count or span & span - 1 or run.start % span >= step:
         raise Misuse(
             f"a side of {shape[axis]} has no slice {run.start}:{run.stop}:{run.step}",
             "its length and step must be powers of two, and it must start at a multiple of its length",

@@ -68,8 +68,10 @@ def by_copy_async(kernel: Kernel, facts: Facts) -> tuple[Streams, Obstacles]:
             obstacles[op] = "it must run in every iteration of a for loop that has no break or continue"
         elif slice_of_iteration(op, loop, facts) is None:
             obstacles[op] = "its position depends on more than the loop's counter"
-        elif size << lies.vector < _LEAST_ASYNC_BYTES or lies.is_ragged:
+        elif size << lies.vector < _LEAST_ASYNC_BYTES:
             obstacles[op] = _MISALIGNED
+        elif lies.is_ragged:
+            obstacles[op] = "the length of its contiguous axis is not known to be a multiple of 16 bytes"
         else:
             streams[op] = StagedLoad(tile_format(op, facts, size))
     return streams, obstacles
