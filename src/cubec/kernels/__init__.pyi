@@ -19,6 +19,11 @@ from cubec.kernels.operations.reduce.functions import mean as mean
 from cubec.kernels.operations.reduce.functions import min as min
 from cubec.kernels.operations.reduce.functions import prod as prod
 from cubec.kernels.operations.reduce.functions import sum as sum
+from cubec.kernels.operations.rowwise.planner import cross_entropy as cross_entropy
+from cubec.kernels.operations.rowwise.planner import cross_entropy_backward as cross_entropy_backward
+from cubec.kernels.operations.rowwise.planner import layer_norm_backward as layer_norm_backward
+from cubec.kernels.operations.rowwise.planner import rms_norm_backward as rms_norm_backward
+from cubec.kernels.operations.rowwise.planner import softmax_backward as softmax_backward
 from cubec.kernels.operations.scan.planner import cumsum as cumsum
 from cubec.kernels.operations.scan.planner import scan as scan
 from cubec.kernels.operations.transpose.planner import transpose as transpose

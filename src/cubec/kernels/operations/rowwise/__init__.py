@@ -1,0 +1,1 @@
+"""Operations that measure each row of an array and then use what they found, written in tiles."""

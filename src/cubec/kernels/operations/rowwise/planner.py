@@ -1,0 +1,180 @@
+"""Softmax, the norms and cross-entropy, and their gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cubec.clients import Client
+from cubec.kernels.blocks.copies import reshaped
+from cubec.kernels.framework.planning import FLOATS, INTEGERS, Plan, Scalar, ceil_div, sum_dtype
+from cubec.kernels.framework.views import ArrayView, Shape
+from cubec.kernels.operations.operation import Operation
+from cubec.kernels.operations.rowwise import norms
+from cubec.kernels.operations.rowwise import softmax as exponentials
+from cubec.kernels.operations.rowwise.norms import Moments, Norm, Projections
+from cubec.kernels.operations.rowwise.rows import Sum
+from cubec.kernels.operations.rowwise.softmax import Exponentials
+from cubec.kernels.operations.rowwise.tiling import as_matrices, divide, launch_rows
+
+_LONGEST_CHAIN = 256
+"""The most blocks of rows whose gradients one accumulator takes, which bounds its rounding error."""
+
+
+def softmax_backward(
+    dy: Any, y: Any, axis: int = -1, *, out: Any = None, stream: object = None, client: Client | None = None
+) -> Any:
+    """The gradient of softmax's input, from its result `y` and the gradient of that."""
+    return _SOFTMAX_BACKWARD((dy, y, out), (axis,), stream, client)
+
+
+def layer_norm_backward(
+    dy: Any,
+    x: Any,
+    weight: Any = None,
+    eps: float = 1e-5,
+    *,
+    out: Any = None,
+    stream: object = None,
+    client: Client | None = None,
+) -> Any:
+    """The gradients (dx, dweight, dbias) of `layer_norm`, from the gradient of its result."""
+    return _LAYER_NORM_BACKWARD((dy, x, weight, *_LAYER_NORM_BACKWARD.outs(out)), (), stream, client, (eps,))
+
+
+def rms_norm_backward(
+    dy: Any,
+    x: Any,
+    weight: Any = None,
+    eps: float = 1e-6,
+    *,
+    out: Any = None,
+    stream: object = None,
+    client: Client | None = None,
+) -> Any:
+    """The gradients (dx, dweight) of `rms_norm`, from the gradient of its result."""
+    return _RMS_NORM_BACKWARD((dy, x, weight, *_RMS_NORM_BACKWARD.outs(out)), (), stream, client, (eps,))
+
+
+def cross_entropy(
+    logits: Any,
+    targets: Any,
+    ignore_index: int = -100,
+    *,
+    out: Any = None,
+    stream: object = None,
+    client: Client | None = None,
+) -> Any:
+    """-log(softmax(logits)[target]) for each row. An ignored target gives 0, and one out of range NaN."""
+    return _CROSS_ENTROPY((logits, targets, out), (ignore_index,), stream, client)
+
+
+def cross_entropy_backward(
+    dloss: Any,
+    logits: Any,
+    targets: Any,
+    ignore_index: int = -100,
+    *,
+    out: Any = None,
+    stream: object = None,
+    client: Client | None = None,
+) -> Any:
+    """The gradient of the logits of `cross_entropy`, from the gradient of each row's loss."""
+    return _CROSS_ENTROPY_BACKWARD((dloss, logits, targets, out), (ignore_index,), stream, client)
+
+
+def _check(plan: Plan, name: str, view: ArrayView | None, shape: Shape, *dtypes: np.dtype[Any]) -> None:
+    if view:
+        plan.check_dtype(name, view.dtype, list(dict.fromkeys(dtype.name for dtype in dtypes)))
+        if view.shape != shape:
+            raise plan.error(f"'{name}' must have the shape {shape}, not {view.shape}")
+
+
+def _plan_softmax_backward(plan: Plan, dy: ArrayView, y: ArrayView, axis: object) -> None:
+    plan.check_dtype("y", y.dtype, FLOATS)
+    _check(plan, "dy", dy, y.shape, y.dtype)
+    along, dx = plan.axis(axis, y.ndim), plan.result(y.shape, y.dtype, in_place=True)
+    if y.size:
+        dx, y, dy = as_matrices(plan, along, dx, y, dy)
+        launch_rows(plan, exponentials.softmax_backward, y, divide(plan, dx, held=2), [Sum], dy, dx)
+
+
+def _check_norm(plan: Plan, x: ArrayView, **tables: ArrayView | None) -> None:
+    plan.check_dtype("x", x.dtype, FLOATS)
+    if not x.ndim:
+        raise plan.error("'x' has no axis to normalise along")
+    for name, table in tables.items():
+        _check(plan, name, table, x.shape[-1:], x.dtype, sum_dtype(x.dtype))
+
+
+def _plan_norm_backward(
+    plan: Plan, dy: ArrayView, x: ArrayView, weight: ArrayView | None, eps: Scalar
+) -> None:
+    _check_norm(plan, x, weight=weight)
+    _check(plan, "dy", dy, x.shape, x.dtype)
+    norm, length = Norm(plan.name == "layer_norm_backward", weight is not None), x.shape[-1]
+    dx = plan.result(x.shape, x.dtype, in_place=x.ndim > 1)
+    totals = [plan.result((length,), (weight or x).dtype) for _ in range(1 + norm.is_centred)]
+    sums = plan.temporary((len(totals), 0, length), sum_dtype(x.dtype))
+    if x.size:
+        dx, x, dy = as_matrices(plan, x.ndim - 1, dx, x, dy)
+        _, _, blocks, parts = division = divide(plan, dx, held=4)
+        groups = min(blocks, max(ceil_div(4 * plan.processors, parts), blocks // _LONGEST_CHAIN))
+        sums = plan.temporary((len(totals), groups, length), sums.dtype)
+        args = dy, weight or x.strided((0,), (1,)), eps, dx, sums, blocks, norm
+        measures = Moments, Projections
+        launch_rows(plan, norms.normalise_backward, x, division, measures, *args, cubes=groups * parts)
+    for k, total in enumerate(totals):
+        terms = sums.narrow(0, k, 1).strided(sums.shape[1:], sums.strides[1:])
+        plan.launch(norms.add_rows, ceil_div(length, norms.SUMMED[1]), terms, total)
+
+
+def _check_targets(plan: Plan, logits: ArrayView, targets: ArrayView, ignore_index: object) -> int:
+    plan.check_dtype("logits", logits.dtype, FLOATS)
+    if not logits.ndim or (targets.size and not logits.shape[-1]):
+        raise plan.error(f"'logits' has the shape {logits.shape}, but needs a last axis of classes")
+    _check(plan, "targets", targets, logits.shape[:-1], *(np.dtype(x) for x in INTEGERS if x != "uint64"))
+    is_integer = isinstance(ignore_index, int | np.integer) and not isinstance(ignore_index, bool)
+    if not is_integer or not -(2**63) <= ignore_index < 2**63:  # type: ignore[operator]
+        raise plan.error(f"'ignore_index' must be an integer of 64 bits, not {ignore_index!r}")
+    return int(ignore_index)  # type: ignore[call-overload,no-any-return]
+
+
+def _plan_cross_entropy(plan: Plan, logits: ArrayView, targets: ArrayView, ignore_index: object) -> None:
+    ignored = _check_targets(plan, logits, targets, ignore_index)
+    losses = plan.result(targets.shape, logits.dtype)
+    if losses.size:
+        (logits,) = as_matrices(plan, logits.ndim - 1, logits)
+        targets, losses = (reshaped(plan, view, *logits.shape[:2]) for view in (targets, losses))
+        division, kernel = divide(plan, logits), exponentials.cross_entropy
+        launch_rows(
+            plan, kernel, logits, division, [Exponentials], targets, ignored, losses, cubes=division.blocks
+        )
+
+
+def _plan_cross_entropy_backward(
+    plan: Plan, dloss: ArrayView, logits: ArrayView, targets: ArrayView, ignore_index: object
+) -> None:
+    ignored = _check_targets(plan, logits, targets, ignore_index)
+    _check(plan, "dloss", dloss, targets.shape, logits.dtype, sum_dtype(logits.dtype))
+    dlogits = plan.result(logits.shape, logits.dtype, in_place=True)
+    if logits.size:
+        dlogits, logits = as_matrices(plan, logits.ndim - 1, dlogits, logits)
+        targets, dloss = (reshaped(plan, view, *logits.shape[:2]) for view in (targets, dloss))
+        args, kernel = (targets, ignored, dloss, dlogits), exponentials.cross_entropy_backward
+        launch_rows(plan, kernel, logits, divide(plan, dlogits), [Exponentials], *args)
+
+
+_SOFTMAX_BACKWARD = Operation("softmax_backward", _plan_softmax_backward, ("dy", "y"))
+_LAYER_NORM_BACKWARD, _RMS_NORM_BACKWARD = (
+    Operation(name, _plan_norm_backward, ("dy", "x", "weight"), ("weight",), ("eps",), results)
+    for name, results in (
+        ("layer_norm_backward", ("dx", "dweight", "dbias")),
+        ("rms_norm_backward", ("dx", "dweight")),
+    )
+)
+_CROSS_ENTROPY = Operation("cross_entropy", _plan_cross_entropy, ("logits", "targets"))
+_CROSS_ENTROPY_BACKWARD = Operation(
+    "cross_entropy_backward", _plan_cross_entropy_backward, ("dloss", "logits", "targets")
+)
