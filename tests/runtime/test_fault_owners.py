@@ -278,3 +278,26 @@ def test_a_worker_that_ends_first_fails(program, method):
             worker.join()
             print(worker.exitcode, flush=True)"""
     assert program(body) == (0, "0\n1\n", ["7"])
+
+
+def test_work_that_must_settle_raises_its_own_fault_and_leaves_the_threads(deferred):
+    faults, stream, y = deferred._device.faults, deferred.stream(), deferred.zeros(4, np.int32)
+
+    def settled(at, may_fault):
+        def work():
+            with deferred._device.launching_on(stream):
+                marker(deferred).launch(2, y, at)
+
+        return faults.raise_at_end(work, stream, may_fault)
+
+    assert not faults.raise_at_end(lambda: None, stream, False)
+    for at in range(4):  # The later rounds take the fast launch.
+        with stray(-1 - at):
+            settled(-1 - at, may_fault=at > 1)
+        assert settled(at, may_fault=at > 1)
+        assert y._memory._writer is stream
+    assert y.numpy().tolist() == [1] * 4
+    marker(deferred).launch(2, deferred.zeros(4, np.int32), 9)
+    assert settled(0, may_fault=False)
+    with stray(9):
+        deferred.sync()

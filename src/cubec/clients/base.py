@@ -117,7 +117,7 @@ class Client(Loader):
     def profile(self, *, stream: object = None) -> Profile:
         """`with client.profile() as profile:` times one stream's work, for `profile.seconds`."""
         self._device.refuse_in_capture("time the device")
-        return Profile(self._device.as_stream(stream), self.properties.timing_method)
+        return Profile(self._device.launch_stream(stream), self.properties.timing_method)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._properties is self._device.properties:

@@ -8,8 +8,8 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -71,6 +71,13 @@ class Allocation(NamedTuple):
     """Gives it back once the work now in the stream is done. It may be called by the collector."""
 
 
+class _ThreadStream(threading.local):
+    """Where the calling thread's launches go if neither `stream=` nor their arrays say otherwise."""
+
+    stream: Stream | None = None
+    handle = 0
+
+
 class Device(ABC):
     """A started device. Any thread may call it. Where a method takes no stream, it uses the default one."""
 
@@ -91,6 +98,7 @@ class Device(ABC):
         """A GPU may be later than its profile, as sm_103 is than sm_100."""
         self.faults = FaultLog(self)
         self.default_stream = Stream(self)
+        self.current = _ThreadStream()
         self.captures: dict[int, Any] = {}
         """Each capturing thread's Graph. Any entry, even None, sends all launches down the slow path."""
         self._live: dict[int, tuple[int, int]] = {}
@@ -227,6 +235,21 @@ class Device(ABC):
         if isinstance(stream, Stream) and stream._device is self:
             return stream
         raise DeviceError(f"{stream!r} is not a stream of {self.name}; make one with client.stream()")
+
+    def launch_stream(self, stream: object) -> Stream:
+        """What the `stream=` of a launch stands for."""
+        return self.as_stream(self.current.stream if stream is None else stream)
+
+    @contextmanager
+    def launching_on(self, stream: Stream) -> Iterator[None]:
+        """For a framework that calls us with a stream of its own. It holds for this thread alone."""
+        current = self.current
+        before = current.stream, current.handle
+        current.stream, current.handle = stream, stream.handle
+        try:
+            yield
+        finally:
+            current.stream, current.handle = before
 
     def lend(self, memory: DeviceMemory, stream: int | None) -> None:  # noqa: B027
         """Makes another framework's stream, as DLPack names it, wait until it may use the memory.

@@ -11,6 +11,7 @@ import sys
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
@@ -53,12 +54,15 @@ class _ThreadBuffer(threading.local):
 
     param = b""
     words = memoryview(bytes(_WORD_BYTES)).cast("I")
-    lease: object = None
+    lease: _Lease | None = None
     """Freed when the thread ends, which hands the buffer back."""
 
 
 class _Lease:
-    pass
+    def __init__(self, buffer: _HostBuffer, give_back: Callable[[_HostBuffer], None]) -> None:
+        self.buffer = buffer
+        self.ending = weakref.finalize(self, give_back, buffer)
+        self.ending.atexit = False
 
 
 class FaultLog:
@@ -136,8 +140,7 @@ class FaultLog:
         if not own.param:
             buffer = self._spare_buffer()
             own.param, own.words = buffer
-            own.lease = _Lease()
-            weakref.finalize(own.lease, self._orphans.append, buffer).atexit = False
+            own.lease = _Lease(buffer, self._orphans.append)
             at_exit.report_at_exit(self._report_at_exit)
         return own.param
 
@@ -185,6 +188,30 @@ class FaultLog:
         if self.own.words[0]:
             self._device.wait()  # Or its other units would report it again.
             self.fail(self._take(self.own.words))
+
+    def raise_at_end(self, work: Callable[[], None], stream: Stream, may_fault: bool) -> bool:
+        """Runs work whose faults no later call could report, and waits for the stream if it can have any.
+
+        Returns whether it could. Pass that as `may_fault` the next time, and its launches take the fast path.
+        """
+        own = vars(self.own)
+        outer = own.copy()
+        own.clear()  # So a launch that needs a buffer shows, by taking one.
+        try:
+            if may_fault:
+                self.own_param()
+            try:
+                work()
+            finally:
+                if self.own.lease:
+                    stream.sync()
+            return bool(self.own.lease)
+        finally:
+            if (lease := self.own.lease) and not lease.buffer.words[0]:
+                lease.ending.detach()
+                self._spare.append(lease.buffer)
+            own.clear()
+            own.update(outer)
 
     def sync(self) -> None:
         """Waits for the device, prints what kernels printed, and raises this thread's first fault."""

@@ -33,6 +33,7 @@ class LaunchWriter:
             "device": device,
             "index": self._index,
             "captures": device.captures,
+            "current": device.current,
             "own": device.faults.own,
             "Stream": type(device.default_stream),
             "Refusal": Refusal,
@@ -96,7 +97,7 @@ class LaunchWriter:
         if self._must_wait:
             return never
         currents = [f"{self.constant(each.stream_handle(self._index))}()" for each in self._with_streams]
-        first, *others = currents or ["0"]
+        first, *others = currents or ["0" if self._device.reads_host_memory else "current.handle"]
         checks = [
             *opening,
             "if captures"

@@ -86,7 +86,7 @@ class Uses:
             return
         self.tell_autograd()
         callers = [found for array in self.frameworks.values() if (found := callers_stream(device, array))]
-        queue = callers[0] if stream is None and callers else device.as_stream(stream)
+        queue = callers[0] if stream is None and callers else device.launch_stream(stream)
         callers = [caller for caller in callers if caller.handle != queue.handle]
         for caller in callers:
             queue.wait(caller)
