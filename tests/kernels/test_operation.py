@@ -109,13 +109,29 @@ def test_any_dlpack_array():
 
 
 @on("cpu", "cuda")
+def test_jax_gets_its_own_arrays(device):
+    jax = pytest.importorskip("jax")
+    found = [
+        each
+        for each in (*jax.devices("cpu"), *jax.devices())
+        if (each.platform == "cpu") == (device.name == "cpu")
+    ]
+    if not found:
+        pytest.skip("JAX has no such device")
+    x = jax.device_put(random(100), found[0])
+    for factor in (2, 4):
+        y = scale(x, factor)
+        assert isinstance(y, jax.Array) and y.device == x.device and (y == x * factor).all()
+
+
+@on("cpu", "cuda")
 def test_pytorch(device):
     torch = pytest.importorskip("torch")
     x = torch.randn(300, 70, device=device.name)
     out = torch.zeros(70, 300, device=device.name)
     for factor in (2, 4):
         assert scale(x.T, factor, out=out) is out and torch.equal(out, x.T * factor)
-        assert torch.equal(torch.from_dlpack(scale(x, factor)), x * factor)
+        assert torch.equal(scale(x, factor), x * factor)
     with pytest.raises(cubec.LaunchError, match=r"'x'.*negatives"):
         scale(x._neg_view(), 2)
     with pytest.raises(cubec.LaunchError, match="'x'"):
@@ -131,7 +147,7 @@ def test_pytorchs_current_stream_is_followed(device):
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(100_000_000)
         x += 1
-        result = torch.from_dlpack(scale(x.T, 2))
+        result = scale(x.T, 2)
         x += 1
         assert (result == 2).all()
 
@@ -174,11 +190,11 @@ def test_plans_are_reused_and_bounded(monkeypatch):
     monkeypatch.setattr(operation, "_MAX_PROGRAMS", 4)
     planned = []
     counted = Operation("scale", lambda *args: planned.append(plan_scale(*args)), ("x",), scalars=("factor",))
-    for length in range(1, 10):
-        x = random(4 * length)
+    for rank in range(1, 10):
+        x = random((2,) * rank)
         for factor in (2, 4):
             assert (counted((x, None), (), None, None, (factor,)) == x * factor).all()
-    assert len(planned) == 9 and len(counted._programs) <= 4
+    assert len(planned) == 9 and len(counted._programs) <= 4 and len(counted._families) <= 4
 
 
 def test_a_long_array_gets_a_wide_index():

@@ -88,7 +88,7 @@ def test_a_scalar_that_requires_grad_is_not_taken_for_a_constant():
     torch = pytest.importorskip("torch")
     weight, out = torch.tensor(2.0, requires_grad=True), torch.zeros(2)
     fill.launch(1, weight, 3, True, out)
-    normed = torch.from_dlpack(kernels.rms_norm(torch.ones(4), eps=weight))
+    normed = kernels.rms_norm(torch.ones(4), eps=weight)
     assert out.tolist() == [6, 6]
     for result in (out, normed):
         with pytest.raises(RuntimeError, match="no gradient"):

@@ -1,7 +1,7 @@
 """The gradient of each operation, as calls of the library. PyTorch and JAX both use these rules.
 
 A rule takes the call, and then by name the arguments of the operation's planner, with arrays for views. It
-makes the call, and gives a `Recording`. It asks no more of an array than its `shape`, `ndim`, `dtype`,
+makes the call, and gives a `RecordedCall`. It asks no more of an array than its `shape`, `ndim`, `dtype`,
 `reshape`, `swapaxes` and `/`, and what `ArrayFunctions` has.
 """
 
@@ -28,7 +28,7 @@ class ArrayFunctions(NamedTuple):
     """Whether its columns are contiguous. Its gradient then gets that layout too, which saves a copy."""
 
 
-class Recording(NamedTuple):
+class RecordedCall(NamedTuple):
     result: Any
     saved: tuple[Any, ...]
     """The arrays that `backward` needs, of which some may be None."""
@@ -57,7 +57,9 @@ def record(
     scalars: Sequence[Any],
     wanted: Sequence[bool],
     functions: ArrayFunctions,
-) -> Recording:
+    stream: object = None,
+    client: Any = None,
+) -> RecordedCall:
     """Makes a call, of whose operands those that are `wanted` get gradients. Raises MissingGradient."""
     if (rule := _RULES.get(operation.name)) is None:
         raise MissingGradient(f"kernels.{operation.name} has no gradient")
@@ -67,7 +69,7 @@ def record(
             raise MissingGradient(f"kernels.{operation.name} has no gradient if it is given '{name}'")
 
     def run() -> Any:
-        return operation((*operands, *operation.outs(None)), options, None, None, scalars)
+        return operation((*operands, *operation.outs(None)), options, stream, client, scalars)
 
     call = _Forward(
         run, [name for name, is_wanted in zip(named, wanted, strict=False) if is_wanted], functions
@@ -76,7 +78,7 @@ def record(
 
 
 @cache
-def _parameters(rule: Callable[..., Recording]) -> Collection[str]:
+def _parameters(rule: Callable[..., RecordedCall]) -> Collection[str]:
     return inspect.signature(rule).parameters
 
 
@@ -124,11 +126,13 @@ def _summed_to(array: Any, shape: Sequence[int], dtype: Any) -> Any:
 # Rules
 
 
-def _activation(call: _Forward, x: Any, name: str) -> Recording:
-    return Recording(call.run(), (x,), lambda dy, x: [kernels.map(TIMES_SLOPE[name], dy, x, dtype=x.dtype)])
+def _activation(call: _Forward, x: Any, name: str) -> RecordedCall:
+    return RecordedCall(
+        call.run(), (x,), lambda dy, x: [kernels.map(TIMES_SLOPE[name], dy, x, dtype=x.dtype)]
+    )
 
 
-def _matmul(call: _Forward, a: Any, b: Any, bias: Any, activation: Any, dtype: Any) -> Recording:
+def _matmul(call: _Forward, a: Any, b: Any, bias: Any, activation: Any, dtype: Any) -> RecordedCall:
     if callable(activation):
         raise MissingGradient("kernels.matmul has no gradient if its activation is a function")
     wanted, functions = call.wanted, call.functions
@@ -159,7 +163,7 @@ def _matmul(call: _Forward, a: Any, b: Any, bias: Any, activation: Any, dtype: A
             db = _summed_to(db, right.shape, b.dtype).reshape(b.shape)
         return da, db, dbias
 
-    return Recording(call.run(), (a, b, bias), backward)
+    return RecordedCall(call.run(), (a, b, bias), backward)
 
 
 def _reduced_axes(x: Any, axis: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -169,18 +173,18 @@ def _reduced_axes(x: Any, axis: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return axes, tuple(1 if at in axes else length for at, length in enumerate(x.shape))
 
 
-def _sum(call: _Forward, x: Any, axis: Any, keepdims: bool) -> Recording:
+def _sum(call: _Forward, x: Any, axis: Any, keepdims: bool) -> RecordedCall:
     y, (_, kept), shape, spread = call.run(), _reduced_axes(x, axis), x.shape, call.functions.broadcast_to
-    return Recording(y, (), lambda dy: [spread(dy.reshape(kept), shape)])
+    return RecordedCall(y, (), lambda dy: [spread(dy.reshape(kept), shape)])
 
 
-def _mean(call: _Forward, x: Any, axis: Any, keepdims: bool) -> Recording:
+def _mean(call: _Forward, x: Any, axis: Any, keepdims: bool) -> RecordedCall:
     y, _, spread = _sum(call, x, axis, keepdims)
     count = math.prod([x.shape[at] for at in _reduced_axes(x, axis)[0]])
-    return Recording(y, (), lambda dy: spread(dy / count))
+    return RecordedCall(y, (), lambda dy: spread(dy / count))
 
 
-def _extreme(call: _Forward, x: Any, axis: Any, keepdims: bool) -> Recording:
+def _extreme(call: _Forward, x: Any, axis: Any, keepdims: bool) -> RecordedCall:
     y, (axes, kept) = call.run(), _reduced_axes(x, axis)
 
     def backward(dy: Any, x: Any, y: Any) -> Sequence[Any]:
@@ -188,10 +192,10 @@ def _extreme(call: _Forward, x: Any, axis: Any, keepdims: bool) -> Recording:
         ties = kernels.sum(kernels.map(_is_equal, x, y, dtype="float32"), axes, keepdims=True)
         return [kernels.map(_shared_among_ties, dy.reshape(kept), x, y, ties, dtype=x.dtype)]
 
-    return Recording(y, (x, y), backward)
+    return RecordedCall(y, (x, y), backward)
 
 
-def _prod(call: _Forward, x: Any, axis: Any, keepdims: bool) -> Recording:
+def _prod(call: _Forward, x: Any, axis: Any, keepdims: bool) -> RecordedCall:
     y, (axes, kept) = call.run(), _reduced_axes(x, axis)
 
     def backward(dy: Any, x: Any) -> Sequence[Any]:
@@ -200,16 +204,16 @@ def _prod(call: _Forward, x: Any, axis: Any, keepdims: bool) -> Recording:
         zeros = kernels.sum(kernels.map(_is_zero, x, dtype="float32"), axes, keepdims=True)
         return [kernels.map(_times_the_others, dy.reshape(kept), x, product, zeros, dtype=x.dtype)]
 
-    return Recording(y, (x,), backward)
+    return RecordedCall(y, (x,), backward)
 
 
-def _transpose(call: _Forward, x: Any, is_reversed: bool, axes: Sequence[int]) -> Recording:
+def _transpose(call: _Forward, x: Any, is_reversed: bool, axes: Sequence[int]) -> RecordedCall:
     y, order = call.run(), [int(axis) % x.ndim for axis in axes]
     inverse = None if is_reversed else tuple(map(order.index, range(x.ndim)))
-    return Recording(y, (), lambda dy: [kernels.transpose(dy, inverse)])
+    return RecordedCall(y, (), lambda dy: [kernels.transpose(dy, inverse)])
 
 
-def _scan(call: _Forward, x: Any, axis: Any, operator: Any, exclusive: bool) -> Recording:
+def _scan(call: _Forward, x: Any, axis: Any, operator: Any, exclusive: bool) -> RecordedCall:
     if operator != "sum":
         raise MissingGradient(f"kernels.scan has no gradient with op={operator!r}")
     y, shape, flip = call.run(), x.shape, call.functions.flip
@@ -218,12 +222,46 @@ def _scan(call: _Forward, x: Any, axis: Any, operator: Any, exclusive: bool) -> 
     def backward(dy: Any) -> Sequence[Any]:
         return [flip(kernels.scan(flip(dy, (along,)), along, "sum", exclusive), (along,)).reshape(shape)]
 
-    return Recording(y, (), backward)
+    return RecordedCall(y, (), backward)
 
 
-_RULES: dict[str, Callable[..., Recording]] = {
+def _softmax(call: _Forward, x: Any, axis: Any) -> RecordedCall:
+    y = call.run()
+    return RecordedCall(y, (y,), lambda dy, y: [kernels.softmax_backward(dy, y, axis)])
+
+
+def _rms_norm(call: _Forward, x: Any, weight: Any, eps: Any) -> RecordedCall:
+    return RecordedCall(
+        call.run(), (x, weight), lambda dy, x, weight: kernels.rms_norm_backward(dy, x, weight, eps)
+    )
+
+
+def _layer_norm(call: _Forward, x: Any, weight: Any, bias: Any, eps: Any) -> RecordedCall:
+    bias_dtype = bias.dtype if "bias" in call.wanted else None
+
+    def backward(dy: Any, x: Any, weight: Any) -> Sequence[Any]:
+        dx, dweight, dbias = kernels.layer_norm_backward(dy, x, weight, eps)
+        if bias_dtype is not None and bias_dtype != dbias.dtype:
+            dbias = _summed_to(dy, dbias.shape, bias_dtype)
+        return dx, dweight, dbias
+
+    return RecordedCall(call.run(), (x, weight), backward)
+
+
+def _cross_entropy(call: _Forward, logits: Any, targets: Any, ignore_index: Any) -> RecordedCall:
+    def backward(dloss: Any, logits: Any, targets: Any) -> Sequence[Any]:
+        return [kernels.cross_entropy_backward(dloss, logits, targets, ignore_index)]
+
+    return RecordedCall(call.run(), (logits, targets), backward)
+
+
+_RULES: dict[str, Callable[..., RecordedCall]] = {
     **dict.fromkeys(("gelu", "relu", "silu", "sigmoid"), _activation),
     "matmul": _matmul,
+    "softmax": _softmax,
+    "layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+    "cross_entropy": _cross_entropy,
     "sum": _sum,
     "mean": _mean,
     "max": _extreme,

@@ -22,6 +22,7 @@ from cubec.lang.specialising import OWN_KEYWORDS, Specialiser
 from cubec.lang.translator.funcs import Func, PythonFunc
 from cubec.options import Passes, listed_passes
 from cubec.runtime.bound import BoundLaunch, Call
+from cubec.runtime.dry_runs import THIS_THREAD
 from cubec.runtime.interop.registry import entry_point
 from cubec.runtime.kernel import Kernel
 from cubec.target.device import DeviceProperties
@@ -122,6 +123,8 @@ class PythonKernel(Picklable):
                 is_same = run_time is not None and client is last_client and unchanged()
                 if is_same and loaded._fast_launch(cube_count, run_time, stream):
                     return
+            if THIS_THREAD.skips_launches:
+                return
             variant, run_time = self._variant(args, keywords, client, stream)
             variant.kernel.launch(cube_count, *run_time, stream=stream)
         except CubecError as error:

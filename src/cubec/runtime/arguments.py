@@ -67,6 +67,9 @@ class CubeCountCheck:
         x, y, z = (*given, 1, 1)[:3]
         if not (type(x) is type(y) is type(z) is int):
             x, y, z = map(self._integer, (x, y, z))
+        return self.check_axes(x, y, z)
+
+    def check_axes(self, x: int, y: int, z: int) -> tuple[int, int, int]:
         if x < 0 or y < 0 or z < 0:
             raise self._error(f"{x, y, z} is negative")
         cubes = x * y * z
@@ -90,9 +93,9 @@ class CubeCountCheck:
             )
         return x, y, z
 
-    def allows(self, count: tuple[int, int, int]) -> bool:
+    def allows(self, x: int, y: int, z: int) -> bool:
         try:
-            return bool(self.check(count))
+            return bool(self.check_axes(x, y, z))
         except LaunchError:
             return False
 
@@ -226,7 +229,7 @@ class ArrayRules:
         """None unless it is a contiguous tensor."""
         self.max_length = argument.get("max_length", 2**64 - 1)
         # Checking a layout takes longer than the rest of a launch, and a program has few of them.
-        self.known_layout = lru_cache(maxsize=256)(self._layout)
+        self.known_layout = lru_cache(maxsize=256)(self.layout)
 
     def __call__(self, array: Any) -> tuple[Any, ...]:
         address = self._address(array)
@@ -238,14 +241,16 @@ class ArrayRules:
             raise Refusal(
                 f"takes a C-contiguous array, but this one {cause}; pass a contiguous copy, or use a tensor"
             )
-        length = array.size
-        if self.lanes > 1:
-            length = self._vectors(length, "the array")
+        return address, self.length(array.size)
+
+    def length(self, elements: int) -> int:
+        """Of a buffer, in items."""
+        length = self._vectors(elements, "the array") if self.lanes > 1 else elements
         if length > self.max_length:
             raise self._too_long(f"holds {length} items")
-        return address, length
+        return length
 
-    def _layout(self, given_shape: tuple[int, ...], byte_strides: tuple[int, ...]) -> tuple[int, ...]:
+    def layout(self, given_shape: tuple[int, ...], byte_strides: tuple[int, ...]) -> tuple[int, ...]:
         """The shape and then the strides, in items."""
         shape, strides, empty = list(given_shape), list(byte_strides), 0 in given_shape
         if self.lanes > 1 and shape[self.rank :] == [self.lanes]:  # The lanes have an axis of their own.

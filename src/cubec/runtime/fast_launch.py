@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cubec.diagnostics import LaunchError
-from cubec.runtime.addresses import cached_span, word_at
+from cubec.runtime.addresses import cached_span
 from cubec.runtime.arguments import ArgumentCheck, ArrayRules, CubeCountCheck, TensorMapRules
 from cubec.runtime.array_base import plain_form
 from cubec.runtime.arrays import Array
@@ -92,7 +92,6 @@ def write_checks(
     `known` has the values of the arguments that need no check, by place.
     """
     names = writer.names
-    names["word_at"] = word_at
     values: list[str] = []
     for place, (rules, value) in enumerate(zip(arguments.rules, sample, strict=True)):
         names[f"class{place}"] = type(value)

@@ -15,6 +15,7 @@ from cubec.runtime.arrays import Array
 from cubec.runtime.borrowing import borrow, callers_stream
 from cubec.runtime.bound import BoundLaunch, Call
 from cubec.runtime.device import Device, Resources
+from cubec.runtime.dry_runs import THIS_THREAD
 from cubec.runtime.errors import BadType
 from cubec.runtime.fast_launch import FastLaunch, kind_of, write_fast_launch
 from cubec.runtime.interop.registry import entry_point, is_foreign_array
@@ -65,7 +66,7 @@ class Kernel:
 
         Raises LaunchError for a wrong argument, before anything runs.
         """
-        if not self._fast_launch(cube_count, args, stream):
+        if not self._fast_launch(cube_count, args, stream) and not THIS_THREAD.skips_launches:
             self._launch_checked(cube_count, args, stream)
 
     @entry_point

@@ -10,11 +10,13 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
+from cubec.runtime.addresses import word_at
 from cubec.runtime.arrays import Array
 from cubec.runtime.device import Device
 from cubec.runtime.interop.adapter import Adapter, Autograd
 from cubec.runtime.interop.registry import adapter_for
 from cubec.runtime.layouts import LayoutRule
+from cubec.runtime.lengths import Length
 from cubec.runtime.scalars import Refusal
 from cubec.runtime.variants import LoadedVariant
 
@@ -37,9 +39,12 @@ class LaunchWriter:
             "own": device.faults.own,
             "Stream": type(device.default_stream),
             "Refusal": Refusal,
+            "word_at": word_at,
         }
         self.checks: list[str] = []
         """Lines that may give up. They can use `stream`, which is a handle."""
+        self.lengths: dict[object, tuple[str, Length]] = {}
+        """Each with its name, by its formula."""
         self._with_streams: dict[Adapter, None] = {}
         self._autograd: Autograd | None = None
         self._tensors: dict[str, bool] = {}
@@ -48,6 +53,25 @@ class LaunchWriter:
     def constant(self, value: object) -> str:
         name = f"constant{len(self.names)}"
         self.names[name] = value
+        return name
+
+    def value(self, number: object) -> str:
+        """The name of a constant, or of a `Length` that each call is given."""
+        if not isinstance(number, Length):
+            return self.constant(number)
+        fresh = f"length_{len(self.lengths)}", number
+        return self.lengths.setdefault((number.terms, number.constant), fresh)[0]
+
+    def values(self, numbers: Sequence[object]) -> str:
+        """As a tuple."""
+        if not any(isinstance(each, Length) for each in numbers):
+            return self.constant(tuple(numbers))
+        return f"({', '.join(map(self.value, numbers))},)"
+
+    def variable(self, expression: str) -> str:
+        """It is computed among the checks."""
+        name = f"variable{len(self.checks)}"
+        self.checks.append(f"{name} = {expression}")
         return name
 
     def check(self, place: int, *lines: str) -> None:

@@ -1,5 +1,7 @@
-"""Arguments of a bound launch that each run of its `LaunchSequence` fills in."""
+"""Arguments of a launch that each run of its `LaunchSequence` fills in."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -32,6 +34,15 @@ class ArrayPart:
     """In bytes, from that address."""
     skew: int = 0
     """That address modulo `KNOWN_ALIGNMENT`."""
+
+    @property
+    def contiguous(self) -> bool:
+        axes = zip(self.shape, self.strides, packed_strides(self.shape), strict=True)
+        return 0 in self.shape or all(length == 1 or given == tight for length, given, tight in axes)
+
+
+def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def stand_in(device: Device, part: ArrayPart) -> Array:

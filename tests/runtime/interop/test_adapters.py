@@ -34,7 +34,7 @@ class ToyAdapter(Adapter):
 
     @staticmethod
     def signature(a):
-        return (a.dtype, a.values.shape, a.pointer & SKEW_MASK), a.pointer
+        return (a.values.shape, a.values.strides, a.dtype, a.pointer & SKEW_MASK), a.pointer
 
     @staticmethod
     def tuning_key(a):
@@ -128,7 +128,8 @@ def test_no_other_module_knows_a_framework():
     found = set()
     for path in PACKAGE.rglob("*.py"):
         place = path.relative_to(PACKAGE).with_suffix("").parts
-        if place[:2] != ("tools", "bench") and re.search("|".join(FRAMEWORKS), path.read_text(), re.I):
+        is_exempt = place[:2] == ("tools", "bench") or place[0] in FRAMEWORKS  # As `cubec.torch` is.
+        if not is_exempt and re.search("|".join(FRAMEWORKS), path.read_text(), re.I):
             code = code_of(path)
             found |= {(name, place[:4]) for name in FRAMEWORKS if re.search(rf"(?<![a-z])(py)?{name}", code)}
     assert found == {(name, ("runtime", "interop", "frameworks", name)) for name in FRAMEWORKS}

@@ -18,7 +18,7 @@ torch = pytest.importorskip("torch", reason="needs torch")
 
 WARM = 4
 """Rounds enough for the last ones to take the fast path."""
-NO_GRADIENT = "cubec's kernels have no gradient"
+NO_GRADIENT = "cubec's kernels have no gradient|kernels.map has no gradient"
 
 
 @cubec.kernel(cube_dim=64)
@@ -125,7 +125,7 @@ def test_a_write_to_an_array_is_one_to_the_tensors_made_of_it(client, full, writ
 
 def test_an_export_is_no_write_and_keeps_nothing_alive(client, full):
     weight, used = full(3, requires_grad=True), client.memory_usage().bytes_in_use
-    result = kernels.relu(weight)
+    result = kernels.relu(client.from_dlpack(weight))
     loss = (weight * weight * torch.from_dlpack(result).detach()).sum()
     copy = torch.from_dlpack(result, copy=True).detach()
     torch.from_dlpack(result), torch.from_dlpack(client.from_dlpack(weight))
@@ -205,11 +205,11 @@ def test_no_grad_and_detach_make_a_constant(client, full, write):
         lambda result: torch.from_dlpack(cubec.client(result.device).array(result)),
     ],
 )
-def test_backward_through_a_library_result_raises(full, take):
+def test_backward_through_an_array_that_the_library_made_raises(client, full, take):
     for _ in range(WARM):
-        kernels.softmax(full(1))
+        kernels.softmax(client.from_dlpack(full(1)))
         x = full(1, requires_grad=True)
-        result = kernels.softmax(x)
+        result = kernels.softmax(client.from_dlpack(x))
         assert isinstance(result, cubec.runtime.Array) and np.allclose(result.numpy(), 1 / SIZE)
         y = take(result)
         assert y.sum().item() == pytest.approx(1)
@@ -220,11 +220,12 @@ def test_backward_through_a_library_result_raises(full, take):
 def test_a_result_that_is_captured_or_replayed_later_is_in_the_graph(client, full):
     x, middle = full(1, requires_grad=True), client.zeros(SIZE, np.float32)
     with client.capture() as graph:
-        captured, later = kernels.relu(x), kernels.relu(middle)
+        captured, later = kernels.relu(client.from_dlpack(x)), kernels.relu(middle)
+        tensor = kernels.relu(x)
     early = torch.from_dlpack(captured)
     kernels.relu(x, out=middle)
     graph.replay()
-    for y in (early, torch.from_dlpack(later)):
+    for y in (early, torch.from_dlpack(later), tensor):
         with pytest.raises(RuntimeError, match=NO_GRADIENT):
             (y.sum() + x.sum()).backward()
 
@@ -240,7 +241,7 @@ def test_a_tensor_that_was_made_before_the_write_joins_the_graph(client, full):
 
 def test_inference_with_parameters_leaves_training_as_it_was(client):
     layer, x = torch.nn.Linear(8, 4, device=client.name), torch.ones(3, 8, device=client.name)
-    y = torch.from_dlpack(kernels.matmul(x, layer.weight.T, bias=layer.bias))
+    y = kernels.matmul(x, layer.weight.T, bias=layer.bias)
     torch.testing.assert_close(y, layer(x))
     rows = torch.zeros(2, 4, device=client.name)
     for row in rows:  # PyTorch itself would refuse to write these views.
@@ -284,7 +285,7 @@ class Double(torch.autograd.Function):
     @staticmethod
     def backward(context, gradient):
         assert len(context.saved_tensors) == 2
-        return torch.from_dlpack(kernels.map(twice, gradient))
+        return kernels.map(twice, gradient)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad])
@@ -385,7 +386,9 @@ quiet = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.
 @quiet
 @pytest.mark.parametrize("trace", (RECORDERS | TRANSFORMS).values(), ids=RECORDERS | TRANSFORMS)
 def test_a_tracer_is_refused(client, full, trace):
-    for write in WRITERS.values():
+    for name, write in WRITERS.items():
+        if name == "library" and trace in (*list(RECORDERS.values())[1:], faked, TRANSFORMS["meta"]):
+            continue  # They see its operator.
         step = step_with(client, write)
         for _ in range(WARM):
             step(full(1))
@@ -407,7 +410,7 @@ def test_a_tracer_is_refused_work_on_tensors_from_outside(client, full, trace):
         graph.replay,
         lambda: double.launch(CUBES, x, y),
         lambda: double.launch(CUBES, *borrowed),
-        lambda: kernels.relu(x, out=y),
+        lambda: kernels.relu(borrowed[0], out=y),
         lambda: borrowed[0].copy_to(borrowed[1]),
     ):
         for _ in range(WARM):
@@ -452,9 +455,9 @@ def test_a_call_is_a_graph_break(client, full, write):
 
 
 @quiet
-def test_results_and_functions_under_compile(full):
+def test_results_and_functions_under_compile(client, full):
     def step(x):
-        return torch.from_dlpack(kernels.relu(x - 1)) + x
+        return torch.from_dlpack(kernels.relu(client.from_dlpack(x - 1))) + x
 
     x = full(3, requires_grad=True)
     y = torch.compile(step, backend="aot_eager")(x)
@@ -493,7 +496,7 @@ import torch
 def step(x):
     y = torch.empty_like(x)
     double.launch(2, x + 1, y)
-    return torch.from_dlpack(kernels.cumsum(y)) + 1
+    return kernels.cumsum(y) + 1
 
 print(torch.compile(step, backend="eager")(torch.ones(4)).tolist())
 """)

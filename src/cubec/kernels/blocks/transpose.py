@@ -202,7 +202,9 @@ def _vector_tile(plan: Plan, source: ArrayView, transposed: ArrayView) -> Transp
     itemsize, (rows, columns) = source.dtype.itemsize, source.shape[-2:]
     lanes = KNOWN_ALIGNMENT // itemsize
     shifted, sector = source.lanes() < lanes, _SECTOR_BYTES // itemsize
-    skew = sector if transposed.lanes() < lanes or math.gcd(*transposed.strides[:-1]) % sector else 0
+    skew = (
+        sector if transposed.lanes() < lanes or any(step % sector for step in transposed.strides[:-1]) else 0
+    )
     units, height, width = _VECTOR_TILES[itemsize]
     if itemsize == 1 and (shifted or skew):  # Sixteen lanes' addresses take many registers.
         units, height = units // 2, height // 2

@@ -90,9 +90,9 @@ def launch_nested(
     fast_math: tuple[str, ...] = (),
 ) -> None:
     """`args` are nested tuples. Each `Typed` in them is a run-time value, and the rest is compile-time."""
-    sizes = [max(view.size, view.span) for view in _views(args)]
+    sizes = [size for view in _views(args) for size in (view.size, view.span)]
     # Rounding a size up to whole tiles must not reach the limit either.
-    bits = 64 if max(cubes * units, 2 * max(sizes)) >= INDEX_LIMIT else 32
+    bits = 64 if cubes * units >= INDEX_LIMIT or any(2 * size >= INDEX_LIMIT for size in sizes) else 32
     plan.launch(kernel_of(body, units, bits, fast_math), cubes, _for_index(args, bits))
 
 

@@ -24,13 +24,13 @@ from cubec.runtime.interop.registry import adapter_for, is_foreign_array
 from cubec.runtime.readback import is_scalar_array, number_in
 
 
-def _ours(a: Array) -> tuple[object, int]:
+def _ours(a: Array) -> tuple[tuple[Any, ...], int]:
     address = a.address
     return (
-        a._device,
-        a.dtype,
         a.shape,
         a.strides,
+        a._device,
+        a.dtype,
         a.writable,
         address & SKEW_MASK,
         a._memory.tensor is None,
@@ -40,17 +40,24 @@ def _ours(a: Array) -> tuple[object, int]:
 SIGNATURES: dict[type, ArraySignature] = {
     Array: _ours,
     np.ndarray: NumPyAdapter.signature,
-    type(None): lambda a: (None, 0),
 }
 """By class. An array whose adapter has no `signature` is borrowed for each call."""
 
 
 def learn_class(array: object) -> bool:
     """Whether its class is in `SIGNATURES` now."""
+    if array is None:
+        return True
     kind = type(array)
     if kind not in SIGNATURES and is_foreign_array(array) and (signature := adapter_for(kind).signature):
         SIGNATURES[kind] = signature
     return kind in SIGNATURES
+
+
+def operand_class(operands: Sequence[object]) -> type:
+    """Which decides the class of the results: that of the first operand that is not NumPy's."""
+    kinds = [type(array) for array in operands if array is not None]
+    return next((each for each in kinds if not issubclass(each, np.ndarray)), np.ndarray if kinds else Array)
 
 
 def choose_client(arrays: Sequence[object], client: object) -> Client:

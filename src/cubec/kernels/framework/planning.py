@@ -30,9 +30,11 @@ INTEGERS = tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16,
 
 class PlannedLaunch(NamedTuple):
     kernel: PythonKernel
-    cube_count: int | tuple[int, ...]
+    cube_count: tuple[int, ...]
     args: tuple[Any, ...]
     keywords: dict[str, Any]
+    arguments: dict[str, Any]
+    """All of them, by parameter."""
 
 
 class Plan:
@@ -128,6 +130,11 @@ class Plan:
         self._add_result(made)
         return made
 
+    @property
+    def new_results(self) -> list[ArrayView]:
+        """Those that a call must allocate."""
+        return [made for made, (_, out) in zip(self.made, self.outs, strict=True) if made and not out]
+
     def no_result(self) -> None:
         """In place of `result`, for one that this call does not compute. The caller gets None for it."""
         name, out = self.outs[len(self.made)]
@@ -157,8 +164,8 @@ class Plan:
 
         The kernel gets a 64-bit index if a view or the count needs it.
         """
-        count = cube_count if isinstance(cube_count, int) else tuple(cube_count)
-        cubes = count if isinstance(count, int) else math.prod(count)
+        count = tuple(cube_count) if isinstance(cube_count, Sequence) else (cube_count,)
+        cubes = math.prod(count)
         if not cubes:
             return
         given = kernel._func.signature.bind(*args, **named)
@@ -168,9 +175,11 @@ class Plan:
         dims = [dims] if isinstance(dims, int | str) else dims
         units = cubes * math.prod(given.arguments[dim] if isinstance(dim, str) else dim for dim in dims)
         views = [value for value in given.arguments.values() if isinstance(value, ArrayView)]
-        if max([units, *(max(view.size, view.span) for view in views)]) >= INDEX_LIMIT:
+        if units >= INDEX_LIMIT or any(
+            view.size >= INDEX_LIMIT or view.span >= INDEX_LIMIT for view in views
+        ):
             kernel = kernel._with(index=64)
-        self.launches.append(PlannedLaunch(kernel, count, args, named))
+        self.launches.append(PlannedLaunch(kernel, count, args, named, given.arguments))
 
 
 class ResultsKnown(Exception):

@@ -12,6 +12,7 @@ import numpy as np
 
 from cubec.runtime.addresses import KNOWN_ALIGNMENT, span
 from cubec.runtime.placeholders import ArrayPart
+from cubec.runtime.placeholders import packed_strides as packed_strides
 
 Shape = tuple[int, ...]
 
@@ -21,16 +22,23 @@ class ArrayType(NamedTuple):
     dtype: np.dtype[Any]
 
 
-def packed_strides(shape: Sequence[int]) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+def common_factor(power: int, *numbers: int) -> int:
+    """`math.gcd` with a power of two. Unlike that, it does not tie a plan to one value of a length."""
+    for number in numbers:
+        while number % power:
+            power //= 2
+    return power
 
 
 def broadcast_shape(*shapes: Shape) -> Shape | None:
     """By NumPy's rule, or None if they disagree. NumPy's own function takes only 32 axes."""
-    axes = [set(lengths) - {1} for lengths in zip_longest(*map(reversed, shapes), fillvalue=1)]
-    if any(len(lengths) > 1 for lengths in axes):
-        return None
-    return tuple(max(lengths, default=1) for lengths in reversed(axes))
+    result = []
+    for lengths in zip_longest(*map(reversed, shapes), fillvalue=1):
+        first, *others = [length for length in lengths if length != 1] or [1]
+        if any(other != first for other in others):
+            return None
+        result.append(first)
+    return tuple(reversed(result))
 
 
 @dataclass(frozen=True)
@@ -51,14 +59,9 @@ class ArrayView(ArrayPart):
         return span(self.shape, [abs(stride) for stride in self.strides])
 
     @property
-    def contiguous(self) -> bool:
-        axes = zip(self.shape, self.strides, packed_strides(self.shape), strict=True)
-        return not self.size or all(length == 1 or given == tight for length, given, tight in axes)
-
-    @property
     def alignment(self) -> int:
         """The largest power of two, up to `KNOWN_ALIGNMENT`, that divides its address."""
-        return math.gcd(self.skew + self.offset, KNOWN_ALIGNMENT)
+        return common_factor(KNOWN_ALIGNMENT, self.skew + self.offset)
 
     def lanes(self, most_bytes: int = KNOWN_ALIGNMENT) -> int:
         """The widest aligned `Vec`, of up to `most_bytes`, that a `Tensor` of this view can have."""
@@ -66,7 +69,7 @@ class ArrayView(ArrayPart):
             return 1
         steps = [step for length, step in zip(self.shape[:-1], self.strides, strict=False) if length > 1]
         most = max(min(most_bytes, self.alignment) // self.dtype.itemsize, 1)
-        return math.gcd(most, self.shape[-1], *steps)
+        return common_factor(most, self.shape[-1], *steps)
 
     def strided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> ArrayView:
         """Any layout over the same memory, which starts `skip` elements further on."""

@@ -31,6 +31,7 @@ function passes `(dy, x, *_OPERATION.outs(out))`, and the call gives a tuple.
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from importlib import import_module
 from inspect import CO_VARARGS
 from typing import Any
@@ -38,20 +39,22 @@ from typing import Any
 from cubec.clients import Client
 from cubec.diagnostics import CubecError, LaunchError
 from cubec.kernels.blocks.copies import packed, plan_copy
+from cubec.kernels.framework.families import CallFamily
 from cubec.kernels.framework.operands import (
     SIGNATURES,
     as_array,
     choose_client,
     learn_class,
+    operand_class,
     option_value,
     view_of,
 )
 from cubec.kernels.framework.planning import Plan, ResultsKnown, Scalar, TypingPlan, is_plain
-from cubec.kernels.framework.programs import Program
+from cubec.kernels.framework.programs import FastProgram, Program
 from cubec.kernels.framework.views import ArrayType, ArrayView, packed_strides
 from cubec.runtime.addresses import may_overlap_itself
 from cubec.runtime.arrays import Array
-from cubec.runtime.interop.registry import adapter_for, entry_point
+from cubec.runtime.interop.registry import adapter_for, entry_point, operation_call
 from cubec.target.device import DeviceProperties
 from cubec.target.profiles import properties as profile_of
 
@@ -59,6 +62,35 @@ _MAX_PROGRAMS = 512
 
 Overlaps = tuple[tuple[int, int, bool], ...]
 """The slots of an `out` and of an array that shares its bytes, and whether the two start together."""
+_Key = tuple[Any, ...]
+"""The client and the options, and then the signature of each array."""
+
+OPERATIONS: dict[str, "Operation"] = {}
+"""Those that have been imported, by name."""
+
+_module = cache(import_module)
+
+
+def _key(given: Sequence[Any], options: tuple[Any, ...], client: object) -> tuple[_Key, list[int]]:
+    """With the addresses."""
+    common = [client, options]
+    for option in options:  # 1, 1.0 and True are equal, but not all are an axis.
+        common.append(tuple(map(type, option)) if type(option) is tuple else type(option))
+    parts: list[object] = [tuple(common)]
+    addresses = []
+    for array in given:
+        signature, address = (None, 0) if array is None else SIGNATURES[type(array)](array)
+        parts.append(signature)
+        addresses.append(address)
+    return tuple(parts), addresses
+
+
+def _overlaps(program: FastProgram, addresses: Sequence[int]) -> Overlaps:
+    found: Overlaps = ()
+    for out, slot, low, high in program.overlap_ranges:
+        if low < (distance := addresses[out] - addresses[slot]) < high:
+            found += ((out, slot, not distance),)
+    return found
 
 
 class Operation:
@@ -73,11 +105,13 @@ class Operation:
     ) -> None:
         """`operands` name the arrays, for errors; further ones are numbered. `optional` ones may be None."""
         self.name = name
+        OPERATIONS[name] = self
         self._results = results
         self._outs = ["out"] if len(results) == 1 else [f"out[{place}]" for place in range(len(results))]
         self._planner, self._operands, self._optional = planner, operands, {*optional, *self._outs}
         self._scalars = [Scalar(*scalar) for scalar in enumerate(scalars)]
-        self._programs: dict[Hashable, Program] = {}
+        self._programs: dict[Hashable, FastProgram] = {}
+        self._families: dict[Hashable, CallFamily] = {}
 
     def outs(self, out: Any) -> Sequence[Any]:
         """What was given as `out=` to an operation with several results, with an entry for each."""
@@ -100,7 +134,7 @@ class Operation:
         )
         return dict(zip(names, values, strict=False)) | rest
 
-    @entry_point
+    @operation_call
     def __call__(
         self,
         given: tuple[Any, ...],
@@ -111,42 +145,74 @@ class Operation:
     ) -> Any:
         """`given` is the operands, then each `out`. Other `options` get another plan; `scalars` do not."""
         try:
-            # 1, 1.0 and True are equal, but not all are an axis.
-            parts: list[object] = [client, options]
-            for option in options:
-                parts.append(tuple(map(type, option)) if type(option) is tuple else type(option))
-            addresses = []
+            known = program = None
             try:
-                for array in given:
-                    form, address = SIGNATURES[type(array)](array)
-                    parts.append(form)
-                    addresses.append(address)
-                key = tuple(parts)
-            except (KeyError, RuntimeError):
-                return self._call_slow_path(given, options, stream, client, scalars)
-            try:
-                program = self._programs[key]
-            except (KeyError, TypeError):
-                if (numbers := option_value(self.name, options)) is not options:
-                    return self(given, numbers, stream, client, scalars)
-                program = self._prepare(key, given, options, client, ())
-            overlaps: Overlaps = ()
-            for out, slot, low, high in program.overlap_ranges:
-                if low < (distance := addresses[out] - addresses[slot]) < high:
-                    overlaps += ((out, slot, not distance),)
-            if overlaps:
-                key = key, overlaps
-                try:
-                    program = self._programs[key]
-                except (KeyError, TypeError):
-                    program = self._prepare(key, given, options, client, overlaps)
-            for unchanged in program.guards:
-                if not unchanged():
-                    program = self._prepare(key, given, options, client, overlaps)
-                    break
-            return program.run(given, addresses, scalars, stream)
+                key, addresses = known = _key(given, options, client)
+                program = self._programs.get(key)
+                if program and program.overlap_ranges and (overlaps := _overlaps(program, addresses)):
+                    program = self._programs.get((key, overlaps))
+            except (KeyError, RuntimeError, TypeError):
+                pass
+            if (
+                program
+                and (result := program.fast(given, addresses, scalars, program.lengths, stream)) is not False
+            ):
+                return result
+            for array in given:
+                if array is not None and (module := adapter_for(type(array)).takes_over(array)):
+                    return _module(module).call(self, given, options, stream, client, scalars)
+            return self.run(given, options, stream, client, scalars, known)
         except CubecError as error:
             raise error.with_traceback(None) from None
+
+    @entry_point
+    def run(
+        self,
+        given: tuple[Any, ...],
+        options: tuple[Any, ...],
+        stream: object,
+        client: Client | None,
+        scalars: Sequence[Any],
+        known: tuple[_Key, list[int]] | None = None,
+    ) -> Any:
+        """A call that no framework takes over."""
+        try:
+            key, addresses = known or _key(given, options, client)
+        except (KeyError, RuntimeError):
+            return self._run_borrowed(given, options, stream, client, scalars)
+        try:
+            program = self._programs.get(key)
+        except TypeError:
+            program = key = None  # type: ignore[assignment]
+        if program is None and (numbers := option_value(self.name, options)) is not options:
+            return self.run(given, numbers, stream, client, scalars)
+
+        overlaps: Overlaps = ()
+        family, numbers, plans = None, (), []
+        while True:
+            if program is None and key:
+                family, numbers = self._family(key, overlaps)
+                if program := family.find(numbers):
+                    self._keep((key, overlaps) if overlaps else key, program)
+            if program is None:
+                program = self._prepare(key, given, options, client, overlaps)
+                plans.append((program, overlaps))
+            if overlaps or not program.overlap_ranges or not (overlaps := _overlaps(program, addresses)):
+                break
+            program = self._programs.get((key, overlaps))
+
+        if (result := program.fast(given, addresses, scalars, program.lengths, stream)) is not False:
+            if family:
+                family.note_use()
+            return result
+        if not isinstance(program, Program) or not all(unchanged() for unchanged in program.guards):
+            program = self._prepare(key, given, options, client, overlaps)
+            plans.append((program, overlaps))
+        result = program.run(given, addresses, scalars, stream)
+        for program, overlaps in plans if key else ():
+            family, numbers = self._family(key, overlaps)
+            family.learn(numbers, program, partial(self._plan_on, program.client, options, overlaps), given)
+        return result
 
     def plan(
         self,
@@ -200,8 +266,42 @@ class Operation:
             self._planner(plan, *views, *options, *self._scalars)
         return [ArrayType(made.shape, made.dtype) if made else None for made in plan.made]
 
+    def _plan_on(
+        self, client: Client, options: tuple[Any, ...], overlaps: Overlaps, views: Sequence[ArrayView | None]
+    ) -> Plan:
+        return self.plan(
+            client.properties, views, options, overlaps, client._device.takes_overlapping_arguments
+        )
+
+    def _family(self, key: _Key, overlaps: Overlaps) -> tuple[CallFamily, tuple[int, ...]]:
+        """With the call's numbers."""
+        common, *signatures = key
+        numbers: tuple[int, ...] = ()
+        parts = [common, overlaps]
+        for each in signatures:
+            if each:
+                numbers = (*numbers, *each[0], *each[1])
+            parts.append(each and (len(each[0]), each[2:]))
+        if (family := self._families.get(alike := tuple(parts))) is None:
+            if len(self._families) >= _MAX_PROGRAMS:
+                self._families.clear()
+            family = self._families[alike] = CallFamily(numbers)
+        return family, numbers
+
+    def _keep(self, key: Hashable, program: FastProgram) -> None:
+        """Those that a family gave go first, since it can give them again."""
+        if len(self._programs) >= _MAX_PROGRAMS:
+            kept = {key: each for key, each in self._programs.copy().items() if isinstance(each, Program)}
+            self._programs = {**kept} if 2 * len(kept) <= _MAX_PROGRAMS else {}
+        self._programs[key] = program
+
     def _prepare(
-        self, key: Hashable, given: Sequence[Any], options: tuple[Any, ...], named: object, overlaps: Overlaps
+        self,
+        key: _Key | None,
+        given: Sequence[Any],
+        options: tuple[Any, ...],
+        named: object,
+        overlaps: Overlaps,
     ) -> Program:
         client, arrays = self._arrays(given, named)
         views: list[ArrayView | None] = []
@@ -213,14 +313,9 @@ class Operation:
         for name, out in zip(self._outs, arrays[-len(self._outs) :], strict=True):
             if out is not None and not out.writable:
                 raise LaunchError(f"kernels.{self.name}: '{name}' is read-only; pass a writable array")
-        plan = self.plan(
-            client.properties, views, options, overlaps, client._device.takes_overlapping_arguments
-        )
-        program = Program(plan, client, views, given)
-        if len(self._programs) >= _MAX_PROGRAMS:
-            self._programs.clear()
-        with suppress(TypeError):  # An option such as a list is planned for each time.
-            self._programs[key] = program
+        program = Program(self._plan_on(client, options, overlaps, views), client, views, given)
+        if key:  # An option such as a list is planned for each time.
+            self._keep((key, overlaps) if overlaps else key, program)
         return program
 
     def _arrays(self, given: Sequence[Any], named: object) -> tuple[Client, list[Array | None]]:
@@ -237,7 +332,7 @@ class Operation:
                 raise self._refusal(slot, len(given), error) from None
         return client, arrays
 
-    def _call_slow_path(
+    def _run_borrowed(
         self,
         given: Sequence[Any],
         options: tuple[Any, ...],
@@ -245,18 +340,14 @@ class Operation:
         named: Any,
         scalars: Sequence[Any],
     ) -> Any:
-        """For arrays of a class that is new, that only DLPack can look into, or that a tracer passes."""
-        for array in given:
-            if module := adapter_for(type(array)).takes_over(array):
-                return import_module(module).call(self, given, options, stream, named, scalars)
+        """For arrays of a class that is new, or that only DLPack can look into."""
         client, arrays = self._arrays(given, named)
         taken = tuple(own if learn_class(own) else array for own, array in zip(given, arrays, strict=True))
         try:
-            for array in taken:
-                SIGNATURES[type(array)](array)
+            known = _key(taken, options, client)
         except RuntimeError as error:
             raise LaunchError(f"kernels.{self.name}: cannot take an array: {error}") from None
-        result = self(taken, options, stream, client, scalars)
+        result = self.run(taken, options, stream, client, scalars, known)
         results = list(result) if len(self._outs) > 1 else [result]
         for place in range(-len(results), 0):
             if given[place] is not None:
@@ -264,6 +355,8 @@ class Operation:
                 if taken[place] is not given[place] and not client._device.capture:
                     results[place]._memory._writer.sync()
                 results[place] = given[place]
+            elif isinstance(results[place], Array) and not client._device.capture:
+                results[place] = adapter_for(operand_class(given[: -len(results)])).adopt(results[place])
         return tuple(results) if len(self._outs) > 1 else results[0]
 
     def _name_of(self, slot: int, count: int) -> str:

@@ -26,6 +26,7 @@ from cubec.lang.tuning.candidates import Candidate, TuningCall, Values, by_name
 from cubec.lang.tuning.keys import KeyParts, described, flat_key_parts, key_function
 from cubec.lang.tuning.search import REFUSALS, Search
 from cubec.runtime.bound import BoundLaunch
+from cubec.runtime.dry_runs import THIS_THREAD
 from cubec.runtime.interop.registry import entry_point
 from cubec.support.forks import no_fork
 
@@ -106,6 +107,8 @@ class TunedKernel(Picklable):
         **keywords: Any,
     ) -> None:
         """Runs the winner once, tuning first if need be. `cube_count` may be a function of tuned values."""
+        if THIS_THREAD.skips_launches:
+            return None
         try:
             if keywords or len(args) != len(self._names) or not self._positional:
                 args = self._bind(args, keywords)

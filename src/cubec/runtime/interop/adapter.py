@@ -16,7 +16,9 @@ import numpy as np
 from cubec.runtime.array_base import ArrayBase
 from cubec.runtime.memory import ArrayAccess, DeviceMemory
 
-ArraySignature = Callable[[Any], tuple[object, int]]
+ArraySignature = Callable[[Any], tuple[tuple[Any, ...], int]]
+ArrayAllocator = Callable[[tuple[int, ...], tuple[int, ...], Any], Any]
+"""Takes a shape, its contiguous strides in elements, and one of the framework's dtypes."""
 
 
 class ArrayExpressions(NamedTuple):
@@ -105,9 +107,25 @@ class Adapter:
     on_cuda: ArrayExpressions | None = None
     """A framework that has this must have a `current_stream`."""
     signature: ArraySignature | None = None
-    """Gives all that a plan of the library may depend on, and then the address."""
+    """Gives all that a plan of the library may depend on, shape and strides first, and then the address."""
     tuning_key: Callable[[Any], tuple[Any, ...] | None] | None = None
     """Gives the dtype and shape, and then all else that may decide the fastest candidate."""
+
+    # The library's results
+
+    allocator: Callable[[int | None], ArrayAllocator] | None = None
+    """For a CUDA device, or with None for the host. A framework that has this must have a `signature`."""
+
+    def own_dtype(self, dtype: np.dtype[Any]) -> Any:
+        """Raises BufferError if the framework has no such dtype."""
+        return dtype
+
+    def adopt(self, array: ArrayBase) -> Any:
+        """The framework's array on the same memory."""
+        return array
+
+    def keep_for_graph(self, array: Any) -> None:
+        """If the framework is capturing a graph, this array of the library's must outlive it."""
 
     # Autograd and compilers
 
@@ -127,6 +145,9 @@ class Adapter:
 
     def note_entry_point(self, function: Callable[..., Any]) -> None:
         """Users call this function of ours, so a compiler of Python must not trace into it."""
+
+    def note_operation(self, function: Callable[..., Any]) -> None:
+        """This is `Operation.__call__`, which a compiler of Python may replace with a call that it knows."""
 
     # The guards of a kernel that reads the framework's objects at compile time
 

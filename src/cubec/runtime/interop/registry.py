@@ -49,3 +49,11 @@ def entry_point(function: _Function) -> _Function:
     for adapter in ADAPTERS:
         adapter.note_entry_point(function)
     return function
+
+
+def operation_call(function: _Function) -> _Function:
+    """Marks the entry point of the library's operations, which a framework's compiler may replace."""
+    entry_point(function)
+    for adapter in ADAPTERS:
+        adapter.note_operation(function)
+    return function

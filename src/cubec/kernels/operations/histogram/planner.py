@@ -22,6 +22,8 @@ from cubec.kernels.operations.reduce import functions
 from cubec.lang import f32
 from cubec.lang.parameters.survey import Typed
 from cubec.runtime.addresses import KNOWN_ALIGNMENT
+from cubec.runtime.interop.adapter import Adapter
+from cubec.runtime.interop.registry import adapter_for
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -74,8 +76,12 @@ def _host_bins(dtype: np.dtype[Any], count: int, start: Any, stop: Any) -> Bins:
 
 
 @lru_cache(maxsize=64, typed=True)
-def _table_on(client: Client, dtype: np.dtype[Any], count: int, start: Any, stop: Any) -> Any:
-    return client.array(_host_bins(dtype, count, start, stop).least)
+def _table_on(
+    client: Client, adapter: Adapter, dtype: np.dtype[Any], count: int, start: Any, stop: Any
+) -> Any:
+    """A framework that makes the result also owns this, since it may be capturing a graph."""
+    table = client.array(_host_bins(dtype, count, start, stop).least)
+    return adapter.adopt(table) if adapter.allocator else table
 
 
 def _choose_config(plan: Plan, dtype: np.dtype[Any], count: int, is_direct: bool) -> HistogramConfig:
@@ -137,12 +143,9 @@ def _error(problem: str) -> LaunchError:
     return LaunchError(f"kernels.histogram: {problem}")
 
 
-def _extremes(x: Any, stream: object, client: Client) -> tuple[Any, Any]:
-    ends: list[NDArray[Any]] = []
-    for find in (functions.min, functions.max):
-        end = find(x, stream=stream, client=client)
-        ends.append(end if isinstance(end, np.ndarray) else end.numpy())
-    start, stop = (end.astype(_compared_as(end.dtype))[()] for end in ends)
+def _extremes(x: Any, dtype: np.dtype[Any], stream: object, client: Client) -> tuple[Any, Any]:
+    ends = [find(x, stream=stream, client=client).item() for find in (functions.min, functions.max)]
+    start, stop = np.array(ends, _compared_as(dtype))
     if not np.isfinite([start, stop]).all():
         raise _error("'x' holds a NaN or an infinity, so it has no range of its own; pass range=")
     return start, stop
@@ -174,9 +177,15 @@ def histogram(
     assert array is not None
     whole = _BYTE_RANGES.get(array.dtype.name) if bins == 256 else None
     is_counted = array.dtype.name in (*FLOATS, *INTEGERS)  # The planner refuses any other.
-    start, stop = range or whole or (_extremes(x, stream, client) if is_counted and array.size else (0, 1))
+    start, stop = (
+        range or whole or (_extremes(x, array.dtype, stream, client) if is_counted and array.size else (0, 1))
+    )
     table = None
     if is_counted and (start, stop) != whole:
         recipe = array.dtype, int(bins), start, stop
-        table = _host_bins(*recipe).least if isinstance(x, np.ndarray) else _table_on(client, *recipe)
+        adapter = adapter_for(type(x))
+        table = (
+            _host_bins(*recipe).least if isinstance(x, np.ndarray) else _table_on(client, adapter, *recipe)
+        )
+        adapter.keep_for_graph(table)
     return _HISTOGRAM((x, table, out), (int(bins), start, stop), stream, client)

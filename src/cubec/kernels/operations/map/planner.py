@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 
 _ANY_DTYPE = tuple(dict.fromkeys(DTYPE_NAMES.values()))
+_INTEGER_BITS = 7, 8, 15, 16, 31, 32, 63, 64
+"""Of each integer type, without its sign."""
 _WORTH_TRANSPOSING = 1 << 16
 """Elements."""
 
@@ -87,7 +89,7 @@ def _kind(operand: object) -> Hashable:
     if isinstance(operand, float):
         return float
     if isinstance(operand, int):
-        return operand < 0, max(operand, ~operand).bit_length()
+        return operand < 0, next((bits for bits in _INTEGER_BITS if -(2**bits) <= operand < 2**bits), 65)
     return None
 
 

@@ -20,7 +20,7 @@ from cubec.kernels.framework.planning import (
     power_of_two,
     sum_dtype,
 )
-from cubec.kernels.framework.views import ArrayView, merge_axes
+from cubec.kernels.framework.views import ArrayView, common_factor, merge_axes
 from cubec.kernels.operations.reduce.kernels import ReduceOp, reduce_columns, reduce_rows
 
 _UNITS = 256
@@ -192,7 +192,9 @@ def _rows(plan: Plan, x: ArrayView, op: ReduceOp) -> _LaunchConfig:
     # Positions must be seen in order.
     spread = is_long and not op.finds_index and length * x.dtype.itemsize >= _DEPTH * _PAGE
     memory, lead = from_aligned(x, 1 if plan.is_cpu else lanes)
-    ragged = math.gcd(lanes, lead, length, outer_stride * (outer > 1), inner_stride * (inner > 1)) < lanes
+    ragged = (
+        common_factor(lanes, lead, length, outer_stride * (outer > 1), inner_stride * (inner > 1)) < lanes
+    )
     if plan.is_cpu:
         units = group = 1 if is_long else PLANE if length >= 4 * PLANE else 8
         depth = _DEPTH if is_long else 1

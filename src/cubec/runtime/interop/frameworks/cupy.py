@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cubec.runtime.addresses import SKEW_MASK
-from cubec.runtime.interop.adapter import Adapter, ArrayExpressions
+from cubec.runtime.interop.adapter import Adapter, ArrayAllocator, ArrayExpressions
 
 
 class CuPyAdapter(Adapter):
@@ -28,13 +28,26 @@ class CuPyAdapter(Adapter):
         return lambda: current(index).ptr
 
     @staticmethod
-    def signature(a: Any) -> tuple[object, int]:
+    def signature(a: Any) -> tuple[tuple[Any, ...], int]:
         data = a.data
-        return (data.device_id, a.dtype, a.shape, a.strides, data.ptr & SKEW_MASK), data.ptr
+        return (a.shape, a.strides, data.device_id, a.dtype, data.ptr & SKEW_MASK), data.ptr
 
     @staticmethod
     def tuning_key(a: Any) -> tuple[Any, ...]:
         return a.dtype, a.shape, a.strides, a.data.device_id, a.data.ptr & SKEW_MASK
+
+    @staticmethod
+    def allocator(index: int | None) -> ArrayAllocator:
+        cupy = sys.modules["cupy"]
+
+        def new(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
+            with cupy.cuda.Device(index):
+                return cupy.empty(shape, dtype)
+
+        return new
+
+    def adopt(self, array: Any) -> Any:
+        return sys.modules["cupy"].from_dlpack(array)
 
 
 ADAPTER = CuPyAdapter()

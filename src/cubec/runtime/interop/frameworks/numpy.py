@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cubec.runtime.addresses import DATA_FIELD, SKEW_MASK, word_at
-from cubec.runtime.interop.adapter import Adapter, ArrayExpressions
+from cubec.runtime.interop.adapter import Adapter, ArrayAllocator, ArrayExpressions
 
 
 class NumPyAdapter(Adapter):
@@ -22,9 +22,13 @@ class NumPyAdapter(Adapter):
         return issubclass(kind, np.ndarray)
 
     @staticmethod
-    def signature(a: Any) -> tuple[object, int]:
+    def signature(a: Any) -> tuple[tuple[Any, ...], int]:
         address = word_at(id(a) + DATA_FIELD).value
-        return (type(a), a.dtype, a.shape, a.strides, a.flags.writeable, address & SKEW_MASK), address
+        return (a.shape, a.strides, type(a), a.dtype, a.flags.writeable, address & SKEW_MASK), address
+
+    @staticmethod
+    def allocator(index: int | None) -> ArrayAllocator:
+        return lambda shape, strides, dtype: np.empty(shape, dtype)
 
 
 ADAPTER = NumPyAdapter()

@@ -7,15 +7,19 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
+from importlib import import_module
 from operator import index as as_integer
 from typing import Any
 
 from cubec.runtime.addresses import SKEW_MASK, cached_span
-from cubec.runtime.interop.adapter import Adapter, ArrayExpressions, Autograd
-from cubec.runtime.interop.frameworks.torch.dynamo import skip_in_dynamo
+from cubec.runtime.interop.adapter import Adapter, ArrayAllocator, ArrayExpressions, Autograd
+from cubec.runtime.interop.frameworks.torch.dynamo import skip_in_dynamo, trace_instead
 from cubec.runtime.memory import DeviceMemory
 
 _MAX_SNAPSHOT_BYTES = 1 << 16
+
+_in_graphs: dict[int, Any] = {}
+"""Nothing tells when a CUDA graph has gone."""
 
 _ON_HOST = ArrayExpressions(
     "@.dtype is dtype# and @.is_cpu and not @.is_neg()",
@@ -38,9 +42,7 @@ class TorchAdapter(Adapter):
     )
 
     def check_concrete(self, array: Any) -> None:
-        from cubec.runtime.interop.frameworks.torch.tracing import check_real
-
-        check_real(array)
+        self._tracing.check_real(array)
 
     @contextmanager
     def exporting(self, array: Any) -> Iterator[Any]:
@@ -68,14 +70,14 @@ class TorchAdapter(Adapter):
         return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, index)
 
     @staticmethod
-    def signature(a: Any) -> tuple[object, int]:
+    def signature(a: Any) -> tuple[tuple[Any, ...], int]:
         address, offset, shape, strides = a.data_ptr(), a.storage_offset(), a.shape, a.stride()
         size = a.itemsize
         has_memory = (
             address > offset * size
             and (offset + cached_span(shape, strides)) * size <= a.untyped_storage().nbytes()
         )
-        return (a.device, a.dtype, shape, strides, a.is_neg(), has_memory, address & SKEW_MASK), address
+        return (shape, strides, a.device, a.dtype, a.is_neg(), has_memory, address & SKEW_MASK), address
 
     @staticmethod
     def tuning_key(a: Any) -> tuple[Any, ...] | None:
@@ -84,11 +86,54 @@ class TorchAdapter(Adapter):
         except (RuntimeError, TypeError):  # What a tracer passes has no address, or a symbol for one.
             return None
 
+    @staticmethod
+    def allocator(index: int | None) -> ArrayAllocator:
+        """Inductor's own entries to the allocators skip the dispatcher, and take half the time."""
+        torch = sys.modules["torch"]
+        guards = torch._C._dynamo.guards
+        if index is None:
+            return guards._empty_strided_cpu  # type: ignore[no-any-return]
+        if torch.cuda.device_count() == 1:
+            return guards._empty_strided_cuda  # type: ignore[no-any-return]
+        current, on_current = torch._C._cuda_getDevice, guards._empty_strided_cuda
+
+        def new(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
+            if current() == index:
+                return on_current(shape, strides, dtype)
+            with torch.cuda.device(index):
+                return on_current(shape, strides, dtype)
+
+        return new
+
+    def own_dtype(self, dtype: Any) -> Any:
+        if (own := getattr(sys.modules["torch"], dtype.name, None)) is None:
+            raise BufferError(f"PyTorch has no dtype {dtype}; pass a cubec array as 'out'")
+        return own
+
+    def keep_for_graph(self, array: Any) -> None:
+        if array.is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing():
+            _in_graphs[id(array)] = array
+
+    def adopt(self, array: Any) -> Any:
+        return sys.modules["torch"].from_dlpack(array)
+
     @cached_property
     def autograd(self) -> Autograd:
         import cubec.runtime.interop.frameworks.torch.autograd as module
 
         return module
+
+    def takes_over(self, array: Any) -> str | None:
+        return "cubec.torch.library" if self._tracing.has_listeners(array) else None
+
+    @cached_property
+    def _tracing(self) -> Any:
+        import cubec.runtime.interop.frameworks.torch.tracing as module
+
+        return module
+
+    def note_operation(self, function: Callable[..., Any]) -> None:
+        trace_instead(function, import_module("cubec.torch.dynamo").traced_call)
 
     def note_entry_point(self, function: Callable[..., Any]) -> None:
         skip_in_dynamo(function)

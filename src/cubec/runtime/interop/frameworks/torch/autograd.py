@@ -40,8 +40,8 @@ class NoGradient(torch.autograd.Function):  # type: ignore[misc]
     def backward(context: Any, gradient: Any) -> None:
         raise RuntimeError(
             "backward reached a tensor that cubec computed, and cubec's kernels have no gradient. Give the "
-            "call one with a torch.autograd.Function; or if its result is a constant, pass it detached "
-            "tensors, or make it under torch.no_grad()"
+            "call one with cubec.torch.op, or leave out the library's 'out'; or if its result is a constant, "
+            "pass it detached tensors, or make it under torch.no_grad()"
         )
 
 
@@ -201,9 +201,7 @@ def _wrap_import() -> None:
 def _adopt(tensor: Any, memory: DeviceMemory) -> Any:
     """The tensor, with the memory's version counter and its place in the graph."""
     # Under a tracer or a transform, a new tensor may be a wrapper, whose data cannot be set.
-    if not (
-        may_be_traced() or torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()
-    ):
+    if not (may_be_traced() or torch._C._are_functorch_transforms_active()):
         if memory.tensor is None:
             memory.tensor = _stand_in(memory)
         alias = memory.tensor.detach()

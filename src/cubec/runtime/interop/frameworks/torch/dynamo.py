@@ -1,4 +1,4 @@
-"""Keeps `torch.compile` out of cubec's code, so that a call is a graph break and runs as it does eagerly.
+"""Keeps `torch.compile` out of cubec's code, so that a launch is a graph break and runs as it does eagerly.
 
 Nothing here imports PyTorch or wraps a function, so a launch pays nothing for it.
 """
@@ -12,7 +12,10 @@ from types import CodeType
 from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_REASON = "cubec runs outside the graph; to put a launch in it, wrap it in torch.library.custom_op"
+_REASON = "to put a launch in the graph, make it in a cubec.torch.op, which is a torch.library.custom_op"
+
+_SKIPPED = "clients", "driver", "ir", "lang", "runtime", "target", "tile"
+"""The packages that users call into, but for the library, whose functions lead to an operator."""
 
 _waiting: dict[int, CodeType] = {}
 """The entry points that Dynamo has yet to be told of."""
@@ -24,6 +27,12 @@ def skip_in_dynamo(function: _Function) -> _Function:
     _waiting[id(function.__code__)] = function.__code__
     _tell_dynamo()
     return function
+
+
+def trace_instead(function: Callable[..., Any], traceable: Callable[..., Any]) -> None:
+    """Where compiled code calls an entry point, Dynamo traces the other function."""
+    del vars(function)["_torchdynamo_disable"]
+    vars(function)["_torchdynamo_inline"] = traceable
 
 
 def _tell_dynamo() -> None:
@@ -38,7 +47,8 @@ def _tell_dynamo() -> None:
             frames.set_code_exec_strategy(_waiting.popitem()[1], skip)
         if not _Imports.skips_package:
             _Imports.skips_package = True
-            skip_package("cubec")
+            for package in _SKIPPED:
+                skip_package(f"cubec.{package}")
 
 
 class _Imports:

@@ -11,15 +11,42 @@ from torch.fx import _symbolic_trace
 
 from cubec.runtime.addresses import span
 
-_CUSTOM_OP = "wrap the call in torch.library.custom_op"
+_CUSTOM_OP = "make the call in a cubec.torch.op, which is a torch.library.custom_op"
 
 _is_jit_tracing = torch._C._is_tracing
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_TRACED = torch.Tensor, torch.fx.Proxy
+_PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
 def may_be_traced() -> bool:
     """A quick test. If it is false, no tracer is recording and no tensor has a tangent."""
-    traced: bool = _is_jit_tracing() or _symbolic_trace._is_fx_tracing_flag or forward_ad._current_level >= 0
+    traced: bool = (
+        _is_jit_tracing()
+        or _symbolic_trace._is_fx_tracing_flag
+        or forward_ad._current_level >= 0
+        or _dispatch_modes() > 0
+    )
     return traced
+
+
+def needs_operator(tensor: Any) -> bool:
+    """Whether only a call through the dispatcher would reach whatever stands behind it, or is watching."""
+    return bool(
+        _symbolic_trace._is_fx_tracing_flag
+        or _dispatch_modes()
+        or getattr(type(tensor), "__torch_dispatch__", None) is not _PLAIN_DISPATCH
+        or tensor.is_meta
+    )
+
+
+def has_listeners(value: Any) -> bool:
+    """Whether a tracer or autograd must hear of a call of the library. The transforms are refused."""
+    return (
+        isinstance(value, _TRACED)
+        and (needs_operator(value) or (value.requires_grad and torch.is_grad_enabled()))
+        and not (torch._C._are_functorch_transforms_active() or _is_jit_tracing())
+    )
 
 
 def check_untraced() -> None:
@@ -53,7 +80,7 @@ def check_real(tensor: Any) -> None:
     if torch._C._functorch.is_functorch_wrapped_tensor(tensor.detach()):
         raise BufferError(f"it is inside a transform of torch.func, such as vmap or grad; {_CUSTOM_OP}")
     if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
-        raise BufferError(f"it is a meta or fake tensor, with no memory; {_CUSTOM_OP}, with a register_fake")
+        raise BufferError(f"it is a meta or fake tensor, with no memory; {_CUSTOM_OP}")
     # Its capsule tells of none of these.
     if tensor.is_conj():
         raise BufferError("its memory holds the conjugates of its values; pass its resolve_conj()")

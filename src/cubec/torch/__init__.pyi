@@ -1,0 +1,1 @@
+from cubec.torch.operators import op as op

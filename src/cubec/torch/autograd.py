@@ -1,0 +1,76 @@
+"""Gives a call of the library the gradient that `kernels.gradients` has for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from cubec.kernels import gradients
+from cubec.kernels.operations.operation import Operation
+
+_FUNCTIONS = gradients.ArrayFunctions(
+    torch.broadcast_to, torch.flip, lambda matrix: matrix.stride(-2) == 1 and matrix.stride(-1) != 1
+)
+
+
+def call_with_gradient(
+    operation: Operation,
+    operands: Sequence[Any],
+    options: tuple[Any, ...],
+    scalars: Sequence[Any],
+    stream: object = None,
+    client: Any = None,
+) -> Any:
+    return CubecOperation.apply((operation, options, scalars, stream, client), *operands)
+
+
+class CubecOperation(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, call: Any, *operands: Any) -> Any:
+        operation, options, scalars, stream, client = call
+        try:
+            result, saved, context.rule = gradients.record(
+                operation,
+                operands,
+                options,
+                scalars,
+                context.needs_input_grad[1:],
+                _FUNCTIONS,
+                stream,
+                client,
+            )
+        except gradients.MissingGradient as error:
+            context.rule, context.refusal = None, str(error)
+            context.types = [None if each is None else (each.shape, each.dtype) for each in operands]
+            return operation((*operands, *operation.outs(None)), options, stream, client, scalars)
+        context.save_for_backward(*saved)
+        return result
+
+    @staticmethod
+    def backward(context: Any, *given: Any) -> tuple[Any, ...]:
+        wanted = context.needs_input_grad[1:]
+        if context.rule is None:
+            first = next(each for each in given if each is not None)
+            pairs = zip(wanted, context.types, strict=True)
+            return None, *(
+                missing_gradient(first, *each, context.refusal) if need else None for need, each in pairs
+            )
+        found = context.rule(given[0] if len(given) == 1 else given, *context.saved_tensors)
+        return None, *(found[place] if need else None for place, need in enumerate(wanted))
+
+
+def _refuse(gradient: Any, shape: Any, dtype: Any, cause: str) -> Any:
+    """It raises when it runs. A compiler traces the backward pass even of a program that never makes one."""
+    raise RuntimeError(
+        f"{cause}, but backward has reached its result. Make the call in a cubec.torch.op with a backward; "
+        "or if the result is a constant, pass detached tensors, or make the call under torch.no_grad()"
+    )
+
+
+_SCHEMA = "(Tensor gradient, SymInt[] shape, ScalarType dtype, str cause) -> Tensor"
+missing_gradient = torch.library.custom_op(
+    "cubec::missing_gradient", _refuse, mutates_args=(), schema=_SCHEMA
+)
+missing_gradient.register_fake(lambda gradient, shape, dtype, cause: gradient.new_empty(shape, dtype=dtype))

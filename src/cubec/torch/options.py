@@ -1,0 +1,55 @@
+"""An operation's options as text, which is how an operator takes them.
+
+Numbers, names and dtypes read the same in any process, so a compiled graph can be cached. Anything else, such
+as a function, is kept here under a name that no other process has.
+"""
+
+import ast
+import secrets
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+_kept: dict[str, object] = {}
+_names: dict[int, str] = {}
+"""By id. Nothing tells when the last graph that holds a name has gone."""
+
+
+def text_of(options: tuple[Any, ...]) -> str:
+    return repr(_literal(options))
+
+
+@lru_cache(maxsize=1024)
+def options_in(text: str) -> Any:
+    return _value(ast.literal_eval(text))
+
+
+def _literal(option: Any) -> Any:
+    """A dict stands for what has no literal."""
+    if type(option) in (tuple, list):
+        return type(option)(map(_literal, option))
+    if option is None or type(option) in (bool, int, str) or (type(option) is float and np.isfinite(option)):
+        return option
+    if isinstance(option, torch.dtype):
+        return str(option).removeprefix("torch.")
+    if isinstance(option, np.dtype) or (isinstance(option, type) and issubclass(option, np.generic)):
+        with suppress(TypeError):
+            if np.dtype(option).isnative:
+                return np.dtype(option).name
+    if option is float:
+        return {"type": "float"}
+    if id(option) not in _names:
+        name = f"{getattr(option, '__name__', type(option).__name__)}#{secrets.token_hex(8)}"
+        _kept[name], _names[id(option)] = option, name
+    return {"kept": _names[id(option)]}
+
+
+def _value(literal: Any) -> Any:
+    if type(literal) in (tuple, list):
+        return type(literal)(map(_value, literal))
+    if type(literal) is dict:
+        return float if "type" in literal else _kept[literal["kept"]]
+    return literal

@@ -1,0 +1,46 @@
+"""A trace's function gives what the traced code would, or else None."""
+
+import math
+import operator
+import random
+
+from cubec.runtime.lengths import LengthTrace, value_of
+
+STEPS = [
+    operator.add,
+    operator.sub,
+    operator.mul,
+    min,
+    max,
+    lambda a, b: a // b if b else -a,
+    lambda a, b: a % b if b else abs(a),
+    lambda a, b: a * 3 if a == b else b // 4,
+    lambda a, b: (2 * a + 1) % 2 if 2 * a <= 6 * b - 3 else (4 * b + 3) // -2,
+    lambda a, b: 1 << (a % 9 - 1).bit_length(),
+    lambda a, b: (a >> 1) + (b << 2) - sum(divmod(a, 3)),
+    lambda a, b: math.gcd(a % 4, 12) + len(range(b % 3)),
+    lambda a, b: int(a % 5 * 0.5) + {0: 7}.get(b % 2, 0),
+]
+
+
+def run(program, numbers):
+    values = [*numbers, 0, 1, 8, -3]
+    for step, first, second in program:
+        values.append(step(values[first], values[second]))
+    return values[-4:]
+
+
+def test_random_programs():
+    rng, served = random.Random(0), 0
+    for _ in range(300):
+        program = [(rng.choice(STEPS), rng.randrange(6 + n), rng.randrange(6 + n)) for n in range(6)]
+        sample, trace = [rng.randrange(40), rng.randrange(40)], LengthTrace()
+        outputs = run(program, [trace.input(*each) for each in enumerate(sample)])
+        function = trace.function(2, outputs)
+        assert list(function(sample)) == list(map(value_of, outputs)) == run(program, sample)
+        for _ in range(40):
+            numbers = [each + rng.randint(-9, 9) for each in sample]
+            if (found := function(numbers)) is not None:
+                served += 1
+                assert list(found) == run(program, numbers)
+    assert served > 3000
