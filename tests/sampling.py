@@ -35,6 +35,11 @@ def draw(cases, count, name=str):
     return sorted(cases, key=lambda case: hashlib.sha256(f"{SEED} {name(case)}".encode()).digest())[:count]
 
 
+def share(cases, one_in):
+    """For a test that loops over its cases."""
+    return cases if _EVERYTHING else draw(cases, max(1, round(len(cases) / one_in)))
+
+
 def skip_as_slow():
     if not _EVERYTHING:
         pytest.skip("too slow for every run; CUBEC_TEST_EXHAUSTIVE=1 runs it")

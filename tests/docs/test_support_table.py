@@ -238,12 +238,12 @@ def judge(artifact, arch, folder):
 def one_in(ty, arch):
     """The whole table takes a quarter of an hour. Each kind of case has its own rate, and so its own draw."""
     if isinstance(ty, t.Vector):
-        return 48
+        return 80
     # These lack instructions for the 16-bit floats that the others have.
-    return 5 if ty in (t.F16, t.BF16, t.F64) and arch in ("sm_75", "x86-64", "aarch64") else 24
+    return 5 if ty in (t.F16, t.BF16, t.F64) and arch in ("sm_75", "x86-64", "aarch64") else 32
 
 
-@sampled(one_in, per=["arch"])
+@sampled(one_in)
 @pytest.mark.parametrize("arch", PROFILES)
 @pytest.mark.parametrize("ty", TYPES, ids=lambda ty: str(ty).replace(" ", ""))
 def test_what_the_check_accepts_compiles(ty, arch, tmp_path):
@@ -281,7 +281,7 @@ def test_the_formed_ops_that_the_check_accepts_compile(ty, arch, tmp_path):
     judge(artifact, arch, tmp_path)
 
 
-@sampled(one_in=100)
+@sampled(one_in=150)
 @pytest.mark.parametrize("arch", PROFILES)
 @pytest.mark.parametrize("ty", t.ELEMENTS.values(), ids=str)
 def test_the_tile_ops_that_the_check_accepts_compile(ty, arch, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 import cubec
 from tests.helpers import ROOT
+from tests.sampling import sampled
 
 SIZES = {
     "stencil": [(1, 1), (1, 70), (19, 1), (8, 32), (21, 67)],
@@ -21,6 +22,7 @@ def workloads(monkeypatch):
     return importlib.import_module("workloads").WORKLOADS
 
 
+@sampled(one_in=2, per=["name"])
 @pytest.mark.parametrize("device", ["cpu", "interp"])
 @pytest.mark.parametrize("name", SIZES)
 def test_a_kernel_is_right(workloads, name, device):

@@ -13,6 +13,7 @@ import cubec
 from examples.tinygrad_backend import device as backend
 from examples.tinygrad_backend import register
 from tests.codegen.ptx.test_ptx import assemble
+from tests.sampling import sampled
 
 FILLER = 0x7F
 """Each byte of new memory. Floats and integers made of it are huge, so an item that is not written shows."""
@@ -167,6 +168,7 @@ def check(case):
         np.testing.assert_array_equal(result, expected)
 
 
+@sampled(one_in=3)
 @pytest.mark.parametrize("case", CASES)
 def test_it_matches_numpy(case, device, record):
     check(case)

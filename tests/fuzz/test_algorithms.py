@@ -10,6 +10,7 @@ from tests.fuzz.algorithms import generate
 from tests.fuzz.compare import defined_launches, examine, subject
 from tests.fuzz.shrink import shrink
 from tests.fuzz.test_random_kernels import skip_if_missing
+from tests.sampling import share
 
 SEEDS = {
     "cpu": range(8),
@@ -29,7 +30,7 @@ def findings(device, seeds):
 @pytest.mark.parametrize("device", SEEDS)
 def test_random_algorithms_agree_with_the_interpreter(device):
     skip_if_missing(device)
-    for seed, _, finding in findings(device, SEEDS[device]):
+    for seed, _, finding in findings(device, share(SEEDS[device], 1 if device == "cuda" else 3)):
         options = f"--algorithms --device {device} --seed {seed} --count 1"
         pytest.fail(f"{finding}\nto shrink it: python -m tests.fuzz {options}")
 

@@ -14,6 +14,7 @@ from cubec.target.cpu import cpu_target
 from tests.fuzz.compare import examine, subject
 from tests.fuzz.generator import generate
 from tests.fuzz.shrink import shrink
+from tests.sampling import share
 
 # Each device gets seeds of its own.
 SEEDS = {
@@ -47,7 +48,7 @@ def skip_if_missing(device):
 @pytest.mark.parametrize("device", SEEDS)
 def test_random_kernels_agree_with_the_interpreter(device):
     skip_if_missing(device)
-    for seed, _, finding in findings(device, SEEDS[device]):
+    for seed, _, finding in findings(device, share(SEEDS[device], 1 if device == "cuda" else 3)):
         pytest.fail(
             f"{finding}\nto shrink it: python -m tests.fuzz --device {device} --seed {seed} --count 1"
         )

@@ -5,7 +5,7 @@ import pytest
 from tests.lang import loop_programs
 from tests.lang.programs import check
 from tests.lang.running import client_or_skip
-from tests.sampling import sampled
+from tests.sampling import sampled, share
 
 
 @pytest.mark.parametrize(("device", "seeds"), [("interp", range(40)), ("cpu", range(4))])
@@ -16,7 +16,7 @@ def test_random_programs(device, seeds):
 
 @sampled(one_in=2)
 @pytest.mark.parametrize(
-    ("device", "seeds"), [("interp", range(150)), ("cpu", range(8)), ("cuda", range(60))]
+    ("device", "seeds"), [("interp", share(range(150), 2)), ("cpu", range(8)), ("cuda", range(60))]
 )
 def test_random_loops_in_each_spelling(device, seeds):
     client_or_skip(device)

@@ -42,7 +42,7 @@ SHAPES += [("interp", 70, 1), ("interp", 128, 64), ("cpu", (16, 16), 32), ("cpu"
 SHAPES += [("standin", 100, 32), ("cuda", 100, 32), ("cuda", 256, 32), ("cuda", 1024, 32)]
 
 
-@sampled(one_in=3, per=["device"])
+@sampled(one_in=6, per=["device"])
 @pytest.mark.parametrize("returns", [False, True])
 @pytest.mark.parametrize(("device", "cube_dim", "plane_dim"), SHAPES)
 def test_every_collective_covers_the_units_that_are_left(device, cube_dim, plane_dim, returns):

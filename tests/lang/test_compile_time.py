@@ -122,7 +122,7 @@ def k(x: Buffer[i32], out: MutBuffer[f64]):
 """
 
 
-@sampled(one_in=3)
+@sampled(one_in=4)
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change(names_of, name, way):

@@ -9,6 +9,7 @@ import pytest
 import cubec
 from cubec.lang import complex64, complex128
 from tests.lang.running import SENTINEL, any_client, define, kernel_of, results
+from tests.sampling import sampled
 
 DEVICES = ["cpu", "interp", "standin", "cuda"]
 FUNCTIONS = "exp log log10 sqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh".split()  # noqa: SIM905
@@ -53,6 +54,7 @@ def awkward(generator, count, dtype, decades):
     return pairs(part(), part(), dtype)
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize(
     ("device", "dtype"),
     [(device, "c8") for device in DEVICES] + [("cpu", "c16"), ("cuda", "c16")],
@@ -94,6 +96,7 @@ def random_expression(generator, depth):
     return generator.choice(forms).format(*(random_expression(generator, depth - 1) for _ in range(2)))
 
 
+@sampled(one_in=3, per=["device"])
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("device", ["cpu", "interp", "cuda"])
 def test_random_expressions_agree_with_python(device, seed):

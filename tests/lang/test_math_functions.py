@@ -15,6 +15,7 @@ from cubec.lang.translator.numpy_functions import _BY_NAME
 from cubec.lang.translator.python_functions import _AT_RUN_TIME
 from scripts import math_errors as errors
 from tests.lang.running import SENTINEL, client_or_skip, define, kernel_of, results
+from tests.sampling import sampled
 from tests.standin import standin_client
 
 each_float = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -128,6 +129,7 @@ def test_round_is_pythons(digits):
 INTEGERS = [0, 1, 2, 3, 12, 15, 18, 25, 35, -4, -15, -250, 46340**2 - 1, 2**31 - 1]
 
 
+@sampled(one_in=2, per=["text"])
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 @pytest.mark.parametrize(
     "text",

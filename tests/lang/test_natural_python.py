@@ -9,6 +9,7 @@ import pytest
 import cubec
 import cubec.kernels
 from tests.lang.running import SENTINEL, client_or_skip, define, kernel_of, results
+from tests.sampling import sampled
 from tests.standin import standin_client
 
 BEFORE = """
@@ -365,6 +366,7 @@ def in_python(body):
     return out.tolist()
 
 
+@sampled(one_in=lambda name, device: 1 if device == "interp" else 4)
 @pytest.mark.parametrize("device", ["interp", "cpu", "cuda"])
 @pytest.mark.parametrize("name", BODIES)
 def test_agrees_with_python(name, device):
@@ -372,6 +374,7 @@ def test_agrees_with_python(name, device):
     assert results(kernel_of(BODIES[name], BEFORE), device) == in_python(BODIES[name])
 
 
+@sampled(one_in=5)
 @pytest.mark.parametrize("name", BODIES)
 def test_agrees_with_python_in_msl(name):
     client, out = standin_client(), np.full(4, SENTINEL, np.float32)

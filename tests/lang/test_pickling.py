@@ -11,6 +11,7 @@ import pytest
 import cubec
 from cubec import lang
 from cubec.lang import MutBuffer, absolute_pos, f32
+from tests.sampling import sampled
 
 cloudpickle = pytest.importorskip("cloudpickle")
 
@@ -123,6 +124,7 @@ if __name__ == "__main__":
 """
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize(
     ("opening", "start"), [("", "fork"), ("from __future__ import annotations", "spawn")]
 )

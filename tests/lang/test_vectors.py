@@ -9,7 +9,7 @@ import pytest
 import cubec
 from cubec.lang import Atomic, Vec, cross, dot, f32, i32, magnitude, normalize
 from tests.lang.running import SENTINEL, any_client, define, kernel_of, results
-from tests.sampling import slow
+from tests.sampling import sampled, slow
 
 vec3, vec4 = Vec[f32, 3], Vec[f32, 4]
 A, B = np.random.default_rng(0).uniform(-4, 4, (2, 9, 4)).astype(np.float32)
@@ -79,6 +79,7 @@ def random_expression(generator, depth):
     )
 
 
+@sampled(one_in=3)
 @pytest.mark.parametrize(
     ("device", "seed"), [("interp", 0), ("interp", 1), ("interp", 2), ("cpu", 3), ("standin", 4), ("cuda", 5)]
 )

@@ -125,7 +125,7 @@ def integer_rules(ty):
     return rules
 
 
-@sampled(one_in=2)
+@sampled(one_in=4)
 @pytest.mark.parametrize(("device", "ty"), cases(INTEGERS, ["i1", "i32"]))
 def test_integers(device, ty):
     n, rules = bits_of(ty), integer_rules(ty)
@@ -148,6 +148,7 @@ def assert_same(found, wanted, what):
     np.testing.assert_array_equal(np.signbit(found[wanted == 0]), np.signbit(wanted[wanted == 0]), what)
 
 
+@sampled(one_in=3)
 @pytest.mark.parametrize(("device", "ty"), cases(FLOATS, ["f32"]))
 @np.errstate(all="ignore")
 def test_exact_float_ops(device, ty):
@@ -209,6 +210,7 @@ def test_exact_float_ops(device, ty):
         assert_same(results[f"{op} : {ty}"], wanted, op)
 
 
+@sampled(one_in=3)
 @pytest.mark.parametrize(("device", "ty"), cases(["f16", "f32", "f64"], ["f32"]))
 @np.errstate(all="ignore")
 def test_math_functions(device, ty):

@@ -101,7 +101,7 @@ def test_an_example_compiles_to_the_same_code_after_cse_and_dce(path, xdsl_opt):
     assert codes[0] == codes[1]
 
 
-@sampled(one_in=16)
+@sampled(one_in=40)
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_a_conformance_case_gives_the_same_bits_after_cse_and_dce(case, xdsl_opt, monkeypatch):
     subject = Subject(cubec.client("interp"), emulated=True)

@@ -69,7 +69,7 @@ def constants_of(function):
     ]
 
 
-@sampled(one_in=3)
+@sampled(one_in=5)
 @pytest.mark.parametrize(
     ("source", "platform", "mode"),
     [

@@ -13,6 +13,7 @@ import cubec
 from cubec import KernelFault, kernels
 from tests.helpers import ROOT, require
 from tests.runtime.metal.conftest import gpu, install, metal  # noqa: F401
+from tests.sampling import sampled
 
 MARK = """kernel @mark(%y: mut buffer<i32>, %at: i32) cube_dim(1) {
   %cube = cube_pos; %last = eq %cube, 1
@@ -269,6 +270,7 @@ def test_the_fault_of_a_thread_that_has_ended_goes_to_no_other(program):
     assert program(body) == (1, "end\n", ["8", "9"])
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_worker_that_ends_first_fails(program, method):
     body = f"""

@@ -8,6 +8,7 @@ import pytest
 import cubec
 from cubec.lang import MutTensor, Tensor, absolute_pos_x, absolute_pos_y, f32
 from tests.codegen.cpu.test_gangs import agree, kernel_text
+from tests.sampling import sampled
 
 FAMILIES = {
     "divisions": ["div %i, %b", "rem %i, %b", "floor_div %i, %b", "mod %i, %b", "mod %i, 96"],
@@ -21,6 +22,7 @@ EDGES = {
 }
 
 
+@sampled(one_in=3, per=["family"])
 @pytest.mark.parametrize("ty", EDGES)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_use_agrees_with_the_interpreter(family, ty):

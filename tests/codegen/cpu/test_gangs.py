@@ -12,6 +12,7 @@ from cubec.codegen.cpu.layout import gang_layout
 from cubec.target.cpu import cpu_target
 from tests.helpers import ROOT
 from tests.passes.running import run
+from tests.sampling import sampled
 
 UNITS, CUBES, TOP = 72, 2, 2**32
 
@@ -77,6 +78,7 @@ def test_only_loops_whose_units_go_through_memory_side_by_side_are_interchanged(
     assert barriers_after_interchange(kernel_text(body)) == barriers
 
 
+@sampled(one_in=2, per=["ty"])
 @pytest.mark.parametrize("ty", ["index", "i32", "u8", "i64"])
 @pytest.mark.parametrize("slope", [1, -3])
 def test_a_comparison_of_positions_is_decided_rightly_where_they_wrap(ty, slope):

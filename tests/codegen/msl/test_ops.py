@@ -93,7 +93,7 @@ def result_of(op, name):
     return str(op.gives.given(t.ELEMENTS[name]))
 
 
-@sampled(one_in=2)
+@sampled(one_in=4)
 @pytest.mark.parametrize("lanes", [1, 4, 8])
 @pytest.mark.parametrize("name", COMPUTED)
 def test_lanewise_ops_and_casts(name, lanes):

@@ -14,6 +14,7 @@ from cubec.ir.module import Module
 from cubec.options import CompileOptions
 from tests.lang.running import define
 from tests.passes.running import run
+from tests.sampling import sampled
 
 _HEAD = """
 @tile.kernel
@@ -72,6 +73,7 @@ def lowered(module, arch="x86-64-v4"):
     return run(module, "inline simplify-tiles lower-tiles", arch)
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize(("number", "case"), list(enumerate(CASES)), ids=list(CASES))
 def test_the_loops_do_what_whole_tiles_do(number, case):
     """On the interpreter, the sanitizer also sees that lanes wait for each other."""

@@ -20,11 +20,11 @@ def one_in(case, device):
     if device == "interp":
         return 1
     if case.family == "matrices":  # Each takes about half a second to compile.
-        return 6 if device in ("cpu", "standin") else 48
+        return 8 if device in ("cpu", "standin") else 48
     # The baseline lacks instructions for floats that the host has, so those get other code.
     if device == "x86-64" and case.family in ("arithmetic", "casts"):
-        return 4
-    return {"cpu": 1, "standin": 3}.get(device, 24)
+        return 8
+    return {"cpu": 3, "standin": 6}.get(device, 36)
 
 
 @cache
@@ -83,7 +83,7 @@ def test_the_device_conforms_with_the_interpreters_bits(case, device):
 FLUSHED = [case for case in all_cases() if case.family in ("arithmetic", "casts", "functions", "vectors")]
 
 
-@sampled(one_in=24)
+@sampled(one_in=48)
 @pytest.mark.parametrize("case", FLUSHED, ids=lambda case: case.name)
 def test_metal_conforms_where_subnormals_are_flushed(case):
     """No expansion needs a subnormal for a normal result, and the suite forgives what Apple may do."""
