@@ -6,7 +6,7 @@ import pytest
 from cubec import kernels
 from cubec.kernels import gradients
 from cubec.kernels.operations.operation import Operation
-from tests.sampling import sampled
+from tests.sampling import sampled, slow
 
 FUNCTIONS = gradients.ArrayFunctions(np.broadcast_to, np.flip, lambda matrix: matrix.flags.f_contiguous)
 
@@ -83,7 +83,7 @@ def test_a_transposed_matrix_gets_a_gradient_of_its_layout():
     assert backward(y, *saved)[1].T.flags.c_contiguous
 
 
-@sampled(one_in=2)
+@slow
 def test_ties_share_a_gradient_and_zeros_have_one():
     x = np.array([[2.0, 0, 2], [0, 3, 0]])
     for function, expected in [

@@ -132,7 +132,7 @@ def test_gradcheck_and_opcheck(device, name, monkeypatch):
     assert set(results.values()) == {"SUCCESS"}
 
 
-@sampled(one_in=2)
+@slow
 def test_a_second_derivative_is_right_or_raises():
     a, b = (randn(3, 3, dtype=torch.float64, grad=True) for _ in range(2))
     assert torch.autograd.gradgradcheck(kernels.matmul, (a, b))
@@ -204,7 +204,7 @@ def halved(value):
     return value / 2
 
 
-@sampled(one_in=2)
+@slow
 def test_functions_scalars_dtypes_and_out_compile(compiled):
     def step(x, function, more, axis):
         out = torch.empty_like(x, dtype=torch.float16)
@@ -217,7 +217,7 @@ def test_functions_scalars_dtypes_and_out_compile(compiled):
         torch.testing.assert_close(function(x, *given), step(x, *given))
 
 
-@sampled(one_in=2)
+@slow
 def test_a_scale_that_comes_of_a_shape_compiles(compiled):
     def step(q, k):
         return kernels.attention(q, k, k, scale=2 * q.shape[-1] ** -0.5)

@@ -27,6 +27,7 @@ PACKAGES = (
     "cubec.tile",
     "cubec.kernels",
     "cubec.runtime",
+    "cubec.torch",
 )
 CONSTRUCTED = ("Artifact", "Builder", "DeviceId", "MetalDevice")
 """The classes that a user calls. The others' constructors are private."""

@@ -10,7 +10,8 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
+from functools import cache, partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import cubec.kernels as kernels
@@ -63,23 +64,18 @@ def record(
     """Makes a call, of whose operands those that are `wanted` get gradients. Raises MissingGradient."""
     if (rule := _RULES.get(operation.name)) is None:
         raise MissingGradient(f"kernels.{operation.name} has no gradient")
-    named, known = operation.named(operands, options, scalars), _parameters(rule)
-    for name, value in named.items():
-        if name not in known and value is not None and value is not False:
+    named = operation.named(operands, options, scalars)
+    names = list(compress(named, wanted))
+    for name in named.keys() - _parameters(rule):
+        if (value := named.pop(name)) is not None and value is not False:
             raise MissingGradient(f"kernels.{operation.name} has no gradient if it is given '{name}'")
-
-    def run() -> Any:
-        return operation((*operands, *operation.outs(None)), options, stream, client, scalars)
-
-    call = _Forward(
-        run, [name for name, is_wanted in zip(named, wanted, strict=False) if is_wanted], functions
-    )
-    return rule(call, **{name: value for name, value in named.items() if name in known})
+    run = partial(operation, (*operands, *operation.outs(None)), options, stream, client, scalars)
+    return rule(_Forward(run, names, functions), **named)
 
 
 @cache
-def _parameters(rule: Callable[..., RecordedCall]) -> Collection[str]:
-    return inspect.signature(rule).parameters
+def _parameters(rule: Callable[..., RecordedCall]) -> set[str]:
+    return set(inspect.signature(rule).parameters)
 
 
 # Elementwise steps

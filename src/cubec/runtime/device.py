@@ -104,6 +104,7 @@ class Device(ABC):
         self._live: dict[int, tuple[int, int]] = {}
         self._awaited: deque[tuple[Event, object]] = deque()
         _DEVICES.add(self)
+        _CAPTURES.append(self.captures)
 
     def check_usable(self) -> None:  # noqa: B027
         """Raises DeviceError if this process may not use the device."""
@@ -272,11 +273,13 @@ class Device(ABC):
 
 
 _DEVICES: weakref.WeakSet[Device] = weakref.WeakSet()
+_CAPTURES: list[dict[int, Any]] = []
+"""Each device's `captures`, since going through a weak set is slow."""
 
 
 def is_capturing() -> bool:
     """Whether this thread is capturing a graph on any device."""
-    return any(device.capture for device in list(_DEVICES))
+    return any(_CAPTURES) and any(device.capture for device in list(_DEVICES))
 
 
 def _after_fork() -> None:

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubec.diagnostics import DeviceError, LaunchError
+from cubec.runtime.addresses import span
 from cubec.runtime.arrays import Array
 from cubec.runtime.borrowing import callers_stream
 from cubec.runtime.device import Device
+from cubec.runtime.interop.adapter import Adapter
 from cubec.runtime.interop.registry import adapter_for
 from cubec.runtime.launch_writer import LaunchWriter, never, placed
 from cubec.runtime.memory import ArrayAccess, DeviceMemory
@@ -43,6 +45,13 @@ def _free_spare_scratch() -> None:
         blocks.clear()
 
 
+class SequenceMemory(NamedTuple):
+    given: Sequence[ArrayPart]
+    """The whole of each array that a run is given."""
+    new: Sequence[ArrayPart]
+    scratch_bytes: int
+
+
 class _Maker(NamedTuple):
     """Makes one class of array, of one dtype."""
 
@@ -56,7 +65,7 @@ class _Maker(NamedTuple):
 class LaunchSequence:
     """It reads its first `operands` arrays, and overwrites the others. Any may be None.
 
-    Each run makes the arrays that `new` describes, of the class `kind`. The caller sees to it that the others
+    Each run makes its new arrays, of the class `kind`. The caller sees to it that the others
     have the classes and the layouts of `samples`.
     """
 
@@ -66,18 +75,17 @@ class LaunchSequence:
         steps: Sequence[SequenceStep],
         samples: Sequence[object],
         operands: int,
-        new: Sequence[ArrayPart],
+        memory: SequenceMemory,
         kind: type,
-        scratch_bytes: int,
         guards: Sequence[Callable[[], bool]],
         error: Callable[[str], LaunchError],
     ) -> None:
         self._device, self.steps, self._first_result, self._error = device, steps, operands, error
-        self._new, self._kind, self._scratch_bytes, self._guards = new, kind, scratch_bytes, guards
+        (self._given, self._new, self._scratch_bytes), self._kind, self._guards = memory, kind, guards
         self._with_streams = [
             at for at, each in enumerate(samples) if callers_stream(device, each) is not None
         ]
-        self._makers = [self._maker(kind, part.dtype) for part in new]
+        self._makers = [self._maker(kind, part.dtype) for part in self._new]
         # A framework's allocator follows its stream, and keeps the memory for a CUDA graph that it captures.
         owners = (type(samples[slot]) for slot in self._with_streams)
         self._scratch_maker = next((self._maker(owner, np.dtype(np.uint8)) for owner in owners), None)
@@ -155,10 +163,10 @@ class LaunchSequence:
 
     # The fast path
 
-    def traced(self, steps: Sequence[SequenceStep], new: Sequence[ArrayPart], scratch: Any) -> LaunchSequence:
+    def traced(self, steps: Sequence[SequenceStep], memory: SequenceMemory) -> LaunchSequence:
         """The same sequence with `Length`s among its numbers, only to `write`."""
         sequence = copy.copy(self)
-        sequence.steps, sequence._new, sequence._scratch_bytes = steps, new, scratch
+        sequence.steps, (sequence._given, sequence._new, sequence._scratch_bytes) = steps, memory
         return sequence
 
     def write(self, samples: Sequence[object]) -> tuple[FastRun, Sequence[Any]]:
@@ -166,6 +174,8 @@ class LaunchSequence:
         writer, slots = LaunchWriter(self._device), range(len(samples))
         for slot, sample in enumerate(samples):
             writer.use(slot, sample, slot >= self._first_result, slot in self._with_streams)
+        for part in self._given:
+            self._write_storage_check(writer, part, adapter_for(type(samples[part.slot])))
         writer.checks += [f"if not {writer.constant(guard)}(): return False" for guard in self._guards]
         if self._new and self._kind is Array and not self._device.reads_host_memory:
             writer.checks.append("if stream: return False")
@@ -181,6 +191,17 @@ class LaunchSequence:
         ]
         fast = writer.function("arrays, addresses, scalars, lengths, ", opening, work)
         return fast, [length for _, length in writer.lengths.values()]
+
+    def _write_storage_check(self, writer: LaunchWriter, part: ArrayPart, adapter: Adapter) -> None:
+        expressions = adapter.on_host if self._device.reads_host_memory else adapter.on_cuda
+        if expressions and expressions.lacks_memory and 0 not in part.shape:
+            writer.names[f"itemsize{part.slot}"] = itemsize = part.dtype.itemsize
+            tests = [expressions.lacks_memory]
+            if expressions.storage:
+                tests.append(
+                    f"{writer.value(span(part.shape, part.strides) * itemsize)} > {expressions.storage}"
+                )
+            writer.check(part.slot, f"if {' or '.join(tests)}: return False")
 
     def _write_scratch(self, writer: LaunchWriter, slot: int) -> list[str]:
         """Gives the lines that follow the launches."""

@@ -20,7 +20,7 @@ from cubec.kernels.operations.operation import OPERATIONS, Operation
 from cubec.runtime.device import is_capturing
 from cubec.runtime.dtypes import named_dtype
 from cubec.runtime.interop.frameworks.torch import ADAPTER
-from cubec.runtime.interop.frameworks.torch.tracing import needs_operator
+from cubec.runtime.interop.frameworks.torch.tracing import TRACED, needs_operator
 from cubec.torch.autograd import call_with_gradient
 from cubec.torch.dynamo import call_operator
 from cubec.torch.options import options_in, text_of
@@ -39,7 +39,7 @@ def call(
     """For a call with a tensor that is traced or requires grad."""
     count, is_traced = len(operation._outs), False
     for array in given:
-        if isinstance(array, torch.Tensor | torch.fx.Proxy):
+        if isinstance(array, TRACED):
             is_traced = is_traced or needs_operator(array)
         elif array is not None:
             return operation.run(given, options, stream, client, scalars)

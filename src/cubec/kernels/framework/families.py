@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from cubec.diagnostics import CubecError
 from cubec.kernels.framework.planning import Plan, PlannedLaunch
-from cubec.kernels.framework.programs import FastProgram, Program, overlap_ranges
+from cubec.kernels.framework.programs import FastProgram, Program, memory_of, overlap_ranges
 from cubec.kernels.framework.views import ArrayView
 from cubec.lang.parameters.nodes import Fields, Leaf, Node
 from cubec.lang.parameters.survey import Typed, TypedValue
@@ -34,6 +34,8 @@ class _Template(NamedTuple):
     """Gives those that `fast` takes and then the ends of each overlap range, or None if a guard fails."""
     overlapping: Sequence[tuple[int, int]]
     """The slots of each overlap range."""
+    choices: object
+    """The variants that `fast` was written for."""
 
 
 class _Diverged(Exception):
@@ -52,6 +54,7 @@ class CallFamily:
     def find(self, numbers: Sequence[int]) -> FastProgram | None:
         for template in self._templates:
             if (lengths := template.lengths(numbers)) is not None:
+                self._wait = self._patience = 1
                 if not template.overlapping:
                     return FastProgram(template.fast, lengths, ())
                 own = len(lengths) - 2 * len(template.overlapping)
@@ -61,21 +64,22 @@ class CallFamily:
                 )
         return None
 
-    def note_use(self) -> None:
-        """What `find` gave has run."""
-        self._wait = self._patience = 1
-
     def learn(self, numbers: Sequence[int], program: Program, planner: Planner, given: Sequence[Any]) -> None:
         """From a call that needed a plan of its own, and has run."""
         self._changing.update(at for at, first in enumerate(self._first) if numbers[at] != first)
         self._wait -= 1
-        if self._wait > 0 or not self._changing:
+        if self._wait > 0 or not self._changing or self._has_template(numbers, program):
             return
         self._wait, self._patience = self._patience, 2 * self._patience
         # These come of a planner that takes only ints. It then plans for each length, which is as right.
         with suppress(_Diverged, TypeError, AttributeError, CubecError, Refusal):
             template = self._trace(numbers, program, planner, given)
             self._templates = [template, *self._templates[: _MAX_TEMPLATES - 1]]
+
+    def _has_template(self, numbers: Sequence[int], program: Program) -> bool:
+        """The call then needed its plan for another cause, such as a stream of its own."""
+        choices = [step.choices for step in program.sequence.steps]
+        return any(each.choices == choices and each.lengths(numbers) is not None for each in self._templates)
 
     def _trace(
         self, numbers: Sequence[int], program: Program, planner: Planner, given: Sequence[Any]
@@ -91,10 +95,11 @@ class CallFamily:
         steps = [
             step.traced(*_flat_launch(variant, ours, theirs)) for step, variant, ours, theirs in launches
         ]
-        fast, lengths = program.sequence.traced(steps, plan.new_results, plan.scratch_bytes).write(given)
+        fast, lengths = program.sequence.traced(steps, memory_of(plan, views)).write(given)
         ranges = overlap_ranges(views, plan.out_slot)
         outputs = [*lengths, *(end for each in ranges for end in each[2:])]
-        return _Template(fast, trace.function(len(numbers), outputs), [each[:2] for each in ranges])
+        function, choices = trace.function(len(numbers), outputs), [step.choices for step in steps]
+        return _Template(fast, function, [each[:2] for each in ranges], choices)
 
 
 def _traced_view(view: ArrayView, numbers: Iterator[Any]) -> ArrayView:

@@ -9,7 +9,7 @@ from cubec.kernels.framework.planning import Plan
 from cubec.kernels.framework.views import ArrayView
 from cubec.runtime.arrays import Array
 from cubec.runtime.interop.registry import adapter_for
-from cubec.runtime.sequences import FastRun, LaunchSequence
+from cubec.runtime.sequences import FastRun, LaunchSequence, SequenceMemory
 from cubec.runtime.steps import SequenceStep
 
 OverlapRanges = Sequence[tuple[int, int, int, int]]
@@ -43,15 +43,7 @@ class Program(FastProgram):
         first, kind = plan.out_slot, operand_class(given[: plan.out_slot])
         kind = kind if adapter_for(kind).allocator else Array
         self.sequence = LaunchSequence(
-            client._device,
-            steps,
-            given,
-            first,
-            plan.new_results,
-            kind,
-            plan.scratch_bytes,
-            self.guards,
-            plan.error,
+            client._device, steps, given, first, memory_of(plan, views), kind, self.guards, plan.error
         )
         super().__init__(self.sequence.fast, (), overlap_ranges(views, first))
 
@@ -59,6 +51,10 @@ class Program(FastProgram):
         result = self.sequence.run(given, addresses, scalars, stream)
         self.fast = self.sequence.fast
         return result
+
+
+def memory_of(plan: Plan, views: Sequence[ArrayView | None]) -> SequenceMemory:
+    return SequenceMemory([view for view in views if view], plan.new_results, plan.scratch_bytes)
 
 
 def overlap_ranges(views: Sequence[ArrayView | None], first_out: int) -> OverlapRanges:

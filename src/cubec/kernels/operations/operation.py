@@ -29,11 +29,11 @@ With `results=("dx", "dweight")`, the planner calls `plan.result` or `plan.no_re
 function passes `(dy, x, *_OPERATION.outs(out))`, and the call gives a tuple.
 """
 
+import inspect
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from importlib import import_module
-from inspect import CO_VARARGS
 from typing import Any
 
 from cubec.clients import Client
@@ -85,6 +85,17 @@ def _key(given: Sequence[Any], options: tuple[Any, ...], client: object) -> tupl
     return tuple(parts), addresses
 
 
+def _split(key: _Key, overlaps: Overlaps) -> tuple[Hashable, list[int]]:
+    """What a call shares with its family, and its shapes and strides."""
+    alike, numbers = [key[0], overlaps], list[int]()
+    for signature in key[1:]:
+        if signature:
+            numbers += signature[0]
+            numbers += signature[1]
+        alike.append(signature and (len(numbers), signature[2:]))
+    return tuple(alike), numbers
+
+
 def _overlaps(program: FastProgram, addresses: Sequence[int]) -> Overlaps:
     found: Overlaps = ()
     for out, slot, low, high in program.overlap_ranges:
@@ -122,17 +133,19 @@ class Operation:
             raise LaunchError(f"kernels.{self.name}: 'out' must be {wanted}")
         return tuple(out)
 
+    @cached_property
+    def _parameters(self) -> tuple[Sequence[str], str | None]:
+        """Of the planner, after the plan. The second takes any further values."""
+        found = inspect.getfullargspec(self._planner)
+        return found.args[1:], found.varargs
+
     def named(
         self, operands: Sequence[Any], options: Sequence[Any], scalars: Sequence[Any]
     ) -> dict[str, Any]:
         """A call's arguments, by the names of the planner's parameters."""
-        values = [*operands, *options, *scalars]
-        code = self._planner.__code__
-        names = code.co_varnames[1 : code.co_argcount]
-        rest = (
-            {code.co_varnames[code.co_argcount]: values[len(names) :]} if code.co_flags & CO_VARARGS else {}
-        )
-        return dict(zip(names, values, strict=False)) | rest
+        values, (names, rest) = [*operands, *options, *scalars], self._parameters
+        named = dict(zip(names, values, strict=False))
+        return named | {rest: values[len(names) :]} if rest else named
 
     @operation_call
     def __call__(
@@ -145,23 +158,21 @@ class Operation:
     ) -> Any:
         """`given` is the operands, then each `out`. Other `options` get another plan; `scalars` do not."""
         try:
-            known = program = None
             try:
-                key, addresses = known = _key(given, options, client)
-                program = self._programs.get(key)
+                key, addresses = _key(given, options, client)
+                program = self._programs.get(key) or self._from_family(key, ())
                 if program and program.overlap_ranges and (overlaps := _overlaps(program, addresses)):
-                    program = self._programs.get((key, overlaps))
+                    program = self._programs.get((key, overlaps)) or self._from_family(key, overlaps)
             except (KeyError, RuntimeError, TypeError):
-                pass
-            if (
-                program
-                and (result := program.fast(given, addresses, scalars, program.lengths, stream)) is not False
-            ):
-                return result
+                program = None
+            if program:
+                result = program.fast(given, addresses, scalars, program.lengths, stream)
+                if result is not False:
+                    return result
             for array in given:
                 if array is not None and (module := adapter_for(type(array)).takes_over(array)):
                     return _module(module).call(self, given, options, stream, client, scalars)
-            return self.run(given, options, stream, client, scalars, known)
+            return self.run(given, options, stream, client, scalars)
         except CubecError as error:
             raise error.with_traceback(None) from None
 
@@ -173,45 +184,41 @@ class Operation:
         stream: object,
         client: Client | None,
         scalars: Sequence[Any],
-        known: tuple[_Key, list[int]] | None = None,
     ) -> Any:
         """A call that no framework takes over."""
+        key: _Key | None
         try:
-            key, addresses = known or _key(given, options, client)
+            key, addresses = _key(given, options, client)
         except (KeyError, RuntimeError):
             return self._run_borrowed(given, options, stream, client, scalars)
         try:
-            program = self._programs.get(key)
+            program = self._programs.get(key) or self._from_family(key, ())
         except TypeError:
-            program = key = None  # type: ignore[assignment]
+            program = key = None
         if program is None and (numbers := option_value(self.name, options)) is not options:
             return self.run(given, numbers, stream, client, scalars)
 
-        overlaps: Overlaps = ()
-        family, numbers, plans = None, (), []
-        while True:
-            if program is None and key:
-                family, numbers = self._family(key, overlaps)
-                if program := family.find(numbers):
-                    self._keep((key, overlaps) if overlaps else key, program)
-            if program is None:
-                program = self._prepare(key, given, options, client, overlaps)
-                plans.append((program, overlaps))
-            if overlaps or not program.overlap_ranges or not (overlaps := _overlaps(program, addresses)):
-                break
-            program = self._programs.get((key, overlaps))
+        planned = []
 
+        def prepare(overlaps: Overlaps) -> Program:
+            planned.append((self._prepare(key, given, options, client, overlaps), overlaps))
+            return planned[-1][0]
+
+        program = program or prepare(())
+        if overlaps := _overlaps(program, addresses):
+            known = key and (self._programs.get((key, overlaps)) or self._from_family(key, overlaps))
+            program = known or prepare(overlaps)
         if (result := program.fast(given, addresses, scalars, program.lengths, stream)) is not False:
-            if family:
-                family.note_use()
             return result
-        if not isinstance(program, Program) or not all(unchanged() for unchanged in program.guards):
-            program = self._prepare(key, given, options, client, overlaps)
-            plans.append((program, overlaps))
+        if (
+            not isinstance(program, Program)
+            or not all(unchanged() for unchanged in program.guards)
+            or any(adapter_for(type(array)).lacks_memory(array) for array in given)
+        ):
+            program = prepare(overlaps)
         result = program.run(given, addresses, scalars, stream)
-        for program, overlaps in plans if key else ():
-            family, numbers = self._family(key, overlaps)
-            family.learn(numbers, program, partial(self._plan_on, program.client, options, overlaps), given)
+        for program, overlaps in planned if key else ():
+            self._teach_family(key, program, given, options, overlaps)
         return result
 
     def plan(
@@ -273,26 +280,29 @@ class Operation:
             client.properties, views, options, overlaps, client._device.takes_overlapping_arguments
         )
 
-    def _family(self, key: _Key, overlaps: Overlaps) -> tuple[CallFamily, tuple[int, ...]]:
-        """With the call's numbers."""
-        common, *signatures = key
-        numbers: tuple[int, ...] = ()
-        parts = [common, overlaps]
-        for each in signatures:
-            if each:
-                numbers = (*numbers, *each[0], *each[1])
-            parts.append(each and (len(each[0]), each[2:]))
-        if (family := self._families.get(alike := tuple(parts))) is None:
-            if len(self._families) >= _MAX_PROGRAMS:
-                self._families.clear()
-            family = self._families[alike] = CallFamily(numbers)
-        return family, numbers
+    def _from_family(self, key: _Key, overlaps: Overlaps) -> FastProgram | None:
+        alike, lengths = _split(key, overlaps)
+        if (family := self._families.get(alike)) and (program := family.find(lengths)):
+            self._keep((key, overlaps) if overlaps else key, program)
+            return program
+        return None
+
+    def _teach_family(
+        self, key: Any, program: Program, given: Sequence[Any], options: tuple[Any, ...], overlaps: Overlaps
+    ) -> None:
+        alike, lengths = _split(key, overlaps)
+        if len(self._families) >= _MAX_PROGRAMS and alike not in self._families:
+            self._families.clear()
+        family = self._families.setdefault(alike, CallFamily(lengths))
+        family.learn(lengths, program, partial(self._plan_on, program.client, options, overlaps), given)
 
     def _keep(self, key: Hashable, program: FastProgram) -> None:
         """Those that a family gave go first, since it can give them again."""
         if len(self._programs) >= _MAX_PROGRAMS:
-            kept = {key: each for key, each in self._programs.copy().items() if isinstance(each, Program)}
-            self._programs = {**kept} if 2 * len(kept) <= _MAX_PROGRAMS else {}
+            kept: dict[Hashable, FastProgram] = {
+                key: each for key, each in self._programs.copy().items() if isinstance(each, Program)
+            }
+            self._programs = kept if 2 * len(kept) <= _MAX_PROGRAMS else {}
         self._programs[key] = program
 
     def _prepare(
@@ -344,10 +354,10 @@ class Operation:
         client, arrays = self._arrays(given, named)
         taken = tuple(own if learn_class(own) else array for own, array in zip(given, arrays, strict=True))
         try:
-            known = _key(taken, options, client)
+            _key(taken, options, client)
         except RuntimeError as error:
             raise LaunchError(f"kernels.{self.name}: cannot take an array: {error}") from None
-        result = self.run(taken, options, stream, client, scalars, known)
+        result = self.run(taken, options, stream, client, scalars)
         results = list(result) if len(self._outs) > 1 else [result]
         for place in range(-len(results), 0):
             if given[place] is not None:

@@ -111,6 +111,10 @@ class Adapter:
     tuning_key: Callable[[Any], tuple[Any, ...] | None] | None = None
     """Gives the dtype and shape, and then all else that may decide the fastest candidate."""
 
+    def lacks_memory(self, array: Any) -> bool:
+        """Whether its storage has been freed or shrunk. `signature` need not tell."""
+        return False
+
     # The library's results
 
     allocator: Callable[[int | None], ArrayAllocator] | None = None

@@ -11,7 +11,7 @@ from importlib import import_module
 from operator import index as as_integer
 from typing import Any
 
-from cubec.runtime.addresses import SKEW_MASK, cached_span
+from cubec.runtime.addresses import SKEW_MASK
 from cubec.runtime.interop.adapter import Adapter, ArrayAllocator, ArrayExpressions, Autograd
 from cubec.runtime.interop.frameworks.torch.dynamo import skip_in_dynamo, trace_instead
 from cubec.runtime.memory import DeviceMemory
@@ -71,13 +71,11 @@ class TorchAdapter(Adapter):
 
     @staticmethod
     def signature(a: Any) -> tuple[tuple[Any, ...], int]:
-        address, offset, shape, strides = a.data_ptr(), a.storage_offset(), a.shape, a.stride()
-        size = a.itemsize
-        has_memory = (
-            address > offset * size
-            and (offset + cached_span(shape, strides)) * size <= a.untyped_storage().nbytes()
-        )
-        return (shape, strides, a.device, a.dtype, a.is_neg(), has_memory, address & SKEW_MASK), address
+        address = a.data_ptr()
+        return (a.shape, a.stride(), a.device, a.dtype, a.is_neg(), address & SKEW_MASK), address
+
+    def lacks_memory(self, array: Any) -> bool:
+        return bool(self._tracing.lacks_storage(array) or (array.numel() and not array.data_ptr()))
 
     @staticmethod
     def tuning_key(a: Any) -> tuple[Any, ...] | None:

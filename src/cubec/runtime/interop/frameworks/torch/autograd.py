@@ -63,11 +63,10 @@ def inline_record(lines: list[str], tensors: dict[str, bool], names: dict[str, A
     in_graph = (
         f"not {name}.is_leaf" if writes else f"{name}.requires_grad" for name, writes in tensors.items()
     )
-    lines = [
-        "if traced(): return False",
-        *lines,
-        f"if grad_enabled() and ({' or '.join(in_graph)}): return False",
-    ]
+    test = f"if grad_enabled() and ({' or '.join(in_graph)}): return False"
+    # The lines may allocate a result, or find the tensor that stands for an Array.
+    last = max((at for at, line in enumerate(lines, 1) if "memory.tensor" in line), default=0)
+    lines = ["if traced(): return False", *lines[:last], test, *lines[last:]]
     written = [name for name, writes in tensors.items() if writes]
     return [*lines, f"bump(({', '.join(written)},))"] if written else lines
 

@@ -15,7 +15,7 @@ _CUSTOM_OP = "make the call in a cubec.torch.op, which is a torch.library.custom
 
 _is_jit_tracing = torch._C._is_tracing
 _dispatch_modes = torch._C._len_torch_dispatch_stack
-_TRACED = torch.Tensor, torch.fx.Proxy
+TRACED = torch.Tensor, torch.fx.Proxy
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
@@ -43,7 +43,7 @@ def needs_operator(tensor: Any) -> bool:
 def has_listeners(value: Any) -> bool:
     """Whether a tracer or autograd must hear of a call of the library. The transforms are refused."""
     return (
-        isinstance(value, _TRACED)
+        isinstance(value, TRACED)
         and (needs_operator(value) or (value.requires_grad and torch.is_grad_enabled()))
         and not (torch._C._are_functorch_transforms_active() or _is_jit_tracing())
     )
@@ -86,11 +86,11 @@ def check_real(tensor: Any) -> None:
         raise BufferError("its memory holds the conjugates of its values; pass its resolve_conj()")
     if tensor.is_neg():
         raise BufferError("its memory holds the negatives of its values; pass its resolve_neg()")
-    if _lacks_storage(tensor):
+    if lacks_storage(tensor):
         raise BufferError("it has no memory, or too little: its storage was freed or shrunk")
 
 
-def _lacks_storage(tensor: Any) -> bool:
+def lacks_storage(tensor: Any) -> bool:
     """A view keeps its shape when its storage is resized."""
     try:
         items = span(tensor.shape, tensor.stride())
