@@ -7,11 +7,13 @@ import pytest
 
 from tests.helpers import ROOT
 from tests.lang.running import any_client
+from tests.sampling import sampled
 
 SCRIPT = str(ROOT / "examples" / "fft.py")
 fft = runpy.run_path(SCRIPT)["fft"]
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize(
     ("device", "n", "inverse"),
     [

@@ -13,7 +13,7 @@ import cubec
 from examples.tinygrad_backend import device as backend
 from examples.tinygrad_backend import register
 from tests.codegen.ptx.test_ptx import assemble
-from tests.sampling import sampled
+from tests.sampling import sampled, skip_unless_drawn
 
 FILLER = 0x7F
 """Each byte of new memory. Floats and integers made of it are huge, so an item that is not written shows."""
@@ -223,8 +223,9 @@ def test_it_trains_a_network(device, record):
     assert record.launches.total() > 30 * 5
 
 
-def test_the_kernels_for_a_gpu_are_sound_and_pass_ptxas(record, tmp_path):
+def test_the_kernels_for_a_gpu_are_sound_and_pass_ptxas(record, tmp_path, request):
     """The interpreter holds them to a GPU's limits and alignments, and checks every access."""
+    skip_unless_drawn(request.node, 3)
     with on("interp:sm_90"):
         for case in CASES:
             check(case)

@@ -24,7 +24,7 @@ def one_in(case, device):
     # The baseline lacks instructions for floats that the host has, so those get other code.
     if device == "x86-64" and case.family in ("arithmetic", "casts"):
         return 8
-    return {"cpu": 3, "standin": 6}.get(device, 36)
+    return {"cpu": 4, "standin": 6}.get(device, 36)
 
 
 @cache

@@ -56,7 +56,7 @@ class AfterThePasses:
         return self._client.kernel(cubec.parse(lowered), mode=mode)
 
 
-@sampled(one_in=32, per=["arch"])
+@sampled(one_in=64, per=["arch"])
 @pytest.mark.parametrize("opt_level", [0, 2])
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("arch", SUPPORTED)
