@@ -21,7 +21,7 @@ BRIEF = Effort(rounds=2, batch_seconds=1e-5)
 SMALL = [
     cases.Matmul("f32", (9, 17, 33)),
     cases.Matmul("f32", (9, 17, 33), batch=3, transposed_b=True),
-    cases.Sum("f32", (40_001,)),
+    cases.ArraySum("f32", (40_001,)),
     cases.Gelu("f32", (1001,)),
     cases.Softmax("f32", (7, 100)),
     cases.LayerNorm("f32", (7, 100)),

@@ -154,7 +154,7 @@ class Attention(BenchmarkCase):
         return kernels.attention(*operands, causal=self.causal, out=out)
 
 
-class Sum(BenchmarkCase):
+class ArraySum(BenchmarkCase):
     label = "sum"
 
     def operands(self) -> list[ArraySpec]:

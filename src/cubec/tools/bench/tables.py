@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from cubec.tools.bench.cases import (
+    ArraySum,
     Attention,
     BenchmarkCase,
     Gelu,
@@ -13,7 +14,6 @@ from cubec.tools.bench.cases import (
     Matmul,
     Scan,
     Softmax,
-    Sum,
     Transpose,
 )
 
@@ -73,7 +73,7 @@ _CUDA = [
         "Bound by memory",
         (COPY, "torch"),
         [
-            Sum("f32", (1 << 27,)),
+            ArraySum("f32", (1 << 27,)),
             Gelu("f32", (1 << 27,)),
             Softmax("f32", (32768, 4096)),
             LayerNorm("f32", (32768, 4096)),
@@ -90,7 +90,7 @@ _CPU = [
         "Bound by memory",
         ("numpy", "numba", "torch"),
         [
-            Sum("f32", (1 << 24,)),
+            ArraySum("f32", (1 << 24,)),
             Gelu("f32", (1 << 24,)),
             Softmax("f32", (4096, 4096)),
             LayerNorm("f32", (4096, 4096)),

@@ -129,7 +129,7 @@ def _histogram(x: Any, out: Any) -> Any:
 
 
 _FUNCTIONS = {
-    cases.Sum: sum_of,
+    cases.ArraySum: sum_of,
     cases.Gelu: _gelu,
     cases.Softmax: softmax,
     cases.LayerNorm: _layer_norm,

@@ -38,7 +38,7 @@ def _transpose(x: Any, out: Any) -> Any:
 
 _FUNCTIONS: dict[type, Callable[..., Any]] = {
     cases.Matmul: np.matmul,
-    cases.Sum: np.sum,
+    cases.ArraySum: np.sum,
     cases.Softmax: _softmax,
     cases.LayerNorm: _layer_norm,
     cases.Transpose: _transpose,

@@ -41,7 +41,7 @@ def implementations(case: cases.BenchmarkCase, *operands: Any, out: Any) -> Iter
         case cases.Attention(causal=causal):
             for name, backend in _ATTENTIONS.items():
                 yield Implementation(name, partial(_attention, backend, x, *others, causal=causal))
-        case cases.Sum():
+        case cases.ArraySum():
             yield Implementation(TITLE, partial(torch.sum, x, 0, out=out))
         case cases.Gelu():
             yield Implementation(TITLE, partial(functional.gelu, x, out=out))
