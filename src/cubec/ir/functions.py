@@ -86,9 +86,15 @@ class Kernel(Function, family=True):
     """The `tile_scatter` that each store was lowered from. The sanitizer lets those of one scatter meet."""
 
     @classmethod
+    def declare(cls, symbol: str, gives: Sequence[Type], loc: Location | None) -> Any:
+        kernel = super().declare(symbol, gives, loc)
+        kernel.scatter_of = {}
+        return kernel
+
+    @classmethod
     def with_settings(cls, symbol: str, settings: KernelAttributes, loc: Location | None) -> Kernel:
         kernel: Kernel = cls.declare(symbol, (), loc)
-        kernel.settings, kernel.scatter_of = settings, {}
+        kernel.settings = settings
         return kernel
 
     @property
