@@ -3,12 +3,16 @@
 import numpy as np
 import pytest
 
+import cubec
 from cubec import kernels
+from cubec.clients import Client
+from cubec.interp.device import InterpDevice
 from cubec.kernels.operations.operation import Operation
-from tests.kernels.devices import on, random
+from cubec.runtime.faults import Launcher
+from tests.kernels.devices import on, phantom, random
 from tests.kernels.test_operation import plan_scale, scale
 from tests.kernels.test_results import butterfly
-from tests.sampling import sampled
+from tests.sampling import sampled, slow
 
 
 @pytest.fixture
@@ -83,3 +87,40 @@ def test_what_a_planner_decides_from_a_length_still_follows_it():
         assert (operation((x, None), (), None, None) == x * (length // 16)).all()
     with pytest.raises(Exception, match="too long"):
         operation((random(104), None), (), None, None)
+
+
+def half(*shape):
+    return phantom(shape, np.float16)
+
+
+ON_TENSOR_CORES = {
+    "decoding": lambda n: (kernels.attention, half(1, 4, 1, 64), half(1, 2, n, 64), half(1, 2, n, 64)),
+    "rows": lambda n: (kernels.matmul, half(n, 256), half(512, 256).T),
+    "sums": lambda n: (kernels.matmul, half(n, 256).T, half(n, 128)),
+}
+
+
+@slow
+@pytest.mark.parametrize("name", ON_TENSOR_CORES)
+def test_a_shared_plan_launches_what_a_plan_of_its_own_would(monkeypatch, plans, name):
+    client, launches = Client(InterpDevice("interp:sm_90", cubec.properties("sm_90"))), []
+    scratch = client._device.allocate(256)
+    monkeypatch.setattr(client._device, "allocate", lambda nbytes: scratch)
+    recorder = Launcher(lambda *launch: launches.append(launch))
+    monkeypatch.setattr(client._device.faults, "launcher", lambda code: recorder)
+
+    def launched(function, *operands, out):
+        launches.clear()
+        function(*operands, out=out, client=client)
+        return launches.copy()
+
+    for length in range(900, 1100):
+        function, *operands = ON_TENSOR_CORES[name](length)
+        out = half(*operands[0].shape[:-1], operands[-1].shape[-1])
+        shared = launched(function, *operands, out=out)
+        with monkeypatch.context() as patch:
+            patch.setattr(plans[-1], "_programs", {})
+            patch.setattr(plans[-1], "_families", {})
+            assert shared and launched(function, *operands, out=out) == shared
+        del plans[-1]
+    assert len(plans) <= 60

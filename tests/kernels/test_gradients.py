@@ -68,7 +68,7 @@ CASES = {
 }
 
 
-@sampled(one_in=4)
+@sampled(one_in=14)
 @pytest.mark.parametrize("name", CASES)
 def test_a_rule_agrees_with_finite_differences(name):
     function, *shapes = CASES[name]

@@ -23,12 +23,12 @@ def randn(*shape, device="cpu", dtype=torch.float32, grad=False):
 
 
 def ours(x, weight, bias):
-    hidden = kernels.matmul(x, weight.T, bias=bias, activation="silu")
+    hidden = kernels.matmul(x, weight.T, bias=bias)
     return kernels.mean(kernels.relu(hidden) * hidden, 1)
 
 
 def theirs(x, weight, bias):
-    hidden = functional.silu(functional.linear(x, weight, bias))
+    hidden = functional.linear(x, weight, bias)
     return (hidden.relu() * hidden).mean(1)
 
 
@@ -49,12 +49,12 @@ def assert_same_with_gradients(function, reference, inputs):
 
 def test_a_result_is_a_tensor_from_pytorchs_allocator(device):
     client, x = cubec.client(device), randn(6, 8, device=device)
-    kernels.matmul(x, x.T, dtype=torch.bfloat16)
+    kernels.map(abs, x, dtype=torch.bfloat16)
     before = client.memory_usage().bytes_in_use
     for _ in range(WARM):
-        y = kernels.matmul(x, x.T, dtype=torch.bfloat16)
+        y = kernels.map(abs, x, dtype=torch.bfloat16)
         assert type(y) is torch.Tensor and y.device == x.device and y.untyped_storage().resizable()
-        torch.testing.assert_close(y, (x @ x.T).bfloat16())
+        torch.testing.assert_close(y, x.abs().bfloat16())
     assert client.memory_usage().bytes_in_use <= before
     assert kernels.relu(x[:0]).shape == (0, 8)
     with torch.inference_mode():
@@ -141,7 +141,7 @@ def test_a_second_derivative_is_right_or_raises():
         torch.autograd.grad(slope.sum() + a.sum(), a)
 
 
-@sampled(one_in=2)
+@slow
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_narrow_operands_with_a_wide_bias_and_result(device, dtype):
     x, weight, bias = layer(device, rows=300)

@@ -20,6 +20,8 @@ STEPS = [
     lambda a, b: (a >> 1) + (b << 2) - sum(divmod(a, 3)),
     lambda a, b: math.gcd(a % 4, 12) + len(range(b % 3)),
     lambda a, b: int(a % 5 * 0.5) + {0: 7}.get(b % 2, 0),
+    lambda a, b: a if 0.3 * a + 2 < b / 3 - 1.5 else math.ceil(b / 7),
+    lambda a, b: min((1, 2, 4), key=lambda parts: a / parts + 2.5 * parts) + (a | b) + (b & 6),
 ]
 
 

@@ -25,6 +25,8 @@ class LengthTrace:
         """The name of each value that is not linear in the earlier ones, by its formula."""
         self._bounds: defaultdict[Terms, list[float]] = defaultdict(lambda: [-math.inf, math.inf])
         self._excluded: defaultdict[Terms, set[int]] = defaultdict(set)
+        self._tests: dict[str, None] = {}
+        """The guards on floats."""
 
     def input(self, place: int, value: int) -> Any:
         """The `Length` for one of the numbers that `function` will take."""
@@ -32,7 +34,7 @@ class LengthTrace:
 
     def function(self, inputs: int, outputs: Sequence[Any]) -> Callable[[Sequence[int]], Any]:
         """It gives the outputs for other inputs, or None if those would have changed a comparison."""
-        guards = [test for terms in self._bounds if (test := self._guard(terms))]
+        guards = [test for terms in self._bounds if (test := self._guard(terms))] + [*self._tests]
         result = f"return ({''.join(f'{_source(each)}, ' for each in outputs)})"
         lines, needed = [], set(_names_in(" ".join([*guards, result])))
         for formula, name in reversed(self._steps.items()):
@@ -45,10 +47,10 @@ class LengthTrace:
             f"if not ({' and '.join(early) or 'True'}): return None",
             "try:",
             *(f"  {line}" for line in [*reversed(lines), "pass"]),
-            "except ZeroDivisionError: return None",
+            "except ArithmeticError: return None",
             f"if {' and '.join(late) or 'True'}: {result}",
         ]
-        names: dict[str, Any] = {}
+        names: dict[str, Any] = {"inf": math.inf, "nan": math.nan, "floor": math.floor}
         exec("def lengths(numbers):\n" + "".join(f"  {line}\n" for line in lines), names)
         return names.pop("lengths")  # type: ignore[no-any-return]
 
@@ -60,27 +62,54 @@ class LengthTrace:
         others = [f"{value} != {each}" for each in sorted(self._excluded[terms]) if low <= each <= high]
         return " and ".join([chain] * (chain != value) + others)
 
-    def _step(self, formula: str, value: int) -> Length:
+    def _step(self, formula: str, value: int | float) -> Any:
         name = self._steps.setdefault(formula, f"step{len(self._steps)}")
-        return Length(self, ((name, 1),), 0, value)
+        return (
+            TracedFloat(self, name, value)
+            if isinstance(value, float)
+            else Length(self, ((name, 1),), 0, value)
+        )
 
 
-def _binary(method: Callable[[Any, Any], Any], is_reflected: bool = False) -> Callable[[Any, Any], Any]:
-    def apply(length: Length, other: Any) -> Any:
-        if isinstance(other, Length):
-            if other.trace is not length.trace:
-                raise TypeError("the lengths are of two traces")
-        elif isinstance(other, Integral):
-            other = int(other)
-        elif isinstance(other, float):
-            return getattr(operator, method.__name__.strip("_"))(
-                *(int(length), other)[:: -1 if is_reflected else 1]
-            )
-        else:
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "&": operator.and_,
+    "|": operator.or_,
+    ">=": operator.ge,
+    ">": operator.gt,
+    "==": operator.eq,
+}
+
+
+def _as_written(symbol: str, a: Any, b: Any) -> Any:
+    """An operation that is not simplified. On floats it then rounds as the traced code did."""
+    trace = (a if isinstance(a, Length | TracedFloat) else b).trace
+    formula, value = f"{_source(a)} {symbol} {_source(b)}", _OPERATORS[symbol](value_of(a), value_of(b))
+    if not isinstance(value, bool):
+        return trace._step(formula, value)
+    trace._tests[formula if value else f"not {formula}"] = None
+    return value
+
+
+def _binary(symbol: str, of_integers: Callable[[Any, Any], Any] | None = None) -> tuple[Any, Any]:
+    """A method, and its reflection."""
+
+    def apply(a: Any, b: Any, own: Any) -> Any:
+        if not all(isinstance(each, Length | TracedFloat | Integral | float) for each in (a, b)):
             return NotImplemented
-        return method(other, length) if is_reflected else method(length, other)
+        if any(getattr(each, "trace", own.trace) is not own.trace for each in (a, b)):
+            raise TypeError("the lengths are of two traces")
+        a, b = (int(each) if isinstance(each, Integral) else each for each in (a, b))
+        if of_integers and isinstance(a, Length | int) and isinstance(b, Length | int):
+            return of_integers(a, b)
+        return _as_written(symbol, a, b)
 
-    return apply
+    return lambda own, other: apply(own, other, own), lambda own, other: apply(other, own, own)
 
 
 def _add(a: Any, b: Any) -> Any:
@@ -116,15 +145,11 @@ def _floordiv(a: Any, b: Any) -> Any:
     if _divides(b, a):
         terms = tuple((name, coefficient // b) for name, coefficient in a.terms)
         return Length(a.trace, terms, a.constant // b, a.value // b)
-    trace = (a if isinstance(a, Length) else b).trace
-    return trace._step(f"{_source(a)} // {_source(b)}", value_of(a) // value_of(b))
+    return _as_written("//", a, b)
 
 
 def _mod(a: Any, b: Any) -> Any:
-    if _divides(b, a):
-        return a.value % b
-    trace = (a if isinstance(a, Length) else b).trace
-    return trace._step(f"{_source(a)} % {_source(b)}", value_of(a) % value_of(b))
+    return a.value % b if _divides(b, a) else _as_written("%", a, b)
 
 
 def _normal(length: Length) -> tuple[Terms, int, list[float]]:
@@ -174,43 +199,68 @@ def _fixing(function: Callable[..., Any], is_reflected: bool = False) -> Callabl
     return apply
 
 
-class Length:
-    __slots__ = ("constant", "terms", "trace", "value")
+class _TracedNumber:
     __array_ufunc__ = None
+    __add__, __radd__ = _binary("+", _add)
+    __sub__, __rsub__ = _binary("-", _sub)
+    __mul__, __rmul__ = _binary("*", _mul)
+    __truediv__, __rtruediv__ = _binary("/")
+    __floordiv__, __rfloordiv__ = _binary("//", _floordiv)
+    __mod__, __rmod__ = _binary("%", _mod)
+    __ge__, __le__ = _binary(">=", _ge)
+    __gt__, __lt__ = _binary(">", _gt)
+    __eq__, _ = _binary("==", _eq)
 
-    def __init__(self, trace: LengthTrace, terms: Terms, constant: int, value: int) -> None:
-        self.trace, self.terms, self.constant, self.value = trace, terms, constant, value
+    def __hash__(self) -> int:
+        return hash(_fixed(self))
 
-    __add__ = __radd__ = _binary(_add)
-    __mul__ = __rmul__ = _binary(_mul)
-    __sub__, __rsub__ = _binary(_sub), _binary(_sub, True)
-    __floordiv__, __rfloordiv__ = _binary(_floordiv), _binary(_floordiv, True)
-    __mod__, __rmod__ = _binary(_mod), _binary(_mod, True)
-    __ge__, __le__ = _binary(_ge), _binary(_ge, True)
-    __gt__, __lt__ = _binary(_gt), _binary(_gt, True)
-    __eq__ = _binary(_eq)
-    __hash__, __float__ = _fixing(hash), _fixing(float)
-    __truediv__, __rtruediv__ = _fixing(operator.truediv), _fixing(operator.truediv, True)
-    __rlshift__, __rrshift__ = _fixing(operator.lshift, True), _fixing(operator.rshift, True)
-    __and__ = __rand__ = _fixing(operator.and_)
-    __pow__, __rpow__ = _fixing(pow), _fixing(pow, True)
-
-    def __index__(self) -> int:
-        _eq(self, self.value)
-        return self.value
+    def __float__(self) -> float:
+        return float(_fixed(self))
 
     def __repr__(self) -> str:
         """For a message that is made before it is known to be needed."""
         return f"<{_source(self)}>"
 
     def __bool__(self) -> bool:
-        return not _eq(self, 0)
+        return bool(self != 0)
 
     def __neg__(self) -> Any:
-        return _mul(self, -1)
+        return self * -1
 
     def __abs__(self) -> Any:
-        return self if _ge(self, 0) else -self
+        return self if self >= 0 else -self
+
+    def __floor__(self) -> Any:
+        return self
+
+    def __ceil__(self) -> Any:
+        return -math.floor(-self)
+
+
+class TracedFloat(_TracedNumber):
+    """What a planner's estimate of a cost becomes."""
+
+    def __init__(self, trace: LengthTrace, name: str, value: float) -> None:
+        self.trace, self.name, self.value = trace, name, value
+
+    def __floor__(self) -> Any:
+        return self.trace._step(f"floor({self.name})", math.floor(self.value))
+
+    def __int__(self) -> int:
+        return int(math.floor(self) if self >= 0 else math.ceil(self))
+
+
+class Length(_TracedNumber):
+    def __init__(self, trace: LengthTrace, terms: Terms, constant: int, value: int) -> None:
+        self.trace, self.terms, self.constant, self.value = trace, terms, constant, value
+
+    __and__, __rand__ = _binary("&")
+    __or__, __ror__ = _binary("|")
+    __rlshift__, __rrshift__ = _fixing(operator.lshift, True), _fixing(operator.rshift, True)
+    __pow__, __rpow__ = _fixing(pow), _fixing(pow, True)
+
+    def __index__(self) -> int:
+        return int(_fixed(self))
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -233,7 +283,13 @@ class Length:
 
 def value_of(number: Any) -> Any:
     """With no guard."""
-    return number.value if isinstance(number, Length) else number
+    return number.value if isinstance(number, Length | TracedFloat) else number
+
+
+def _fixed(number: Any) -> Any:
+    """Its value, with a guard that it stays so."""
+    operator.eq(number, number.value)
+    return number.value
 
 
 def _sum(terms: Terms, constant: int) -> str:
@@ -243,7 +299,11 @@ def _sum(terms: Terms, constant: int) -> str:
 
 
 def _source(number: Any) -> str:
-    return _sum(number.terms, number.constant) if isinstance(number, Length) else f"({int(number)})"
+    if isinstance(number, Length):
+        return _sum(number.terms, number.constant)
+    if isinstance(number, TracedFloat):
+        return number.name
+    return f"({float(number) if isinstance(number, float) else int(number)!r})"
 
 
 _names_in = re.compile(r"step\d+").findall

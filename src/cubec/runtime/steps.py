@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cubec.runtime.arguments import ArrayRules, TensorMapRules
 from cubec.runtime.kernel import Kernel
 from cubec.runtime.launch_writer import LaunchWriter
-from cubec.runtime.lengths import Length, value_of
+from cubec.runtime.lengths import Length, TracedFloat, value_of
 from cubec.runtime.placeholders import ArrayPart, Scalar, stand_in
 from cubec.runtime.scalars import Check, Refusal, exact_range
 from cubec.runtime.variants import LoadedVariant, PackedLaunch
@@ -86,6 +86,8 @@ class SequenceStep:
                 limits = exact_range(check.elements[place], int)
                 is_exact = limits and limits[0] <= given <= limits[1]
                 step._values[first] = given if is_exact else rule(int(given))[0]
+            elif isinstance(given, TracedFloat):
+                step._values[first] = rule(float(given))[0]
             elif isinstance(given, ArrayPart):
                 assert isinstance(rule, ArrayRules)
                 if 0 not in given.shape and (given.skew + given.offset) % rule.alignment:
