@@ -5,8 +5,7 @@ import pytest
 
 import cubec
 from cubec import kernels
-from cubec.clients import Client
-from cubec.interp.device import InterpDevice
+from cubec.clients.interp import InterpClient
 from cubec.kernels.operations.operation import Operation
 from cubec.runtime.faults import Launcher
 from tests.kernels.devices import on, phantom, random
@@ -103,7 +102,7 @@ ON_TENSOR_CORES = {
 @slow
 @pytest.mark.parametrize("name", ON_TENSOR_CORES)
 def test_a_shared_plan_launches_what_a_plan_of_its_own_would(monkeypatch, plans, name):
-    client, launches = Client(InterpDevice("interp:sm_90", cubec.properties("sm_90"))), []
+    client, launches = InterpClient("interp:sm_90", cubec.properties("sm_90")), []
     scratch = client._device.allocate(256)
     monkeypatch.setattr(client._device, "allocate", lambda nbytes: scratch)
     recorder = Launcher(lambda *launch: launches.append(launch))
