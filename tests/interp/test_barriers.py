@@ -17,7 +17,7 @@ from cubec.interp.machine import Machine
 from cubec.interp.reports import Reports
 from cubec.ir import ops
 from tests.helpers import ROOT
-from tests.kernels.devices import bf16, random
+from tests.kernels.devices import random
 from tests.sampling import sampled
 
 EXAMPLES, LIBRARY = ROOT / "examples", Path(kernels.__file__).parent
@@ -56,8 +56,6 @@ def library(device, function, *args, **keywords):
 HISTOGRAM = "histogram", 2, random(600, np.uint8), np.zeros(256, np.uint32)
 SOFTMAX = "softmax", 2, random(600), random(600), 300
 MATMUL = "matmul", (1, 2), random((20, 40)), random((40, 16)), random((20, 16))
-HEADS = [random((1, 1, 130, 8), bf16)] * 3
-ON_WARPGROUPS = library(GPU, kernels.matmul, random((70, 72), bf16), random((72, 520), bf16))
 CASES = {
     EXAMPLES / "histogram.cube": [example("histogram.cube", *HISTOGRAM)],
     EXAMPLES / "softmax.cube": [example("softmax.cube", *SOFTMAX)],
@@ -79,21 +77,6 @@ CASES = {
         library(CPU, kernels.transpose, random((35, 33))),
         library(GPU, kernels.transpose, random((72, 131))),
         library(GPU, kernels.transpose, random((3, 1100))),
-    ],
-    LIBRARY / "operations/matmul/cpu.py": [library(CPU, kernels.matmul, random((7, 530)), random((530, 9)))],
-    LIBRARY / "operations/matmul/simt.py": [
-        library(AMPERE, kernels.matmul, random((9, 40)), random((40, 9)))
-    ],
-    LIBRARY / "operations/matmul/mma.py": [
-        library(AMPERE, kernels.matmul, random((70, 72), bf16), random((72, 64), bf16))
-    ],
-}
-FOR_TENSOR_CORES = {
-    LIBRARY / "operations/attention/mma.py": [library(AMPERE, kernels.attention, *HEADS)],
-    LIBRARY / "operations/attention/wgmma.py": [library(GPU, kernels.attention, *HEADS)],
-    LIBRARY / "operations/matmul/wgmma.py": [ON_WARPGROUPS],
-    LIBRARY / "blocks/warpgroups.py": [
-        library(GPU, kernels.attention, *HEADS[:2], random((1, 1, 130, 256), bf16))
     ],
 }
 ROWS = random((2, 301))
@@ -145,15 +128,13 @@ def test_every_file_with_a_sync_has_a_case():
     files = [*EXAMPLES.rglob("*.cube"), *EXAMPLES.rglob("*.py"), *LIBRARY.rglob("*.py"), *BLOCKS.glob("*.py")]
     assert {file for file in files if lines_with_syncs(file)} == {
         *CASES,
-        *FOR_TENSOR_CORES,
         *IN_PLAIN_FUNCTIONS,
     }
 
 
-@sampled(one_in=lambda file: 1 if file in CASES else 4)
-@pytest.mark.parametrize("file", [*CASES, *FOR_TENSOR_CORES], ids=lambda file: "/".join(file.parts[-2:]))
+@pytest.mark.parametrize("file", CASES, ids=lambda file: "/".join(file.parts[-2:]))
 def test_the_lack_of_each_needed_sync_is_reported(file):
-    runs = (CASES | FOR_TENSOR_CORES)[file]
+    runs = CASES[file]
     for run in runs:
         run()
     for place, line in enumerate(lines_with_syncs(file)):
@@ -162,7 +143,7 @@ def test_the_lack_of_each_needed_sync_is_reported(file):
         assert faults, f"no case reaches line {line}"
         assert any(faults) == ((file, place) not in FOR_SPEED), f"line {line}: {faults}"
         for fault in filter(None, faults):
-            assert re.search("race on|fresh|unfinished|barrier_init|fence_async", fault)
+            assert re.search("race on|fresh", fault)
 
 
 @pytest.mark.parametrize("file", IN_PLAIN_FUNCTIONS, ids=lambda file: file.name)

@@ -12,11 +12,14 @@ import pytest
 
 import cubec
 from cubec.clients import Client
+from cubec.clients.interp import InterpClient, _TileLowering
+from cubec.driver.compilation import Compilation
 from cubec.kernels.framework.programs import Program
 from cubec.runtime.addresses import ArrayLayout, numpy_at
 from cubec.runtime.arrays import Array
 from cubec.runtime.host import HostDevice
 from tests.helpers import require
+from tests.sampling import sampled
 
 bf16 = np.dtype(ml_dtypes.bfloat16)
 CUDA_PROFILES = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
@@ -28,6 +31,12 @@ _phantom_addresses = itertools.count(1 << 48, 1 << 44)
 def on(*names):
     """Runs a test on these devices only. "interp:sm_90" runs a GPU's variants, and checks every access."""
     return pytest.mark.parametrize("device", names, indirect=True)
+
+
+def mostly_interpreted(test):
+    """The interpreter runs each case on whole tiles. Other devices compile, and so take a sample of them."""
+    one_in = {"interp": 1, "cpu": 8, "interp:sm_90": 12, "interp:sm_80": 24, "standin": 32, "cuda": 1}
+    return sampled(one_in=lambda device, **others: one_in[device])(on(*one_in)(test))
 
 
 class Device:
@@ -135,17 +144,38 @@ def phantom(shape, dtype):
     return numpy_at(next(_phantom_addresses), np.dtype(dtype), tuple(shape))
 
 
+def tiled_code(arch, function, *args, **keywords):
+    """The artifact of each kernel of tiles that a call would launch, for its layouts. Nothing runs."""
+    artifacts = []
+
+    def specialised(self, sample, lowered=_TileLowering.specialised):
+        artifacts.append(Compilation(self._source, self._options, sample=sample).run())
+        return lowered(self, sample)
+
+    def stop(*arguments):
+        raise _Planned
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(_Planned):
+        patch.setattr(_TileLowering, "specialised", specialised)
+        patch.setattr(Program, "run", stop)
+        function(*args, client=InterpClient(f"interp:{arch}", cubec.properties(arch)), **keywords)
+    return artifacts
+
+
+def ptxas_report(code):
+    target = next(line.split()[1].rstrip(",") for line in code.splitlines() if line.startswith(".target"))
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(code)
+        command = [require("ptxas"), "-v", "-arch", target, "kernel.ptx"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
 def assemble(arch, function, *args, **keywords):
     """Gives ptxas each kernel of a call, and returns its reports."""
     reports = []
     for module, options in kernels_of(arch, function, *args, **keywords):
-        code = cubec.compile(module, target="ptx", arch=arch, **options).code
-        target = next(line.split()[1].rstrip(",") for line in code.splitlines() if line.startswith(".target"))
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "kernel.ptx").write_text(code)
-            command = [require("ptxas"), "-v", "-arch", target, "kernel.ptx"]
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        reports.append(done.stderr)
+        reports.append(ptxas_report(cubec.compile(module, target="ptx", arch=arch, **options).code))
     assert reports
     return reports

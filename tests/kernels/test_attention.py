@@ -7,28 +7,50 @@ from cubec.kernels.framework.views import ArrayView, packed_strides
 from cubec.kernels.operations.attention import planner
 from tests.kernels.devices import (
     CUDA_PROFILES,
-    assemble,
+    Device,
     assert_close,
     bf16,
-    kernels_of,
+    mostly_interpreted,
     on,
     phantom,
+    ptxas_report,
     random,
+    tiled_code,
 )
 from tests.sampling import sampled
 
 f16, f32, f64 = map(np.dtype, (np.float16, np.float32, np.float64))
 
 
-def exact_attention(q, k, v, causal=False, scale=None):
-    q, k, v = (x.astype(f64) for x in (q, k, v))
-    if q.ndim > 2 and q.size:
-        k, v = (np.repeat(x, q.shape[-3] // k.shape[-3], axis=-3) for x in (k, v))
-    scores = q @ k.swapaxes(-1, -2) * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
-    if causal:
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
-    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True) @ v
+def exact_weights(q, k, causal=False, scale=None, mask=None, key_lengths=None, window=None):
+    """With the log-sum-exp, and the scale."""
+    scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
+    scores = q @ k.swapaxes(-1, -2) * scale
+    queries, keys = scores.shape[-2:]
+    lengths = keys if key_lengths is None else key_lengths[..., None, None, None]
+    ahead = np.arange(keys) - np.arange(queries)[:, None] - (lengths - queries) * (causal == "lower_right")
+    seen = (np.arange(keys) < lengths) & ((ahead <= 0) | (not causal)) & (abs(ahead) < (window or np.inf))
+    if mask is not None:
+        scores, seen = (scores, seen & mask) if mask.dtype == bool else (scores + mask, seen)
+    scores = np.where(seen, scores, -np.inf)
+    peak = scores.max(axis=-1, keepdims=True, initial=-1e300)
+    weights = np.exp(scores - peak)
+    total = weights.sum(axis=-1, keepdims=True)
+    with np.errstate(divide="ignore"):
+        return weights / np.maximum(total, 1), (peak + np.log(total))[..., 0], scale
+
+
+def widened(q, *others):
+    """With a head of each for each of `q`'s. A NaN stands for what lies past a sequence's length."""
+    q, *others = (np.nan_to_num(x.astype(f64), neginf=-np.inf) for x in (q, *others))
+    return q, *(
+        np.repeat(x, q.shape[-3] // x.shape[-3], axis=-3) if q.ndim > 2 and q.size else x for x in others
+    )
+
+
+def exact_attention(q, k, v, **options):
+    q, k, v = widened(q, k, v)
+    return exact_weights(q, k, **options)[0] @ v
 
 
 def check(device, q, k, v, **options):
@@ -134,36 +156,127 @@ def test_first_keys_whose_scores_are_minus_infinity_have_no_weight(device, dtype
     check(device, q, k, v)
 
 
-@pytest.mark.parametrize(("heads", "takes_them"), [(1 << 15, True), ((1 << 15) + 1, False)])
-def test_warpgroups_take_no_more_jobs_than_they_can_divide(heads, takes_them):
-    shape = 1 << 16, heads, 1, 8
-    views = [ArrayView(slot, bf16, shape, packed_strides(shape)) for slot in range(3)]
-    (launch,) = planner._ATTENTION.plan(cubec.properties("sm_90"), [*views, None], (False, None)).launches
-    assert (launch.kernel.__name__ == "attention_wgmma") == takes_them
+def with_holes(shape):
+    mask = random(shape, bool, 5)
+    mask[..., 0, :] = False
+    return mask
 
 
+LENGTHS = np.array([0, 150, 257], np.int32)
+VISIBILITIES = {
+    "all": lambda queries: {},
+    "causal": lambda queries: {"causal": True},
+    "cache": lambda queries: {"causal": "lower_right"},
+    "lengths": lambda queries: {"key_lengths": LENGTHS},
+    "caches": lambda queries: {
+        "causal": "lower_right",
+        "key_lengths": LENGTHS.astype(np.int64),
+        "window": 140,
+    },
+    "window": lambda queries: {"window": 9},
+    "bools": lambda queries: {"mask": with_holes((3, 1, queries, 300)), "causal": "lower_right"},
+    "floats": lambda queries: {
+        "mask": np.where(with_holes((4, queries, 1)), random(300), -np.inf),
+        "scale": -0.2,
+    },
+}
+
+
+def visible_case(name, dtype, queries, depths=(24, 40)):
+    options, (q, k, v) = VISIBILITIES[name](queries), operands(dtype, 4, queries, 300, *depths, 3, 2)
+    for batch, length in enumerate(options.get("key_lengths", ())):
+        k[batch, :, length:] = v[batch, :, length:] = np.nan
+    return (q, k, v), options
+
+
+def on_device(device, function, *arrays, **options):
+    options = {name: device.put(each) for name, each in options.items()}
+    return [x.numpy() for x in function(*map(device.put, arrays), client=device.client, **options)]
+
+
+@mostly_interpreted
+@pytest.mark.parametrize("name", VISIBILITIES)
+@pytest.mark.parametrize(("dtype", "queries"), [(bf16, 140), (f32, 3)], ids=str)
+def test_masks_lengths_and_windows(device, name, dtype, queries):
+    (q, k, v), options = visible_case(name, dtype, queries)
+    check(device, q, k, v, **options)
+
+
+@mostly_interpreted
+@pytest.mark.parametrize("name", ["caches", "floats"])
+@pytest.mark.parametrize("queries", [1, 70])
+def test_split_keys_and_the_log_sum_exp(device, name, queries, monkeypatch):
+    monkeypatch.setattr(planner.Plan, "processors", 256)
+    monkeypatch.setattr(planner, "_SHORTEST_SPLIT", 100)
+    monkeypatch.setattr(planner._ATTENTION, "_programs", {})
+    (q, k, v), options = visible_case(name, f16, queries)
+    out, lse = on_device(device, kernels.attention, q, k, v, return_lse=True, **options)
+    assert_close(out, exact_attention(q, k, v, **options), 1, 2)
+    assert_close(lse, exact_weights(*widened(q, k), **options)[1], 16, 2)
+
+
+def test_one_query_of_a_long_cache_fills_the_device():
+    shapes = (1, 32, 1, 128), (1, 8, 8192, 128), (1, 8, 8192, 128)
+    views = [ArrayView(slot, bf16, shape, packed_strides(shape)) for slot, shape in enumerate(shapes)]
+    plan = planner._ATTENTION.plan(
+        cubec.properties("sm_90"), [*views, *[None] * 4], (False, None, None, False)
+    )
+    assert [each.kernel.__name__ for each in plan.launches] == ["attention_tiles", "join_splits"]
+    assert plan.processors // 2 < np.prod(plan.launches[0].cube_count) <= plan.processors
+
+
+@on("interp", "cuda")
+@pytest.mark.parametrize("length", [-1, 9])
+def test_a_length_past_the_keys_is_a_fault(device, length):
+    q, k, v = map(device.put, operands(f32, 1, 2, 8, 4))
+    with pytest.raises(cubec.KernelFault, match="key_lengths must be from 0 to the number of keys"):
+        kernels.attention(q, k, v, key_lengths=device.put(np.array([length])), client=device.client)
+        device.client.sync()
+
+
+def check_gradients(device, q, k, v, **options):
+    dout = random((*q.shape[:-1], v.shape[-1]), q.dtype, 7)
+    results = on_device(device, kernels.attention, q, k, v, return_lse=True, **options)
+    got = on_device(device, kernels.attention_backward, dout, q, k, v, *results, **options)
+    q, k, v, dout = widened(q, k, v, dout)
+    weights, _, scale = exact_weights(q, k, **options)
+    dweights = dout @ v.swapaxes(-1, -2)
+    dscores = scale * weights * (dweights - (weights * dweights).sum(axis=-1, keepdims=True))
+    each_head = dscores @ k, dscores.swapaxes(-1, -2) @ q, weights.swapaxes(-1, -2) @ dout
+    for found, exact in zip(got, each_head, strict=True):
+        exact = exact.reshape(*found.shape[:2], -1, *found.shape[2:]).sum(axis=2)
+        assert_close(found, exact, 2 if found.itemsize == 2 else 32, abs(exact).max())
+
+
+@mostly_interpreted
+@pytest.mark.parametrize("name", VISIBILITIES)
+def test_the_gradients(device, name):
+    arrays, options = visible_case(name, f32 if name in ("cache", "floats") else bf16, 140)
+    check_gradients(device, *arrays, **options)
+
+
+@mostly_interpreted
+@pytest.mark.parametrize(("dtype", "depths"), [(f16, (128, 128)), (bf16, (270, 8)), (f64, (3, 300))], ids=str)
+def test_the_gradients_at_other_depths(device, dtype, depths):
+    if not device.has(dtype):
+        pytest.skip("this device has no f64")
+    check_gradients(device, *operands(dtype, 2, 70, 90, *depths, 1, 1), causal=True)
+
+
+@sampled(one_in=lambda arch, **others: 6 if arch == "sm_90" else 60)
+@pytest.mark.parametrize("arch", [*CUDA_PROFILES, "apple7"])
 @pytest.mark.parametrize(
-    ("arch", "dtype", "variant"),
-    [
-        ("sm_90", f16, "wgmma"),
-        ("sm_90", f32, "simt"),
-        ("sm_86", bf16, "mma"),
-        ("sm_75", f16, "simt"),
-    ],
-    ids=str,
+    ("dtype", "depth"), [(f16, 64), (f16, 128), (f16, 256), (f32, 128), (f64, 128)], ids=str
 )
-def test_the_variant_follows_the_properties(arch, dtype, variant):
-    ((module, _),) = kernels_of(arch, kernels.attention, *[phantom((8, 16), dtype)] * 3)
-    assert module.kernels == (f"attention_{variant}",)
-
-
-@sampled(one_in=lambda arch: 1 if arch == "sm_90" else 6)
-@pytest.mark.parametrize("arch", CUDA_PROFILES)
-def test_ptxas_takes_each_profiles_variant(arch):
-    depth = 128 if arch == "sm_90" else 32
-    (report,) = assemble(arch, kernels.attention, *[phantom((4, 16, 4096, depth), bf16)] * 3, causal=True)
-    assert arch != "sm_90" or " 0 bytes spill stores" in report
-    assert "Potential Performance Loss" not in report
+def test_the_blocks_fit_each_profile(arch, dtype, depth):
+    if not cubec.properties(arch).supports_type(dtype.name.replace("float", "f")):
+        pytest.skip("this device has no f64")
+    x, lse = phantom((4, 16, 4096, depth), dtype), phantom((4, 16, 4096), f64 if dtype == f64 else f32)
+    artifacts = tiled_code(arch, kernels.attention, x, x, x, causal=True)
+    artifacts += tiled_code(arch, kernels.attention_backward, x, x, x, x, x, lse, causal=True)
+    assert len(artifacts) == 3
+    for artifact in artifacts if (arch, dtype) == ("sm_90", f16) else ():
+        assert "wgmma" in artifact.code and "Potential Performance Loss" not in ptxas_report(artifact.code)
 
 
 @pytest.mark.parametrize(
@@ -175,6 +288,12 @@ def test_ptxas_takes_each_profiles_variant(arch):
         ([(3, 2, 4), (2, 5, 4), (2, 5, 4)], {}, "the heads of 'k' must divide those of 'q'"),
         ([(2, 1, 2, 4), (3, 1, 5, 4), (3, 1, 5, 4)], {}, "the same axes before the heads"),
         ([(3, 4), (0, 4), (0, 4)], {}, "needs at least one key"),
+        ([(3, 4)] * 3, {"mask": np.ones((2, 3), bool)}, r"'mask' has the shape \(2, 3\), which does not"),
+        ([(3, 4)] * 3, {"mask": np.ones(3, np.int32)}, "'mask' has the dtype int32"),
+        ([(2, 1, 3, 4)] * 3, {"key_lengths": np.ones(3, int)}, r"'key_lengths' must have the shape \(2,\)"),
+        ([(2, 1, 3, 4)] * 3, {"key_lengths": np.ones(2)}, "'key_lengths' has the dtype float64"),
+        ([(3, 4)] * 3, {"window": 0}, "'window' must be a whole number"),
+        ([(3, 4)] * 3, {"causal": "end"}, "or \"lower_right\", not 'end'"),
         ([(3, 4)] * 3, {"scale": np.nan}, "'scale' must be a finite number"),
         ([(3, 4)] * 3, {"scale": 10**400}, "'scale' must be a finite number"),
         ([(3, 4)] * 3, {"causal": np.tri(3, dtype=bool)}, "'causal' must be True or False"),
@@ -192,8 +311,8 @@ def test_mixed_types_are_refused():
 
 @on("cuda")
 @pytest.mark.parametrize("causal", [False, True])
-def test_the_variant_for_other_gpus_on_this_one(device, causal, monkeypatch):
-    monkeypatch.setattr(planner, "suits_wgmma", lambda plan, problem: False)
-    monkeypatch.setattr(planner._ATTENTION, "_programs", {})
+def test_the_code_for_older_gpus_on_this_one(device, causal):
+    older = Device(cubec.client("cuda", properties=cubec.properties("sm_80")))
     for queries, keys, depth, value_depth in [(300, 517, 128, 128), (517, 300, 200, 40), (1, 1, 8, 8)]:
-        check(device, *operands(bf16, 4, queries, keys, depth, value_depth, 2, 2), causal=causal)
+        check(older, *operands(bf16, 4, queries, keys, depth, value_depth, 2, 2), causal=causal)
+    check_gradients(older, *operands(bf16, 4, 150, 200, 64, 64, 2, 2), causal=causal)

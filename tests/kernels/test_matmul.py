@@ -2,23 +2,26 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import cubec
 from cubec import kernels
 from cubec.kernels.framework.views import ArrayView, packed_strides
-from cubec.kernels.operations.matmul import planner, wgmma
-from cubec.kernels.operations.matmul.wgmma import WgmmaTiling
+from cubec.kernels.operations.matmul import planner
+from cubec.kernels.operations.matmul.kernels import MatmulTile
 from tests.kernels.devices import (
     CUDA_PROFILES,
-    assemble,
+    Device,
     assert_close,
     bf16,
-    kernels_of,
+    mostly_interpreted,
     on,
     phantom,
+    ptxas_report,
     random,
+    tiled_code,
 )
 from tests.sampling import sampled
 
@@ -156,57 +159,74 @@ def test_short_rows_are_padded_to_16_bytes_only():
     a, b = (
         ArrayView(slot, bf16, shape, packed_strides(shape)) for slot, shape in enumerate([(4096, 3), (3, 3)])
     )
-    plan = planner._MATMUL.plan(cubec.properties("sm_90"), [a, b, None, None], (None, None))
+    plan = planner._MATMUL.plan(cubec.properties("sm_90"), [a, b, *[None] * 4], (None, None))
     assert plan.scratch_bytes <= 2 * 4096 * 16 + 256
 
 
-@sampled(one_in=2, per=["device"])
-@on("standin", "interp:sm_80", "cuda")
+@sampled(one_in=2)
+@on("cpu", "standin", "interp:sm_80", "cuda")
 @pytest.mark.parametrize("dtype", [f16, f32], ids=str)
-def test_split_k(device, dtype):
-    (a, b), bias = operands(5, 7, 1100, dtype), random(7, dtype, 3)
-    assert len(kernels_of("sm_80", kernels.matmul, a, b)) == 2
+def test_split_k(device, dtype, monkeypatch):
+    monkeypatch.setattr(planner, "choose_tiling", lambda *sizes: (MatmulTile(16, 16, 32), 6))
+    monkeypatch.setattr(planner._MATMUL, "_programs", {})
+    a, b, bias = random((2, 5, 200), dtype, 1), random((2, 200, 7), dtype, 2), random(7, dtype, 3)
     check(device, a, b, lambda sums: np.maximum(sums + bias, 0), bias=bias, activation="relu")
 
 
-@sampled(one_in=2)
-@on("interp:sm_90", "cuda")
+def test_a_long_sum_with_few_results_is_split():
+    a, b = (ArrayView(slot, f16, x, packed_strides(x)) for slot, x in enumerate([(8, 8192), (8192, 8)]))
+    plan = planner._MATMUL.plan(cubec.properties("sm_80"), [a, b, *[None] * 4], (None, None))
+    assert [each.kernel.__name__ for each in plan.launches] == ["matmul_tiles", "add_splits"]
+
+
+@on("interp", "cuda")
+def test_more_batches_than_an_axis_of_the_grid_holds(device, monkeypatch):
+    monkeypatch.setattr("cubec.kernels.blocks.tiles._MOST_ALONG_Y", 3 if device.name == "interp" else 65535)
+    batches = 7 if device.name == "interp" else 70_001
+    check(device, random((batches, 3, 8), bf16, 1), random((batches, 8, 8), bf16, 2))
+
+
+@mostly_interpreted
+@pytest.mark.parametrize("layout", ["rr", "rt", "tr"])
+@pytest.mark.parametrize(("m", "n"), [(1, 530), (530, 1)])
+def test_a_matrix_times_a_vector(device, m, n, layout):
+    check(device, *operands(m, n, 600, f32, layout))
+
+
+E4M3, E5M2 = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)
+
+
+@mostly_interpreted
 @pytest.mark.parametrize(
-    "tiling",
-    [WgmmaTiling(128, 192, 2, 1, band=256), WgmmaTiling(128, 128, 1, 2, splits=2, band=128)],
-    ids=["down", "across"],
+    ("left", "right"), [(E4M3, E4M3), (E4M3, E5M2), (np.int8, np.int8), (f16, f16)], ids=str
 )
-def test_cubes_that_share_loads_and_stay_for_several_tiles(device, tiling, monkeypatch):
-    monkeypatch.setattr(wgmma, "choose_tiling", lambda plan, problem: tiling)
-    monkeypatch.setattr(planner.Plan, "processors", 2)
-    monkeypatch.setattr(planner._MATMUL, "_programs", {})
-    check(device, *operands(264, 72, 328, bf16))
+@pytest.mark.parametrize("shapes", [((), ()), ((2, 70, 1), (1, 40))], ids=["whole", "lines"])
+def test_bytes_and_scales(device, left, right, shapes):
+    a, b, bias = random((2, 70, 300), left, 1), random((300, 40), right, 2), random(40, f32, 3)
+    a_scale, b_scale = (np.array(1 + abs(random(shape, f32, 4))) for shape in shapes)
+    exact = a.astype(f64) @ b.astype(f64) * a_scale * b_scale + bias
+    options = {"bias": bias, "a_scale": a_scale, "b_scale": b_scale, "dtype": f32}
+    got = device.call(kernels.matmul, a, b, like=exact.astype(f32), **options)
+    # Hopper adds each step's products of 8-bit floats with about 14 bits.
+    assert abs(got - exact).max() <= abs(exact).max() * (2**-10 if left == E4M3 else 2**-18)
 
 
-@pytest.mark.parametrize(
-    ("arch", "dtype", "variant"),
-    [
-        ("sm_90", bf16, "wgmma"),
-        ("sm_90", f32, "simt"),
-        ("sm_100", bf16, "mma"),
-        ("sm_75", f16, "mma"),
-        ("sm_75", bf16, "simt"),
-        ("apple7", f16, "mma"),
-        ("x86-64-v4", bf16, "cpu"),
-    ],
-    ids=str,
-)
-def test_the_variant_follows_the_properties(arch, dtype, variant):
-    ((module, _),) = kernels_of(arch, kernels.matmul, phantom((64, 64), dtype), phantom((64, 64), dtype))
-    assert module.kernels == (f"matmul_{variant}",)
+@mostly_interpreted
+def test_a_product_of_bytes_is_exact(device):
+    a, b = operands(33, 40, 4000, np.int8)
+    a[0], b[:, 0], a[0, 0] = 127, 127, 2
+    exact = a.astype(np.int32) @ b.astype(np.int32)
+    assert (device.call(kernels.matmul, a, b, like=exact) == exact).all()
 
 
-@sampled(one_in=lambda arch: 1 if arch == "sm_90" else 6)
+@sampled(one_in=lambda arch, **others: 2 if arch == "sm_90" else 12)
 @pytest.mark.parametrize("arch", CUDA_PROFILES)
-def test_ptxas_takes_each_profiles_variant_with_no_spills(arch):
-    for dtype in [f16, *[f32] * (arch == "sm_120")]:
-        (report,) = assemble(arch, kernels.matmul, phantom((4096, 4096), dtype), phantom((4096, 4096), dtype))
-        assert " 0 bytes spill stores" in report and "Potential Performance Loss" not in report
+@pytest.mark.parametrize("dtype", [f16, f32], ids=str)
+def test_each_profile_gets_its_instructions_with_no_spills(arch, dtype):
+    (artifact,) = tiled_code(arch, kernels.matmul, phantom((4096, 4096), dtype), phantom((4096, 4096), dtype))
+    assert ("fma.rn" if dtype == f32 else "wgmma" if arch == "sm_90" else "mma.sync") in artifact.code
+    report = ptxas_report(artifact.code)
+    assert " 0 bytes spill stores" in report and "Potential Performance Loss" not in report
 
 
 @dataclass
@@ -223,6 +243,9 @@ class Unhashable:
         ((), (4,), {}, "each needs an axis"),
         ((3, 4), (4, 6), {"bias": np.ones(5, f32)}, r"'bias' must have the shape \(6,\)"),
         ((3, 4), (4, 6), {"bias": np.ones(6, np.int32)}, "'bias' has the dtype int32"),
+        ((3, 4), (4, 6), {"a_scale": np.ones(3, f32)}, "'a_scale' has the shape .* each row of 'a'"),
+        ((3, 4), (4, 6), {"b_scale": np.ones(6)}, "'b_scale' has the dtype float64"),
+        ((3, 4), (4, 6), {"dtype": np.int32}, "'dtype' has the dtype int32"),
         ((3, 4), (4, 6), {"activation": "gleu"}, "no activation 'gleu'; did you mean 'gelu'"),
         ((3, 4), (4, 6), {"dtype": "wide"}, "'dtype' must be a NumPy dtype"),
         ((3, 4), (4, 6), {"dtype": "f4,(,"}, "'dtype' must be a NumPy dtype"),
@@ -245,8 +268,7 @@ def test_wrong_types_are_refused():
 
 @on("cuda")
 @pytest.mark.parametrize("layout", ["rr", "tt"])
-def test_the_variant_for_other_gpus_on_this_one(device, layout, monkeypatch):
-    monkeypatch.setattr(planner, "has_wgmma", lambda plan: False)
-    monkeypatch.setattr(planner._MATMUL, "_programs", {})
+def test_the_code_for_older_gpus_on_this_one(device, layout):
+    older = Device(cubec.client("cuda", properties=cubec.properties("sm_80")))
     for m, n, k in [(2104, 2312, 200), (257, 511, 129), (3, 40, 5000)]:
-        check(device, *operands(m, n, k, bf16, layout))
+        check(older, *operands(m, n, k, bf16, layout))

@@ -1,10 +1,13 @@
 from cubec.kernels.operations.attention.planner import attention as attention
+from cubec.kernels.operations.attention.planner import attention_backward as attention_backward
 from cubec.kernels.operations.histogram.planner import histogram as histogram
 from cubec.kernels.operations.map.planner import gelu as gelu
 from cubec.kernels.operations.map.planner import map as map
 from cubec.kernels.operations.map.planner import relu as relu
 from cubec.kernels.operations.map.planner import sigmoid as sigmoid
 from cubec.kernels.operations.map.planner import silu as silu
+from cubec.kernels.operations.matmul.int4 import int4_matmul as int4_matmul
+from cubec.kernels.operations.matmul.int4 import quantize_int4 as quantize_int4
 from cubec.kernels.operations.matmul.planner import matmul as matmul
 from cubec.kernels.operations.norm.planner import layer_norm as layer_norm
 from cubec.kernels.operations.norm.planner import rms_norm as rms_norm

@@ -5,6 +5,7 @@ from typing import Any
 
 from cubec.lang.session import Misuse, session
 from cubec.lang.translator.errors import At, users_call
+from cubec.lang.translator.mapping import map_over_tiles
 from cubec.lang.translator.python_functions import call
 from cubec.lang.values.expr import Expr, common_type, describe, is_number
 
@@ -23,3 +24,8 @@ def one_number_from(function: Callable[..., Any], *arguments: Any) -> Any:
         # A Python number that no type holds must be refused here too.
         common_type(result)
         return result
+
+
+def each_number_from(function: Callable[..., Any], tile: Any) -> Any:
+    """The function sees one element at a time, even if it could take the whole tile."""
+    return map_over_tiles("function", (tile,), lambda element: one_number_from(function, *element))

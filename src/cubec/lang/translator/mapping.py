@@ -39,7 +39,7 @@ def _changed(value: Any, change: Callable[[Any], Any]) -> Any:
     return found[0].make([_changed(part, change) for part in found[1]]) if found else change(value)
 
 
-def map_over_tiles(func: Func, args: Any, call: Callable[[Any], Any]) -> Any:
+def map_over_tiles(name: str, args: Any, call: Callable[[Any], Any]) -> Any:
     """The call is translated in place, for one element, and is then moved out."""
     current, builder = session(), session().builder
     shape = common_shape(each.ty for each in leaves(args) if is_tile(each))
@@ -69,7 +69,7 @@ def map_over_tiles(func: Func, args: Any, call: Callable[[Any], Any]) -> Any:
     outer = [each for each in dict.fromkeys(used) if each not in own and not isinstance(each, Literal)]
 
     functions = builder._module.functions
-    name = f"{getattr(func.definition, 'name', 'lambda').strip('<>')}.{len(functions)}"
+    name = f"{name}.{len(functions)}"
     function = Function.declare(name, [each.ty for each in results], current.place)
     copies: dict[Value, Value] = {
         each: function.body.add_param(each.ty, f"p{at}") for at, each in enumerate(outer)

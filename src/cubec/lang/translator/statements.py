@@ -63,7 +63,8 @@ class Translator(Loops):
     def call(cls, func: Func, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         check_call(session())
         if session().is_tiled and is_mapped(func, [*args, *keywords.values()]):
-            return map_over_tiles(func, (tuple(args), keywords), lambda given: cls.call(func, *given))
+            name = getattr(func.definition, "name", "lambda").strip("<>")
+            return map_over_tiles(name, (tuple(args), keywords), lambda given: cls.call(func, *given))
         callee, session().callee = session().callee, None
         is_direct = callee is func.function or getattr(callee, "_func", None) is func
         if func.enclosing is None:

@@ -1,65 +1,64 @@
-"""`matmul`: checks its operands, brings them to three axes, and chooses the variant."""
+"""`matmul`: checks its operands, and brings them to three axes."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cubec.clients import Client
-from cubec.diagnostics import suggestion
-from cubec.kernels.blocks.copies import packed, reshaped
-from cubec.kernels.blocks.warpgroups import LONGEST, has_wgmma
+from cubec.kernels.blocks.copies import reshaped
+from cubec.kernels.blocks.tiles import Multiplier, multiplier, with_aligned_rows
+from cubec.kernels.framework.nesting import type_of
 from cubec.kernels.framework.planning import FLOATS, Plan
-from cubec.kernels.framework.user_functions import one_number_from
-from cubec.kernels.framework.views import ArrayView, broadcast_shape
-from cubec.kernels.operations.matmul.cpu import plan_cpu
-from cubec.kernels.operations.matmul.mma import plan_mma, suits_mma
-from cubec.kernels.operations.matmul.problem import Epilogue, MatmulProblem
-from cubec.kernels.operations.matmul.simt import plan_simt
-from cubec.kernels.operations.matmul.split_k import plan_reduce_splits, split_k_workspace
-from cubec.kernels.operations.matmul.wgmma import plan_wgmma
+from cubec.kernels.framework.views import ArrayView, Shape, broadcast_shape
+from cubec.kernels.operations.matmul.kernels import Epilogue, matmul_tiles
+from cubec.kernels.operations.matmul.launches import MatmulResult, activation_of, check_bias, launch_matmul
+from cubec.kernels.operations.matmul.tiling import choose_tiling, step_times, vector_times
 from cubec.kernels.operations.operation import Operation
-from cubec.lang.blocks.activations import ACTIVATIONS
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+_BYTE_FLOATS = ("float8_e4m3fn", "float8_e5m2")
+
 
 def _plan_matmul(
-    plan: Plan, a: ArrayView, b: ArrayView, bias: ArrayView | None, activation: Any, dtype: Any
+    plan: Plan,
+    a: ArrayView,
+    b: ArrayView,
+    bias: ArrayView | None,
+    a_scale: ArrayView | None,
+    b_scale: ArrayView | None,
+    activation: Any,
+    dtype: Any,
 ) -> None:
-    plan.check_dtype("a", a.dtype, FLOATS)
-    if b.dtype != a.dtype:
+    plan.check_dtype("a", a.dtype, (*FLOATS, *_BYTE_FLOATS, "int8"))
+    if b.dtype != a.dtype and not {a.dtype.name, b.dtype.name} <= set(_BYTE_FLOATS):
         raise plan.error(f"'a' has the dtype {a.dtype} and 'b' has {b.dtype}; convert one of them")
     shape, batch = _result_shape(plan, a, b)
-    dtype = a.dtype if dtype is None else plan.dtype(dtype)
-    plan.check_dtype("dtype", dtype, FLOATS)
-    epilogue = _epilogue(plan, bias is not None, activation, dtype)
+    is_exact = a.dtype.kind == "i" and all(each is None for each in (bias, a_scale, b_scale, activation))
+    usual = np.dtype("i4" if is_exact else "f4") if a.dtype.itemsize == 1 else a.dtype
+    dtype = usual if dtype is None else plan.dtype(dtype)
+    plan.check_dtype("dtype", dtype, (*FLOATS, *["int32"] * is_exact))
+    activation = activation_of(plan, activation, dtype.itemsize == 2 and a.dtype.itemsize > 1)
     # A vector is one row on the left, and one column on the right.
     a = a if a.ndim > 1 else a.strided((1, *a.shape), (0, *a.strides))
     b = b if b.ndim > 1 else b.strided((*b.shape, 1), (*b.strides, 0))
-    (m, k), n = a.shape[-2:], b.shape[-1]
-    if bias is not None:
-        plan.check_dtype("bias", bias.dtype, FLOATS)
-        if bias.shape != (n,):
-            raise plan.error(
-                f"'bias' must have the shape {(n,)}, with an item for each column, not {bias.shape}"
-            )
-    batches = math.prod(batch)
+    batches, m, n = math.prod(batch), a.shape[-2], b.shape[-1]
+    check_bias(plan, bias, n)
+    _check_scale(plan, "a_scale", a_scale, (*batch, m, 1))
+    _check_scale(plan, "b_scale", b_scale, (*batch, 1, n))
     whole = plan.result(shape, dtype, accepts=lambda out: not out.size or bool(out.reshape(batches, m, n)))
-    if not whole.size:
-        return
-    out = reshaped(plan, whole, batches, m, n)
-    bias = a.strided((0,), (1,)) if bias is None else bias if bias.contiguous else packed(plan, bias)
-    if k:
-        a, b = _batched(plan, a, batch), _batched(plan, b, batch)
-        _plan_variant(plan, _with_fewer_batches(MatmulProblem(a, b, out, bias, epilogue)))
-    else:
-        plan_reduce_splits(plan, MatmulProblem(a, b, out, bias, epilogue), split_k_workspace(plan, out, a, 0))
+    if whole.size:
+        a_scale = a_scale and reshaped(plan, a_scale.broadcast_to((*batch, m, 1)), batches, m)
+        b_scale = b_scale and reshaped(plan, b_scale.broadcast_to((*batch, 1, n)), batches, n)
+        out, epilogue = reshaped(plan, whole, batches, m, n), Epilogue(a_scale, b_scale, bias)
+        _plan_tiles(
+            plan, _batched(plan, a, batch), _batched(plan, b, batch), MatmulResult(out, epilogue, activation)
+        )
 
 
 def _result_shape(plan: Plan, a: ArrayView, b: ArrayView) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -77,31 +76,15 @@ def _result_shape(plan: Plan, a: ArrayView, b: ArrayView) -> tuple[tuple[int, ..
     return (*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), batch
 
 
-def _epilogue(plan: Plan, has_bias: bool, activation: Any, dtype: np.dtype[Any]) -> Epilogue:
-    if activation is None:
-        return Epilogue(has_bias)
-    if callable(activation):
-        try:
-            hash(activation)
-        except TypeError:
-            raise plan.error("'activation' cannot be hashed; call it from a function") from None
-        plan.runs_user_code = True
-        return Epilogue(has_bias, _ignoring_width(activation))
-    if not isinstance(activation, str) or activation not in ACTIVATIONS:
-        way_out = (
-            suggestion(str(activation), ACTIVATIONS) or f"give one of {', '.join(ACTIVATIONS)}, or a function"
-        )
-        raise plan.error(f"there is no activation {activation!r}; {way_out}")
-    return Epilogue(has_bias, ACTIVATIONS[activation], dtype.itemsize == 2)
-
-
-@lru_cache(maxsize=256, typed=True)  # Named tuples of two classes may be equal.
-def _ignoring_width(function: Callable[[Any], Any]) -> Callable[[Any, bool], Any]:
-    return partial(_apply, function)
-
-
-def _apply(function: Callable[[Any], Any], total: Any, narrow: bool) -> Any:
-    return total.type(one_number_from(function, total))
+def _check_scale(plan: Plan, name: str, scale: ArrayView | None, shape: Shape) -> None:
+    if scale is not None:
+        plan.check_dtype(name, scale.dtype, ("float32",))
+        if broadcast_shape(scale.shape, shape) != shape:
+            line = "row of 'a'" if name == "a_scale" else "column of 'b'"
+            raise plan.error(
+                f"'{name}' has the shape {scale.shape}, which does not broadcast to {shape}; "
+                f"give one item, or one for each {line}"
+            )
 
 
 def _batched(plan: Plan, view: ArrayView, batch: tuple[int, ...]) -> ArrayView:
@@ -112,29 +95,37 @@ def _batched(plan: Plan, view: ArrayView, batch: tuple[int, ...]) -> ArrayView:
     return reshaped(plan, spread, math.prod(batch), *view.shape[-2:])
 
 
-def _with_fewer_batches(problem: MatmulProblem) -> MatmulProblem:
-    """Batches of a that share one b are rows of one taller matrix."""
-    batches, m, n, k = problem.sizes
-    if problem.b.shape[0] == 1 and problem.a.shape[0] > 1:
-        a, out = problem.a.reshape(1, batches * m, k), problem.out.reshape(1, batches * m, n)
-        if a and out:
-            return problem._replace(a=a, out=out)
-    return problem
-
-
-def _plan_variant(plan: Plan, problem: MatmulProblem) -> None:
-    is_half = problem.a.dtype.itemsize == 2
-    if plan.is_cpu:
-        plan_cpu(plan, problem)
-    elif is_half and has_wgmma(plan) and problem.out.dtype.itemsize <= 4 and max(problem.sizes) < LONGEST:
-        plan_wgmma(plan, problem)
-    elif suits_mma(plan, problem):
-        plan_mma(plan, problem)
+def _plan_tiles(plan: Plan, a: ArrayView, b: ArrayView, result: MatmulResult) -> None:
+    (batches, m, n), k = result.out.shape, a.shape[2]
+    if b.shape[0] == 1 < a.shape[0] and result.epilogue[:2] == (None, None):
+        # Batches of a that share one b are rows of one taller matrix.
+        rows, out = a.reshape(1, batches * m, k), result.out.reshape(1, batches * m, n)
+        if rows and out:
+            return _plan_tiles(plan, rows, b, result._replace(out=out))
+    kind, columns = multiplier(plan, type_of(a.dtype)), b.transpose(0, 2, 1)
+    if kind in (Multiplier.WGMMA, Multiplier.MMA):
+        a, b = _for_tensor_cores(plan, a), _for_tensor_cores(plan, columns).transpose(0, 2, 1)
+    if kind is Multiplier.CPU and 1 in (m, n):
+        times = vector_times(m == 1, _is_along_k(columns if m == 1 else a))
     else:
-        plan_simt(plan, problem)
+        times = step_times(plan, kind, a.dtype.itemsize)
+    return launch_matmul(plan, matmul_tiles, (a, b), result, *choose_tiling(plan, times, batches, m, n, k))
 
 
-_MATMUL = Operation("matmul", _plan_matmul, operands=("a", "b", "bias"), optional=("bias",))
+def _is_along_k(view: ArrayView) -> bool:
+    """Takes [batches, lines, k]."""
+    return view.strides[2] == 1 or view.shape[2] == 1 or view.strides[1] != 1
+
+
+def _for_tensor_cores(plan: Plan, view: ArrayView) -> ArrayView:
+    """Takes [batches, lines, k]. They read bytes only along k."""
+    if _is_along_k(view) or view.dtype.itemsize == 1:
+        return with_aligned_rows(plan, view)
+    return with_aligned_rows(plan, view.transpose(0, 2, 1)).transpose(0, 2, 1)
+
+
+_OPTIONAL = ("bias", "a_scale", "b_scale")
+_MATMUL = Operation("matmul", _plan_matmul, operands=("a", "b", *_OPTIONAL), optional=_OPTIONAL)
 
 
 def matmul(
@@ -143,13 +134,15 @@ def matmul(
     *,
     bias: Any = None,
     activation: str | Callable[[Any], Any] | None = None,
+    a_scale: Any = None,
+    b_scale: Any = None,
     dtype: DTypeLike | None = None,
     out: Any = None,
     stream: object = None,
     client: Client | None = None,
 ) -> Any:
-    """`activation(a @ b + bias)`, with NumPy's rules for vectors and for leading axes.
+    """`activation(a @ b * a_scale * b_scale + bias)`, with NumPy's rules for vectors and for leading axes.
 
-    Sums are made in f32, or in f64 for f64, and rounded once to `dtype`, which by default is the operands'.
+    Sums are made in f32, in f64 for f64 and in i32 for int8, and are rounded once to `dtype`.
     """
-    return _MATMUL((a, b, bias, out), (activation, dtype), stream, client)
+    return _MATMUL((a, b, bias, a_scale, b_scale, out), (activation, dtype), stream, client)

@@ -45,6 +45,8 @@ from cubec.target.device import DeviceProperties
 
 _ENOUGH_STAGES, _MOST_STAGES, _MOST_BUFFERS, _MOST_CUBES = 4, 8, 8, 4
 _BARRIER_BYTES = 8
+_MATRIX_BYTES = 256
+"""Of shared memory, that the lowering of cooperative matrices may take for each plane."""
 _RESERVED_BYTES = 1024
 """Of shared memory, that the driver takes for each cube."""
 _OTHER_REGISTERS = 40
@@ -72,6 +74,8 @@ def lower(kernel: Kernel, context: Context) -> None:
         for resources in _resources(kernel, plan, rings, limit, least):
             w = assemble(kernel, device, plan, rings, resources)
             needed = w.shared_bytes + _barrier_bytes(rings, resources.stages)
+            if any(each.instruction is MatmulKind.CMMA for each in products.values()):
+                needed += _MATRIX_BYTES * units // kernel.plane_dim
             if needed <= limit:
                 _explain(context, plan, w, {**obstacles, **dict.fromkeys(streams.keys() - chosen, _NO_ROOM)})
                 return _adopt(kernel, w, plan, rings, resources, bool(multicast))

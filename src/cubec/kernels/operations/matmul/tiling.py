@@ -1,0 +1,86 @@
+"""Chooses a matmul's tile, and how many ranges of k it is split into, by an estimate of its time."""
+
+from itertools import product
+
+from cubec.kernels.blocks.tiles import Multiplier
+from cubec.kernels.framework.planning import Plan, ceil_div
+from cubec.kernels.operations.matmul.kernels import MatmulTile
+
+Times = dict[MatmulTile, float]
+"""The microseconds that a multiprocessor or a core takes for each tile, when all the others are busy too."""
+
+_SPLITS = (1, 2, 3, 4, 6, 8, 16, 32, 64, 128)
+_START, _ADDING, _ADDING_EACH = 0.3, 2.0, 3e-6
+
+# For 16-bit operands. The figures are an H100's; on other GPUs only their proportions matter.
+_WGMMA = {
+    MatmulTile(128, 256, 32): 0.34,
+    MatmulTile(128, 128, 64): 0.4,
+    MatmulTile(64, 256, 64): 0.39,
+    MatmulTile(64, 128, 64): 0.245,
+    MatmulTile(64, 64, 64): 0.18,
+    MatmulTile(32, 64, 128): 0.3,
+    MatmulTile(16, 64, 128): 0.27,
+}
+_MMA = {MatmulTile(128, 128, 32): 0.33, MatmulTile(64, 64, 64): 0.26, MatmulTile(16, 64, 64): 0.16}
+_LARGE_MMA = {MatmulTile(256, 128, 64): 1.15}
+_FMA = {MatmulTile(128, 128, 16): 1.6, MatmulTile(64, 64, 16): 0.5, MatmulTile(16, 64, 32): 0.4}
+_MATRICES = {MatmulTile(64, 64, 32): 1.0, MatmulTile(32, 32, 32): 0.35, MatmulTile(8, 64, 32): 0.3}
+_INT4 = {
+    Multiplier.WGMMA: {
+        MatmulTile(256, 128, 128): 1.58,
+        MatmulTile(128, 128, 128): 1.0,
+        MatmulTile(64, 128, 128): 0.7,
+        MatmulTile(32, 256, 128): 1.1,
+        MatmulTile(16, 256, 128): 0.95,
+    }
+}
+_CPU_FMAS, _CPU_COPIES = 5e4, 4e3
+"""In a microsecond."""
+
+
+def step_times(plan: Plan, kind: Multiplier, itemsize: int) -> Times:
+    if kind is Multiplier.CPU:
+        tiles = [MatmulTile(rows, columns, 128) for rows, columns in product((4, 16, 64, 256), (16, 64, 256))]
+        return {
+            x: x.depth * (x.rows * x.columns / _CPU_FMAS + (x.rows + x.columns) / _CPU_COPIES) for x in tiles
+        }
+    if kind is Multiplier.MATRICES:
+        return _MATRICES
+    if kind is Multiplier.FMA:
+        return {size: time for size, time in _FMA.items() if itemsize <= 4 or size.rows <= 64}
+    has_room = plan.properties.hardware.max_shared_memory_size >= 160 << 10
+    times = _WGMMA if kind is Multiplier.WGMMA else _MMA | (_LARGE_MMA if has_room else {})
+    if itemsize > 1:
+        return times
+    # Sums of 8-bit floats take twice the registers, since those of each step are added in `f32`.
+    return {
+        x._replace(depth=2 * x.depth): time for x, time in times.items() if x.rows * x.columns <= 128 * 128
+    }
+
+
+def int4_times(plan: Plan, kind: Multiplier, group: int) -> Times:
+    times = _INT4[kind] if kind in _INT4 else step_times(plan, kind, 4)
+    room = plan.properties.hardware.max_shared_memory_size * 7 // 8
+    scaled = {size._replace(depth=group): time * group / size.depth for size, time in times.items()}
+    item = 2 if kind in (Multiplier.WGMMA, Multiplier.MMA) else 4
+    fitting = {x: time for x, time in scaled.items() if (x.rows + x.columns) * group * item <= room}
+    return scaled if plan.is_cpu else fitting or {MatmulTile(8, 16, group): 1.0}
+
+
+def vector_times(is_row: bool, is_along_k: bool) -> Times:
+    """For a CPU's matrix-vector product, whose tile is long in the direction that the matrix lies in."""
+    lines, depth = (16, 512) if is_along_k else (512, 32)
+    size = MatmulTile(1, lines, depth) if is_row else MatmulTile(lines, 1, depth)
+    return {size: lines * depth / _CPU_COPIES}
+
+
+def choose_tiling(plan: Plan, times: Times, batches: int, m: int, n: int, k: int) -> tuple[MatmulTile, int]:
+    def microseconds(tiling: tuple[MatmulTile, int]) -> float:
+        size, splits = tiling
+        cubes = batches * splits * ceil_div(m, size.rows) * ceil_div(n, size.columns)
+        each = ceil_div(k, size.depth * splits) * times[size] + _START
+        adding = _ADDING + _ADDING_EACH * batches * splits * m * n if splits > 1 else 0
+        return ceil_div(cubes, plan.processors) * each + adding
+
+    return min(product(times, _SPLITS), key=microseconds)
