@@ -18,6 +18,7 @@ from cubec.kernels.framework.programs import Program
 from cubec.runtime.addresses import ArrayLayout, numpy_at
 from cubec.runtime.arrays import Array
 from cubec.runtime.host import HostDevice
+from cubec.runtime.ordering import Uses
 from tests.helpers import require
 from tests.sampling import sampled
 
@@ -157,7 +158,7 @@ def tiled_code(arch, function, *args, **keywords):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(_Planned):
         patch.setattr(_TileLowering, "specialised", specialised)
-        patch.setattr(Program, "run", stop)
+        patch.setattr(Uses, "submit", stop)
         function(*args, client=InterpClient(f"interp:{arch}", cubec.properties(arch)), **keywords)
     return artifacts
 

@@ -19,11 +19,15 @@ from cubec.kernels.operations.attention.scores import (
 from cubec.lang import Comptime, MutTensor, Tensor, cube_count_x, cube_pos_x, exp2, fma, index
 
 
-def _weights(scores: Any, scale: Any, lse: Any, form: AttentionForm) -> Any:
-    lse = tile.where(lse == -math.inf, math.inf, lse)  # That query sees no key.
-    if form.scales_first or not form.rounds:
-        return exp2(fma(scores, 1 if form.scales_first else scale, -lse) * LOG2_E)
-    return exp2(fma(scores, scale * LOG2_E, lse * -LOG2_E))
+def _offsets(lse: Any, form: AttentionForm) -> Any:
+    offsets = tile.where(lse == -math.inf, lse, -lse)  # A query that sees no key has no weights.
+    return offsets * LOG2_E if form.rounds and not form.scales_first else offsets
+
+
+def _weights(scores: Any, scale: Any, offsets: Any, form: AttentionForm) -> Any:
+    if form.rounds and not form.scales_first:
+        return exp2(fma(scores, scale * LOG2_E, offsets))
+    return exp2(fma(scores, 1 if form.scales_first else scale, offsets) * LOG2_E)
 
 
 def _place(heads: Any, parts: Any, form: AttentionForm) -> tuple[Any, Any, Any]:
@@ -33,7 +37,7 @@ def _place(heads: Any, parts: Any, form: AttentionForm) -> tuple[Any, Any, Any]:
     return batch, head, part
 
 
-@tile.kernel(fast_math="reduced_precision")
+@tile.kernel(mode="checked", fast_math="reduced_precision")
 def query_gradients(
     dout: Tensor[T, 4],
     q: Tensor[T, 4],
@@ -41,6 +45,7 @@ def query_gradients(
     v: Tensor[T, 4],
     out: Tensor[T, 4],
     lse: Tensor[Sum, 3],
+    offsets: MutTensor[Sum, 3],
     means: MutTensor[Sum, 3],
     dq: MutTensor[T, 4],
     visibility: Visibility,
@@ -48,7 +53,7 @@ def query_gradients(
     parts: index,
     form: Comptime[AttentionForm],
 ) -> None:
-    """It also writes `means`: for each query, the weighted mean of the gradients of its weights."""
+    """For the other kernel, it writes each query's offset, and the mean gradient of its weights."""
     batch, head, part = _place(q.shape[1], parts, form)
     shared_head, top = (
         head // (q.shape[1] // k.shape[1]),
@@ -61,15 +66,16 @@ def query_gradients(
     for number in range(parts) if form.is_deep else [0]:
         terms = douts.part(number).astype(scale.type) * outs.part(number).astype(scale.type)
         mean += terms.sum(1, keepdims=True)
+    offset = _offsets(tile.load(lse, corner, (form.queries,))[:, None], form)
     if part == 0:
+        tile.store(offsets, corner, offset.reshape(-1))
         tile.store(means, corner, mean.reshape(-1))
-    own_lse = tile.load(lse, corner, (form.queries,))[:, None]
 
     def add(sums: Any, left: Any, is_last: bool) -> Any:
         keys = lines(k, (batch, shared_head, left), (form.keys, form.key_side), form)
         scores = dots(queries, keys)
         dweights = dots(douts, lines(v, (batch, shared_head, left), (form.keys, form.value_side), form))
-        weights = _weights(seen.masked(scores, scale, top, left, form), scale, own_lse, form)
+        weights = _weights(seen.masked(scores, scale, top, left, form), scale, offset, form)
         if is_last:
             return sums + weighted(
                 weights * (seen.existing(dweights.T, left).T - mean),
@@ -83,13 +89,13 @@ def query_gradients(
     tile.store(dq, (*corner, part * form.key_side), sums * scale)
 
 
-@tile.kernel(fast_math="reduced_precision")
+@tile.kernel(mode="checked", fast_math="reduced_precision")
 def key_gradients(
     dout: Tensor[T, 4],
     q: Tensor[T, 4],
     k: Tensor[T, 4],
     v: Tensor[T, 4],
-    lse: Tensor[Sum, 3],
+    offsets: Tensor[Sum, 3],
     means: Tensor[Sum, 3],
     dk: MutTensor[T, 4],
     dv: MutTensor[T, 4],
@@ -115,7 +121,7 @@ def key_gradients(
             douts = lines(dout, at, (form.queries, form.value_side), form)
             scores, dweights = dots(keys, queries), dots(values, douts)
             scores = seen._replace(head=at[:2]).masked(scores.T, scale, at[2], left, form).T
-            weights = _weights(scores, scale, tile.load(lse, at, (form.queries,)), form)
+            weights = _weights(scores, scale, tile.load(offsets, at, (form.queries,)), form)
             dscores = weights * (dweights - tile.load(means, at, (form.queries,)))
             dvalues += weighted(weights, douts.part(part), form)
             dkeys += weighted(dscores, queries.part(part), form)

@@ -52,7 +52,7 @@ def _reciprocal(total: Any) -> Any:
     return tile.where(total == 0, 0, 1 / total)
 
 
-@tile.kernel(fast_math="reduced_precision")
+@tile.kernel(mode="checked", fast_math="reduced_precision")
 def attention_tiles(
     q: Tensor[T, 4],
     k: Tensor[T, 4],
@@ -106,7 +106,7 @@ def attention_tiles(
             tile.store(peaks, (target, head, top), peak.reshape(-1))
 
 
-@tile.kernel(fast_math="reduced_precision")
+@tile.kernel(mode="checked", fast_math="reduced_precision")
 def join_splits(
     parts: Tensor[Sum, 5],
     rests: Tensor[Sum, 4],

@@ -110,13 +110,14 @@ def _plan_backward(plan: Plan, dout: ArrayView, out: ArrayView, lse: ArrayView, 
     problem, (batches, heads, queries, _) = call.problem(plan), dq.shape
     form, factors = _form(plan, problem, True), (as_factor(plan, problem.kind, dout), *problem[:3])
     parts = max(ceil_div(dk.shape[3], form.key_side), ceil_div(dv.shape[3], form.value_side))
-    lse, means = reshaped(plan, lse, *dq.shape[:3]), plan.temporary(dq.shape[:3], lse.dtype)
+    saved = in_four_axes(plan, out), reshaped(plan, lse, *dq.shape[:3])
+    between = [plan.temporary(dq.shape[:3], lse.dtype) for _ in range(2)]
     options = problem.visibility, problem.scale, parts
     cubes = grid(ceil_div(queries, form.queries), batches * heads * parts)
-    plan.launch(query_gradients, cubes, *factors, in_four_axes(plan, out), lse, means, dq, *options, form)
+    plan.launch(query_gradients, cubes, *factors, *saved, *between, dq, *options, form)
     form = form._replace(queries=form.keys, keys=form.queries)
     cubes = grid(ceil_div(dk.shape[2], form.keys), batches * dk.shape[1] * parts)
-    plan.launch(key_gradients, cubes, *factors, lse, means, dk, dv, *options, form)
+    plan.launch(key_gradients, cubes, *factors, *between, dk, dv, *options, form)
 
 
 _OPTIONAL = ("mask", "key_lengths")

@@ -58,7 +58,7 @@ def _own_steps(matrix: Any, splits: Any, steps: Any) -> tuple[Any, Any, Any]:
     return batch, split * share, min((split + 1) * share, steps)
 
 
-@tile.kernel
+@tile.kernel(mode="checked")
 def matmul_tiles(
     a: Tensor[A, 3],
     b: Tensor[B, 3],
@@ -79,7 +79,7 @@ def matmul_tiles(
     _store(out, (matrix, top, left), sums, epilogue, activation)
 
 
-@tile.kernel
+@tile.kernel(mode="checked")
 def int4_matmul_tiles(
     a: Tensor[A, 3],
     packed: Tensor[u8, 2],
@@ -104,7 +104,7 @@ def int4_matmul_tiles(
     _store(out, (matrix, top, left), sums, epilogue, activation)
 
 
-@tile.kernel
+@tile.kernel(mode="checked")
 def quantize_groups(
     w: Tensor[A, 2], packed: MutTensor[u8, 2], scales: MutTensor[A, 2], shape: Comptime[tuple[int, int]]
 ) -> None:
@@ -118,7 +118,7 @@ def quantize_groups(
     tile.store(packed, (group * shape[0], left), (low | high << 4).astype(u8))
 
 
-@tile.kernel
+@tile.kernel(mode="checked")
 def add_splits(
     parts: Tensor[Sum, 3],
     out: MutTensor[Out, 3],

@@ -108,7 +108,7 @@ def _plan_tiles(plan: Plan, a: ArrayView, b: ArrayView, result: MatmulResult) ->
     if kind is Multiplier.CPU and 1 in (m, n):
         times = vector_times(m == 1, _is_along_k(columns if m == 1 else a))
     else:
-        times = step_times(plan, kind, a.dtype.itemsize)
+        times = step_times(plan, kind, a.dtype)
     return launch_matmul(plan, matmul_tiles, (a, b), result, *choose_tiling(plan, times, batches, m, n, k))
 
 

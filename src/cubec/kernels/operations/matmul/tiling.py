@@ -1,6 +1,9 @@
 """Chooses a matmul's tile, and how many ranges of k it is split into, by an estimate of its time."""
 
 from itertools import product
+from typing import Any
+
+import numpy as np
 
 from cubec.kernels.blocks.tiles import Multiplier
 from cubec.kernels.framework.planning import Plan, ceil_div
@@ -39,7 +42,7 @@ _CPU_FMAS, _CPU_COPIES = 5e4, 4e3
 """In a microsecond."""
 
 
-def step_times(plan: Plan, kind: Multiplier, itemsize: int) -> Times:
+def step_times(plan: Plan, kind: Multiplier, dtype: np.dtype[Any]) -> Times:
     if kind is Multiplier.CPU:
         tiles = [MatmulTile(rows, columns, 128) for rows, columns in product((4, 16, 64, 256), (16, 64, 256))]
         return {
@@ -48,19 +51,19 @@ def step_times(plan: Plan, kind: Multiplier, itemsize: int) -> Times:
     if kind is Multiplier.MATRICES:
         return _MATRICES
     if kind is Multiplier.FMA:
-        return {size: time for size, time in _FMA.items() if itemsize <= 4 or size.rows <= 64}
+        return {size: time for size, time in _FMA.items() if dtype.itemsize <= 4 or size.rows <= 64}
     has_room = plan.properties.hardware.max_shared_memory_size >= 160 << 10
     times = _WGMMA if kind is Multiplier.WGMMA else _MMA | (_LARGE_MMA if has_room else {})
-    if itemsize > 1:
+    if dtype.itemsize > 1:
         return times
-    # Sums of 8-bit floats take twice the registers, since those of each step are added in `f32`.
-    return {
-        x._replace(depth=2 * x.depth): time for x, time in times.items() if x.rows * x.columns <= 128 * 128
-    }
+    if kind is Multiplier.WGMMA and dtype.kind != "i":
+        # Each step's sum of 8-bit floats is added in `f32`, which takes twice the registers.
+        times = {size: time for size, time in times.items() if size.columns <= 128}
+    return {size._replace(depth=2 * size.depth): time for size, time in times.items()}
 
 
 def int4_times(plan: Plan, kind: Multiplier, group: int) -> Times:
-    times = _INT4[kind] if kind in _INT4 else step_times(plan, kind, 4)
+    times = _INT4[kind] if kind in _INT4 else step_times(plan, kind, np.dtype(np.float32))
     room = plan.properties.hardware.max_shared_memory_size * 7 // 8
     scaled = {size._replace(depth=group): time * group / size.depth for size, time in times.items()}
     item = 2 if kind in (Multiplier.WGMMA, Multiplier.MMA) else 4

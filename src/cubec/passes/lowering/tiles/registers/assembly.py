@@ -17,7 +17,7 @@ from cubec.passes.lowering.tiles.registers.tma_stores import LEAST_BUFFERS, TmaS
 from cubec.passes.lowering.tiles.registers.warpgroups import Turns
 from cubec.target.device import DeviceProperties
 
-_REALLOCATIONS = {256: (40, 232), 512: (32, 112)}
+_REALLOCATIONS = {256: (24, 240), 512: (32, 112)}
 """For each number of consumers: the registers that the producer keeps, and those that they get."""
 
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Op, Value, defining_op
 from cubec.passes.lowering.tiles.registers.inference import LayoutPlan, SharedCopy
 from cubec.passes.lowering.tiles.registers.layouts import TileLayout
 from cubec.passes.lowering.tiles.registers.products import MatmulKind, TileProduct
 from cubec.passes.lowering.tiles.registers.uses import has_jump, is_var_load, sources
+
+_MOST_BYTES = 208 * 4
+"""Of registers, that a loop's sums and factors may take in each unit while they are all in use."""
 
 
 class SumPlan:
@@ -67,14 +71,20 @@ class SumPlan:
         if ops.escaping_jumps(loop.body) or not self._plan.has_producer:
             return []
         statements = loop.body.statements()
+        own = [op for op in statements if op in self.products]
+        held = [op.result for op in own if op.args[2] not in (each.result for each in own)]
+        held += [self.products[op].left.value for op in own if self.has_registers_on_left(op)]
+        has_room = sum(t.size_of(each.ty, 32) for each in held) <= self._plan.units * _MOST_BYTES
 
         def may_outlast(op: Op) -> bool:
             if defining_op(self.homes[op]) in statements or op in self._plan.conditions:
                 return False
             if any(isinstance(each, SharedCopy) for each in self._plan.factors[op]):
                 return False
+            if not self.has_registers_on_left(op):
+                return True
             # The next iteration overwrites an operand in registers, so a wait must lie on the way to that.
             earlier = sources(self.products[op].left.value).intersection(statements[: statements.index(op)])
-            return not self.has_registers_on_left(op) or any(each in self.products for each in earlier)
+            return has_room and any(each in self.products for each in earlier)
 
         return [op for op in statements if op in self.homes and may_outlast(op)]
