@@ -57,6 +57,15 @@ class LoadedVariant:
         self.launcher = device.faults.launcher(self.code)
         self.assumptions = Assumptions()
         self.sample: tuple[Any, ...] = ()
+        self._test: tuple[Assumptions | None, Callable[[Sequence[Any]], bool]] = None, bool
+
+    def suits(self, values: Sequence[Any]) -> bool:
+        """A kernel of tiles has hundreds of conditions, so they are compiled."""
+        compiled, test = self._test
+        if compiled is not (assumptions := self.assumptions):
+            test = eval(f"lambda x: {assumptions.source([f'x[{at}]' for at in range(len(values))])}")
+            self._test = assumptions, test
+        return test(values)
 
     @cached_property
     def resources(self) -> Resources:
@@ -132,7 +141,7 @@ class Variants:
                     variant.assumptions = Assumptions(variant.assumptions.required)
 
     def _find(self, values: tuple[Any, ...]) -> LoadedVariant | None:
-        return next((each for each in self.choices if each.assumptions.suits(values)), None)
+        return next((each for each in self.choices if each.suits(values)), None)
 
     def _add(self, values: tuple[Any, ...]) -> LoadedVariant:
         """Only the first variant is ever passed over for a faster one, as after a trial on unusual arrays."""

@@ -32,6 +32,7 @@ class _Softmax(NamedTuple):
     excess: Any
     """The log2 of the peak's own weight: what rounding took from the scaled peak. It cancels in the end."""
     total: Any
+    """In a few parts."""
 
     @func
     def joined_by(self, scores: Any, scale: Any) -> tuple["_Softmax", Any, Any]:
@@ -43,8 +44,15 @@ class _Softmax(NamedTuple):
         slope = tile.where(abs(peak * scale) < sharp, scale, exact)
         offset = -peak * slope
         weights, fade = exp2(fma(scores, slope, offset)), exp2(fma(self.peak, slope, offset) - self.excess)
-        total = fma(self.total, fade, weights.sum(1, keepdims=True))
+        total = fma(self.total, fade, _partial_sums(weights, self.total.shape[1]))
         return _Softmax(peak, fma(peak, slope, offset), total), weights, fade
+
+
+def _partial_sums(weights: Any, count: int) -> Any:
+    """Each is that of every `count`-th pair of a row. With 4, a tensor core's units need no shuffle."""
+    if count == 1:
+        return weights.sum(1, keepdims=True)
+    return weights.reshape(weights.shape[0], -1, count, 2).sum(3).sum(1)
 
 
 def _reciprocal(total: Any) -> Any:
@@ -94,10 +102,12 @@ def attention_tiles(
         share = (max(stop - start, 0) + splits - 1) // splits
         start, stop = start + split * share, min(start + (split + 1) * share, stop)
     zeros = tile.zeros((form.queries, 1), scale.type)
+    totals = tile.zeros((form.queries, 4 if form.rounds else 1), scale.type)
     # The first peak is finite, because all of a query's first keys may be hidden.
-    empty = _Softmax(zeros + float(np.finfo(scale.type.dtype).min), zeros, zeros)
+    empty = _Softmax(zeros + float(np.finfo(scale.type.dtype).min), zeros, totals)
     sums = tile.zeros((form.queries, form.value_side), scale.type)
-    (peak, excess, total), sums = seen.over_keys(start, stop, form, attend, (empty, sums))
+    (peak, excess, totals), sums = seen.over_keys(start, stop, form, attend, (empty, sums))
+    total = totals.sum(1, keepdims=True)
     tile.store(out, (target, head, top, part * form.value_side), sums * _reciprocal(total))
     if lse is not None and part == 0:
         rest = log(total) - excess * math.log(2)

@@ -58,7 +58,7 @@ def _own_steps(matrix: Any, splits: Any, steps: Any) -> tuple[Any, Any, Any]:
     return batch, split * share, min((split + 1) * share, steps)
 
 
-@tile.kernel(mode="checked")
+@tile.kernel(mode="checked", stages="stages")
 def matmul_tiles(
     a: Tensor[A, 3],
     b: Tensor[B, 3],
@@ -67,19 +67,26 @@ def matmul_tiles(
     splits: index | None,
     activation: Comptime[Activation | None],
     size: Comptime[MatmulTile],
+    stages: Comptime[int | None],
 ) -> None:
     """An operand with one batch serves them all. Split s of batch z goes to `out[z * splits + s]`."""
     rows, columns, depth = size
     matrix, top, left = _corner(out, rows, columns)
     batch, first, last = _own_steps(matrix, splits, index((a.shape[2] + (depth - 1)) // depth))
-    sums = tile.zeros((rows, columns), f64 if a.item == f64 else f32 if a.item.is_float else i32)
+    # A tile's sides are powers of two, so 192 columns are two tiles.
+    widths = [1 << bit for bit in reversed(range(columns.bit_length())) if columns >> bit & 1]
+    wide = f64 if a.item == f64 else f32 if a.item.is_float else i32
+    sums = [tile.zeros((rows, width), wide) for width in widths]
     for step in range(first, last):
         lefts = tile.load(a, (batch * (a.shape[0] > 1), top, step * depth), (rows, depth))
-        sums += lefts @ tile.load(b, (batch * (b.shape[0] > 1), step * depth, left), (depth, columns))
-    _store(out, (matrix, top, left), sums, epilogue, activation)
+        for part, width in enumerate(widths):
+            corner = batch * (b.shape[0] > 1), step * depth, left + sum(widths[:part])
+            sums[part] += lefts @ tile.load(b, corner, (depth, width))
+    for part, each in enumerate(sums):
+        _store(out, (matrix, top, left + sum(widths[:part])), each, epilogue, activation)
 
 
-@tile.kernel(mode="checked")
+@tile.kernel(mode="checked", stages="stages")
 def int4_matmul_tiles(
     a: Tensor[A, 3],
     packed: Tensor[u8, 2],
@@ -89,6 +96,7 @@ def int4_matmul_tiles(
     splits: index | None,
     activation: Comptime[Activation | None],
     size: Comptime[MatmulTile],
+    stages: Comptime[int | None],
 ) -> None:
     """A step is one group. Its bytes' low halves hold the first half of its rows."""
     rows, columns, half = size.rows, size.columns, size.depth // 2

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubec.diagnostics import suggestion
-from cubec.kernels.blocks.tiles import grid
+from cubec.kernels.blocks.tiles import Multiplier, grid, multiplier
+from cubec.kernels.framework.nesting import type_of
 from cubec.kernels.framework.planning import FLOATS, Plan, ceil_div, sum_dtype
 from cubec.kernels.framework.user_functions import each_number_from
 from cubec.kernels.framework.views import ArrayView
@@ -15,7 +16,7 @@ from cubec.kernels.operations.matmul.kernels import Activation, Epilogue, Matmul
 from cubec.lang.blocks.activations import ACTIVATIONS
 from cubec.lang.kernels import PythonKernel
 
-_ADDED = 4, 128
+_ADDED, _MOST_STAGES = (4, 128), 8
 
 
 class MatmulResult(NamedTuple):
@@ -71,20 +72,20 @@ def launch_matmul(
 ) -> None:
     (batches, m, n), dtype = result.out.shape, operands[0].dtype
 
-    def launch(
-        kernel: PythonKernel, inputs: Sequence[ArrayView], to: MatmulResult, splits: Any, size: Any
-    ) -> None:
-        is_narrow = to.activation and to.activation.narrow
+    def launch(kernel: PythonKernel, inputs: Sequence[ArrayView], to: MatmulResult, *options: Any) -> None:
+        (splits, size, *hints), is_narrow = options, to.activation and to.activation.narrow
         plan.launch(
             kernel._with(fast_math=("reduced_precision",)) if is_narrow else kernel,
             grid(ceil_div(m, size[0]), to.out.shape[0] * ceil_div(n, size[1])),
-            *(*inputs, to.out, to.epilogue, splits, to.activation, size),
+            *(*inputs, to.out, to.epilogue, splits, to.activation, size, *hints),
         )
 
+    # With few cubes, each has a multiprocessor's shared memory to itself.
+    is_alone = batches * splits * ceil_div(m, size.rows) * ceil_div(n, size.columns) <= plan.processors
+    stages = _MOST_STAGES if is_alone and multiplier(plan, type_of(dtype)) is Multiplier.WGMMA else None
     if splits == 1:
-        return launch(kernel, operands, result, None, size)
-    parts = plan.temporary(
-        (batches * splits, m, n + -n % 4), np.int32 if dtype.kind in "iu" else sum_dtype(dtype)
-    )
-    launch(kernel, operands, MatmulResult(parts, Epilogue(), None), splits, size)
+        return launch(kernel, operands, result, None, size, stages)
+    wide = np.int32 if dtype.kind in "iu" else sum_dtype(dtype)
+    parts = plan.temporary((batches * splits, m, n + -n % 4), wide)
+    launch(kernel, operands, MatmulResult(parts, Epilogue(), None), splits, size, stages)
     return launch(add_splits, [parts], result, splits, _ADDED)

@@ -103,12 +103,13 @@ def _plan_tiles(plan: Plan, a: ArrayView, b: ArrayView, result: MatmulResult) ->
         if rows and out:
             return _plan_tiles(plan, rows, b, result._replace(out=out))
     kind, columns = multiplier(plan, type_of(a.dtype)), b.transpose(0, 2, 1)
-    if kind in (Multiplier.WGMMA, Multiplier.MMA):
-        a, b = _for_tensor_cores(plan, a), _for_tensor_cores(plan, columns).transpose(0, 2, 1)
-    if kind is Multiplier.CPU and 1 in (m, n):
-        times = vector_times(m == 1, _is_along_k(columns if m == 1 else a))
+    is_along_k = _is_along_k(columns if m == 1 else a)
+    if 1 in (m, n) and (is_along_k or kind is Multiplier.CPU):
+        times = vector_times(plan, m == 1, is_along_k)
     else:
         times = step_times(plan, kind, a.dtype)
+        if kind in (Multiplier.WGMMA, Multiplier.MMA):
+            a, b = _for_tensor_cores(plan, a), _for_tensor_cores(plan, columns).transpose(0, 2, 1)
     return launch_matmul(plan, matmul_tiles, (a, b), result, *choose_tiling(plan, times, batches, m, n, k))
 
 

@@ -17,13 +17,13 @@ _START, _ADDING, _ADDING_EACH = 0.3, 2.0, 3e-6
 
 # For 16-bit operands. The figures are an H100's; on other GPUs only their proportions matter.
 _WGMMA = {
-    MatmulTile(128, 256, 32): 0.34,
+    MatmulTile(128, 256, 64): 0.68,
+    MatmulTile(128, 192, 64): 0.54,
     MatmulTile(128, 128, 64): 0.4,
-    MatmulTile(64, 256, 64): 0.39,
     MatmulTile(64, 128, 64): 0.245,
     MatmulTile(64, 64, 64): 0.18,
-    MatmulTile(32, 64, 128): 0.3,
-    MatmulTile(16, 64, 128): 0.27,
+    MatmulTile(32, 128, 128): 0.42,
+    MatmulTile(16, 128, 128): 0.4,
 }
 _MMA = {MatmulTile(128, 128, 32): 0.33, MatmulTile(64, 64, 64): 0.26, MatmulTile(16, 64, 64): 0.16}
 _LARGE_MMA = {MatmulTile(256, 128, 64): 1.15}
@@ -38,7 +38,7 @@ _INT4 = {
         MatmulTile(16, 256, 128): 0.95,
     }
 }
-_CPU_FMAS, _CPU_COPIES = 5e4, 4e3
+_CPU_FMAS, _CPU_COPIES, _GPU_READS = 5e4, 4e3, 1.6e4
 """In a microsecond."""
 
 
@@ -57,8 +57,8 @@ def step_times(plan: Plan, kind: Multiplier, dtype: np.dtype[Any]) -> Times:
     if dtype.itemsize > 1:
         return times
     if kind is Multiplier.WGMMA and dtype.kind != "i":
-        # Each step's sum of 8-bit floats is added in `f32`, which takes twice the registers.
-        times = {size: time for size, time in times.items() if size.columns <= 128}
+        # Each step's sum of 8-bit floats is added in `f32`, which takes twice the registers, and a wait.
+        times = {x._replace(depth=128): 128 / x.depth * time for x, time in times.items() if x.columns <= 128}
     return {size._replace(depth=2 * size.depth): time for size, time in times.items()}
 
 
@@ -71,11 +71,11 @@ def int4_times(plan: Plan, kind: Multiplier, group: int) -> Times:
     return scaled if plan.is_cpu else fitting or {MatmulTile(8, 16, group): 1.0}
 
 
-def vector_times(is_row: bool, is_along_k: bool) -> Times:
-    """For a CPU's matrix-vector product, whose tile is long in the direction that the matrix lies in."""
-    lines, depth = (16, 512) if is_along_k else (512, 32)
+def vector_times(plan: Plan, is_row: bool, is_along_k: bool) -> Times:
+    """For a matrix-vector product, whose tile is long in the direction that the matrix lies in."""
+    lines, depth = ((16, 512) if plan.is_cpu else (8, 1024)) if is_along_k else (512, 32)
     size = MatmulTile(1, lines, depth) if is_row else MatmulTile(lines, 1, depth)
-    return {size: lines * depth / _CPU_COPIES}
+    return {size: lines * depth / (_CPU_COPIES if plan.is_cpu else _GPU_READS)}
 
 
 def choose_tiling(plan: Plan, times: Times, batches: int, m: int, n: int, k: int) -> tuple[MatmulTile, int]:

@@ -62,7 +62,8 @@ class BarrierPlacement:
             return True
         if a.by is b.by and a.by and self._facts.never_repeats(a.by, self._cube_loop):
             return False
-        return not _commute(a.by, b.by) and self._facts.may_alias(a.what, b.what)
+        assert a.by and b.by
+        return not _commute(a.by, b.by) and self._facts.may_meet(a.by, b.by, self._cube_loop)
 
 
 def _commute(*pair: Op | None) -> bool:

@@ -50,7 +50,7 @@ class CubeWriter(Writer):
         """A `sync_cube` stands before each, until it is known which of those are needed."""
         self.needed: list[Op] = []
         """Those that are from the start."""
-        self.shared_bytes = 0
+        self.shared_bytes = self.barrier_sets = 0
         self.largest_region: tuple[int, Location | None] = 0, None
         self._taken: list[SharedRange] = []
         self._views: dict[tuple[Value, t.Type, int | None], Value] = {}

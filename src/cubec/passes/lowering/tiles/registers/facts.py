@@ -100,6 +100,33 @@ class Facts:
             for loop in loops
         )
 
+    def may_meet(self, a: Op, b: Op, ignored: Op | None) -> bool:
+        """Whether two accesses may share an element. One loop around them does not count."""
+        assert isinstance(a, ops.Access | ops.TileAccess) and isinstance(b, ops.Access | ops.TileAccess)
+        if not (isinstance(a, ops.TileAccess) and isinstance(b, ops.TileAccess) and a.memory is b.memory):
+            return self.may_alias(a.memory, b.memory)
+        loops = [x for op in (a, b) for x in op.ancestors() if isinstance(x, ops.Repetition)]
+        if a.is_indexed or b.is_indexed or any(loop is not ignored for loop in loops):
+            return True
+        for axis, sides in enumerate(zip(bits_by_axis(a), bits_by_axis(b), strict=True)):
+            (base, first), (other, second) = (self._offset(op.subscripts[axis]) for op in (a, b))
+            if base is other and not -(1 << len(sides[1])) < second - first < 1 << len(sides[0]):
+                return False
+        return True
+
+    def _offset(self, value: Value) -> tuple[Value | None, int]:
+        """It is the sum of these two. The number is too small for wrapping to matter."""
+        op, is_wide = defining_op(value), t.bits_of(t.element_of(value.ty), self._index_bits) >= 32
+        if isinstance(value, Literal) and abs(value.value) < _MOST_FACTOR:
+            return None, value.value
+        if op and self._widens(op):
+            return self._offset(op.args[0])
+        if is_wide and isinstance(op, ops.Add):
+            (base, number), (other, more) = map(self._offset, op.args)
+            if None in (base, other) and abs(number + more) < _MOST_FACTOR:
+                return base or other, number + more
+        return value, 0
+
     def _advance(self, value: Value, loop: ops.Repetition, outermost: Op) -> int:
         """The least by which it changes from one iteration to the next, if no other loop changes it."""
 

@@ -2,10 +2,11 @@
 
 from cubec import types as t
 from cubec.ir import ops
-from cubec.ir.core import Op
+from cubec.ir.core import Effect, Literal, Op, Parameter, Value, defining_op
 from cubec.ir.functions import Kernel
 from cubec.ir.terms import Term
 from cubec.ir.writer import Writer
+from cubec.passes.lowering.tiles.registers.layouts import holds_tile
 
 _BAND = 8
 """Cubes that run together cover so many positions of y, so that they share their loads in the cache."""
@@ -32,7 +33,9 @@ def loop_over_cubes(kernel: Kernel, cluster: int) -> ops.For:
     loop.counter.name = "job"
     with writer.inside(loop.body):
         band, within = _divide(Term(writer, loop.counter), height * width)
-        x, line = _divide(within, (lines - band * height).min(height))
+        is_last = band.eq((lines - 1) // _BAND)
+        ways = zip(_divide(within, (lines - 1) % _BAND + 1), _divide(within, height), strict=True)
+        x, line = (is_last.select(*each) for each in ways)
         # Bands go back and forth, and the last goes forth. That evens out work which shrinks along x.
         x = (((lines - 1) // _BAND - band) & 1).eq(0).select(x, width - 1 - x) * cluster + first % cluster
         z, y = _divide(band * height + line, counts[1])
@@ -41,9 +44,37 @@ def loop_over_cubes(kernel: Kernel, cluster: int) -> ops.For:
     loop.body.adopt(statements)
     for op in positions:
         op.replace_with(known[op.flat][3 if op.axis is None else op.axis].value)
+    _divide_by_multiplying(loop, kernel.index_bits)
     return loop
 
 
 def _divide(number: Term, by: Term) -> tuple[Term, Term]:
-    quotient = number // by
-    return quotient, number - quotient * by
+    return number // by, number % by
+
+
+def _divide_by_multiplying(loop: ops.For, index_bits: int) -> None:
+    """The tensor cores idle while a job's place is found, and each division takes over a hundred cycles."""
+    for op in loop.body.statements():
+        is_pure = op.effect is Effect.NONE and not op.blocks and not isinstance(op, ops.Alloc)
+        if is_pure and not any(map(holds_tile, op.outputs)) and all(_is_fixed(x, loop) for x in op.args):
+            loop.block.adopt([op], loop)
+    for op in loop.body.all_ops():
+        if not isinstance(op, ops.Div | ops.FloorDiv | ops.Rem | ops.Mod) or op.result.ty not in (
+            t.INDEX,
+            t.U32,
+        ):
+            continue
+        if _is_fixed(op.args[1], loop) and not isinstance(op.args[1], Literal):
+            outside, writer = Writer.ahead_of(loop, index_bits), Writer.ahead_of(op, index_bits)
+            number, by = (Term(writer, each) for each in op.args)
+            reciprocal = outside.op(ops.FloorDiv, Literal(by.ty, (1 << by.bits) - 1), by.value)
+            # The estimate is right, or one too small. With a divisor of 0, it is right.
+            estimate = number.apply(ops.MulHi, Term(writer, reciprocal))
+            rest = number - estimate * by
+            ways = (estimate + 1, estimate) if isinstance(op, ops.Div | ops.FloorDiv) else (rest - by, rest)
+            op.replace_with((rest > by - 1).select(*ways).value)
+
+
+def _is_fixed(value: Value, loop: ops.For) -> bool:
+    op = value.block.holder if isinstance(value, Parameter) else defining_op(value)
+    return op is None or (op is not loop and loop not in op.ancestors())

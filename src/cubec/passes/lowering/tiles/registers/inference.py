@@ -225,7 +225,7 @@ class LayoutPlan:
         """Nothing orders a store by TMA with the others."""
         facts, others = self.facts, (each for each in self.facts.accesses if each is not op)
         is_alone = not facts.talks_to_other_cubes and facts.never_repeats(op, self.cube_loop)
-        return is_alone and not any(facts.may_alias(op.memory, each.memory) for each in others)
+        return is_alone and not any(facts.may_meet(op, each, self.cube_loop) for each in others)
 
     def _source(self, op: Op, product: TileProduct, factor: Factor) -> FactorSource:
         is_wgmma, staged = (

@@ -118,10 +118,10 @@ def _own_the_grid(kernel: Kernel, facts: Facts, streams: Streams) -> tuple[set[O
     if any(op in facts.accesses for op in slice_of(loops, facts) or ()):
         return set(), None
     multicast = set()
-    # Chained matmuls load little for their work, and would only wait for the other cube.
+    # Chained matmuls load little for their work, and small ones end too soon to repay a cluster's start.
     matmuls = [op for op in kernel.body.all_ops() if isinstance(op, ops.TileMatmul)]
-    is_chained = any(follows_product(op.args[0]) for op in matmuls)
-    if not is_chained and not any(map(depends_on_x, slice_of(control, facts) or ())):
+    gains = not any(follows_product(op.args[0]) or tile_of(op.result).shape[0] < 128 for op in matmuls)
+    if gains and not any(map(depends_on_x, slice_of(control, facts) or ())):
         for load, stream in streams.items():
             is_large = stream.stage_bytes >= LEAST_MULTICAST_BYTES
             if is_large and not any(map(depends_on_x, slice_of([load], facts) or ())):
@@ -187,7 +187,7 @@ def _resources(
     room = (limit + _RESERVED_BYTES) // cubes - _RESERVED_BYTES - fixed
     most = min(hint or _MOST_STAGES, room // stage) if stage else least
     # With room for a whole tile, the consumers go on to the next one while it leaves.
-    whole = max((len(boxes_of_plane(box, *plan.made[op])) for op, box in plan.boxes.items()), default=0)
+    whole = sum(len(boxes_of_plane(box, *plan.made[op])) for op, box in plan.boxes.items())
     if stage and not once and LEAST_BUFFERS < whole <= _MOST_BUFFERS:
         stages = min(most, (room - (whole - LEAST_BUFFERS) * buffer) // stage)
         if stages == most or (not hint and stages >= _ENOUGH_STAGES):

@@ -57,7 +57,8 @@ class BarrierSet:
         self._w = w
         self.memory = w.op(ops.Alloc, ty=t.Array(t.Space.SHARED, t.BARRIER, count))
         self.memory.name = name
-        with w.if_((w.plane.eq(0) & (w.lane < count)).value):
+        w.barrier_sets += 1  # Each takes a fence, so they go to different planes.
+        with w.if_((w.plane.eq(w.barrier_sets % (w.units >> w.lane_bits)) & (w.lane < count)).value):
             w.emit(ops.BarrierInit, (self.memory, w.lane.value, arrivals))
 
     def wait(self, which: Term, phase: Term) -> None:

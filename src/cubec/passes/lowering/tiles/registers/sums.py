@@ -72,7 +72,7 @@ class SumPlan:
             return []
         statements = loop.body.statements()
         own = [op for op in statements if op in self.products]
-        held = [op.result for op in own if op.args[2] not in (each.result for each in own)]
+        held: list[Value] = [op.result for op in own if defining_op(op.args[2]) not in own]
         held += [self.products[op].left.value for op in own if self.has_registers_on_left(op)]
         has_room = sum(t.size_of(each.ty, 32) for each in held) <= self._plan.units * _MOST_BYTES
 

@@ -27,6 +27,8 @@ class TmaStores:
         self._maps = {op: box.describe(w) for op, box in boxes.items()}
         size = buffers * STORE_BOX_BYTES * w.units >> w.lane_bits
         self._start = w.allocate(size, ops.SWIZZLE_PERIOD).start if boxes else 0
+        self._last: Op | None = None
+        self._count = 0
 
     def store(self, op: Op, subscripts: list[Value], fragment: Fragment) -> None:
         w, box, layout, buffers = self._w, self._boxes[op], fragment.layout, self._buffers
@@ -39,8 +41,12 @@ class TmaStores:
         within = TileLayout.of(
             [*lanes, *[None] * len(planes)], (x for x in layout.registers if x in box.bits)
         )
+        # Stores in a row take the buffers in turn.
+        follows = self._last and self._last.block is op.block and None not in layout.units
+        boxes, before = boxes_of_plane(box, layout), self._count if follows else 0
+        self._last, self._count = None if None in layout.units else op, before + len(boxes)
         with w.first_copy(layout):
-            for number, first in enumerate(boxes_of_plane(box, layout)):
+            for number, first in enumerate(boxes, before):
                 start, size = self._start + number % buffers * STORE_BOX_BYTES, w.size_of(fragment.element)
                 tile = SharedTile(fragment.element, box.format, start, w.plane, buffers * STORE_BOX_BYTES)
                 if not 0 < number < buffers:
