@@ -120,6 +120,11 @@ DEEP = """
 acc = tile.load(a, (0, 0), (32, {0})) @ tile.load(b, (0, 0), ({0}, 64))
 tile.store(c, (0, 0), acc)
 """
+WIDE = """
+acc = tile.zeros((256, {0}), f32)
+acc += tile.load(a, (0, 0), (256, 16)) @ tile.load(b, (0, 0), (16, {0}))
+tile.store(c, (0, 0), acc)
+"""
 TURNED = "x = tile.load(a, (0, 0), (64, 64))\ntile.store(c, (0, 0), x{})"
 REMARKS = {
     "fill for TMA": ("sm_90", "x =", AHEAD, "its fill is not 0", {"fill": 1}, {}),
@@ -139,6 +144,14 @@ REMARKS = {
         *(dict.fromkeys("ab", Array((4096, 4096), (4100, 1))), {}),
     ),
     "room": ("sm_86", "x =", AHEAD, "do not fit in shared memory", {"side": 128}, {}),
+    "spills": (
+        "sm_90",
+        "acc +=",
+        "spills",
+        "make the tiles smaller",
+        {"body": WIDE.format(256)},
+        {"body": WIDE.format(128)},
+    ),
     "small sides": ("sm_80", "acc +=", FMA, "at least 16", {"side": 8}, {"side": 16}),
     "small sides on Metal": ("apple7", "acc +=", FMA, "at least 8", {"side": 4}, {"side": 8}),
     "room on Metal": (
@@ -191,6 +204,8 @@ def test_a_remark_is_at_its_line_until_its_advice_is_followed(name):
 TOO_LARGE = {
     "sum": "tile.store(y, (0, 0), tile.load(x, (0, 0), {shape}) + 1)",
     "transposed": "tile.store(y, (0, 0), tile.load(x, (0, 0), {shape}).T)",
+    "outer": "m, n = {shape}\n"
+    "tile.store(y, (0, 0), tile.load(x, (0, 0), (m, 16)) @ tile.load(x, (0, 0), (16, n)))",
     "product": "t = tile.load(x, (0, 0), {shape})\nu = tile.load(x, (0, 512), t.T.shape)\n"
     "tile.store(y, (0, 0), t @ u)",
 }
@@ -206,6 +221,8 @@ TOO_LARGE = {
         ("product", "sm_75", "", (64, 1024)),
         ("product", "sm_80", "", (32, 4096)),
         ("product", "sm_90", "", (64, 2048)),
+        ("outer", "sm_90", "", (512, 512)),
+        ("outer", "sm_90", "(units=512)", (256, 256)),
         ("product", "apple7", "", (32, 1024)),
     ],
 )

@@ -58,10 +58,7 @@ class Compilation:
             code = emitter.emit(
                 described, manifest, context, lambda name, text: passes.show(name, target.stages[name], text)
             )
-        if self._variant_dump:
-            folder, remarks = self._variant_dump
-            launch = describe_launch(passes.kernels[0], self.options, passes.launch.named_values())
-            write_variant(folder, launch, passes.launch.description(), remarks)
+        self._dump_variant()
         return Artifact(code, manifest)
 
     @collector_paused()
@@ -75,7 +72,14 @@ class Compilation:
         while not (steps[-1].validates or (lowers_tiles and steps[-1].fixes_interface)):
             steps.pop()
         self.passes.run(steps, is_basic)
+        self._dump_variant()
         return self._manifest(binds_pointers=False)
+
+    def _dump_variant(self) -> None:
+        if self._variant_dump:
+            (folder, remarks), launch = self._variant_dump, self.passes.launch
+            described = describe_launch(self.passes.kernels[0], self.options, launch.named_values())
+            write_variant(folder, described, launch.description(), remarks)
 
     def _steps(self) -> list[Pass]:
         is_inlined = isinstance(self.passes.input, Rewritten)

@@ -16,7 +16,7 @@ from typing import Any
 
 _SMALL_TEXT = 128 << 10
 """The bytes of LLVM IR that any thread's stack has room for."""
-_SLOW_TEXT = 384 << 10
+_SLOW_TEXT = 1 << 20
 """These take LLVM over a second, and a process starts in a twentieth of that."""
 _STACK_BYTES = 256 << 20
 _setting = threading.Lock()

@@ -49,6 +49,7 @@ _MATRIX_BYTES = 256
 """Of shared memory, that the lowering of cooperative matrices may take for each plane."""
 _RESERVED_BYTES = 1024
 """Of shared memory, that the driver takes for each cube."""
+_REGISTER_FILE = 1 << 16
 _OTHER_REGISTERS = 40
 """A guess at what a unit needs besides the operands of its matmuls."""
 
@@ -182,7 +183,10 @@ def _resources(
     fixed = LEAST_BUFFERS * buffer + once + _barrier_bytes(rings, _MOST_STAGES)
     registers = _registers(plan) * (plan.units + ops.WARPGROUP_UNITS)
     cubes = max(
-        min((1 << 16) // registers, limit // (fixed + (hint or 3) * stage + _RESERVED_BYTES), _MOST_CUBES), 1
+        min(
+            _REGISTER_FILE // registers, limit // (fixed + (hint or 3) * stage + _RESERVED_BYTES), _MOST_CUBES
+        ),
+        1,
     )
     room = (limit + _RESERVED_BYTES) // cubes - _RESERVED_BYTES - fixed
     most = min(hint or _MOST_STAGES, room // stage) if stage else least
@@ -219,6 +223,9 @@ def _explain(context: Context, plan: LayoutPlan, w: CubeWriter, obstacles: Obsta
     for op, product in plan.products.items():
         if product.instruction is MatmulKind.FMA and (advice := _why_fma(op, context.options.properties)):
             context.remarks.append(Remark(op.loc, "this matmul does not use the tensor cores", advice))
+    if plan.products and (needed := _registers(plan)) > (most := min(_REGISTER_FILE // plan.units, 255)):
+        message = f"this matmul spills: each unit needs about {needed} registers, and has {most}"
+        context.remarks.append(Remark(next(iter(plan.products)).loc, message, "make the tiles smaller"))
     context.remarks.extend(w.remarks)
 
 

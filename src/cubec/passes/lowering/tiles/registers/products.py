@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
 from cubec import types as t
+from cubec.diagnostics import CompileError
 from cubec.ir import ops
 from cubec.ir.core import Op, Value
 from cubec.ir.functions import Kernel
@@ -23,7 +25,7 @@ MOST_REGISTERS = 256
 BLOCK_BITS = 3
 """A cooperative matrix is made of blocks of 8 by 8 `f32`."""
 _PLANE_ROW_BITS = 4
-_NARROW_SUMS = 128
+_NARROW_SUMS, _FITTING_SUMS = 128, 128 * 256
 
 
 class MatmulKind(StrEnum):
@@ -136,6 +138,7 @@ def plan_products(
     units = _units(kernel, device, list(products.values()), is_chained)
     lane_bits = log2(kernel.plane_dim)
     for op, each in products.items():
+        _check_size(op, each, units, bool(kernel.settings.units))
         if each.instruction is MatmulKind.FMA:
             products[op] = each._replace(layout=_fma_layout(each, facts, log2(units), lane_bits))
         elif each.instruction is MatmulKind.CMMA:
@@ -143,6 +146,18 @@ def plan_products(
         else:
             products[op] = _on_tensor_cores(each, facts, log2(units) - lane_bits, is_chained, streams)
     return units, products
+
+
+def _check_size(op: Op, product: TileProduct, units: int, is_hinted: bool) -> None:
+    """With four warpgroups, a unit has too few registers for a `wgmma` of 256 columns."""
+    shape = list(tile_of(op.result).shape)
+    most = _FITTING_SUMS if units > 2 * ops.WARPGROUP_UNITS else units * MOST_REGISTERS
+    if product.instruction is MatmulKind.WGMMA and math.prod(shape) > most:
+        message = f"a sum of shape {tuple(shape)} does not fit the registers in each of {units} units"
+        while math.prod(shape) > min(most, _FITTING_SUMS):
+            shape[shape.index(max(shape))] //= 2
+        remedy = f"use a shape such as {tuple(shape)}" + ", or leave out the hint units" * is_hinted
+        raise CompileError.at(op.loc, message, remedy)
 
 
 def _units(kernel: Kernel, device: DeviceProperties, products: list[TileProduct], is_chained: bool) -> int:

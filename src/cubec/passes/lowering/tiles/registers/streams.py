@@ -91,4 +91,11 @@ def _obstacle(op: ops.TileLoad, facts: Facts) -> str:
     fill = op.args[-1]
     if not isinstance(fill, Literal) or fill.value:
         return "its fill is not 0"
-    return "" if facts.is_unchanged(op.memory) else "the kernel may write to its array"
+    if facts.is_unchanged(op.memory):
+        return ""
+    written = [x.memory for x in facts.accesses if x.writes and facts.may_alias(op.memory, x.memory)]
+    if not written or op.memory in written:
+        return "the kernel may write to its array"
+    return (
+        f"its array may overlap {written[0].name}; pass separate arrays, or ahead of time mark that NoAlias"
+    )
