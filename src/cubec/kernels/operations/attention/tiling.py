@@ -7,7 +7,7 @@ _LEAST_SIDE = 16
 _FORWARD = {
     Multiplier.WGMMA: {64: (128, 128), 128: (128, 128), 256: (128, 64)},
     Multiplier.MMA: {64: (128, 64), 128: (128, 64), 256: (64, 32)},
-    Multiplier.FMA: {64: (128, 64), 128: (64, 64)},
+    Multiplier.FMA: {64: (128, 64), 128: (128, 64)},
     Multiplier.MATRICES: {64: (32, 32)},
     Multiplier.CPU: {256: (128, 128)},
 }

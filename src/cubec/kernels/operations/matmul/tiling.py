@@ -36,6 +36,7 @@ _INT4 = {
         MatmulTile(64, 128, 128): 0.7,
         MatmulTile(32, 256, 128): 1.1,
         MatmulTile(16, 256, 128): 0.95,
+        MatmulTile(16, 128, 128): 0.53,
     }
 }
 _CPU_FMAS, _CPU_COPIES, _GPU_READS = 5e4, 4e3, 1.6e4

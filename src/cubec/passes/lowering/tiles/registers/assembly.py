@@ -13,8 +13,7 @@ from cubec.passes.lowering.tiles.registers.emitter import TileEmitter
 from cubec.passes.lowering.tiles.registers.inference import LayoutPlan
 from cubec.passes.lowering.tiles.registers.rings import ConsumerBarrier, RingPlan, StageRing
 from cubec.passes.lowering.tiles.registers.slices import Scalars, copy_slice, slice_of
-from cubec.passes.lowering.tiles.registers.tma_stores import LEAST_BUFFERS, TmaStores
-from cubec.passes.lowering.tiles.registers.warpgroups import Turns
+from cubec.passes.lowering.tiles.registers.tma_stores import TmaStores
 from cubec.target.device import DeviceProperties
 
 _REALLOCATIONS = {256: (24, 240), 512: (32, 112)}
@@ -27,8 +26,8 @@ class StageCounts(NamedTuple):
     stages_outside: int = 1
     cubes: int = 1
     """That a multiprocessor should hold, if there is a producer."""
-    buffers: int = LEAST_BUFFERS
-    """For each plane's stores by TMA."""
+    may_defer: bool = False
+    """Whether the registers have room for a result that waits to be stored."""
 
 
 def assemble(
@@ -48,10 +47,9 @@ def assemble(
         stages = resources.stages if each.is_in_loop else resources.stages_outside
         rings |= dict.fromkeys(each.loads, StageRing(w, each, stages, alignment))
     w.loc = kernel.loc
-    stores = TmaStores(w, device.features, plan.boxes, resources.buffers)
+    stores = TmaStores(w, device.features, plan.boxes)
     barrier = ConsumerBarrier(w) if rings else None
-    turns = Turns(w) if rings and plan.units == 2 * ops.WARPGROUP_UNITS else None
-    emitter = TileEmitter(w, device, plan, resources.stages, rings, stores, turns)
+    emitter = TileEmitter(w, device, plan, resources.stages, rings, stores, resources.may_defer)
     if rings:
         w.emit(ops.SyncCluster if any(each.is_multicast for each in ring_plans) else ops.SyncCube)
         registers = _REALLOCATIONS.get(plan.units) if resources.cubes == 1 else None
@@ -68,9 +66,6 @@ def assemble(
     emitter.run(kernel.body)
     stores.close()
     kept = BarrierPlacement(w, plan.facts, plan.cube_loop, emitter.loops.get(plan.cube_loop)).kept
-    for loop, written in turns.written.items() if turns else ():
-        for op in written if kept.intersection(loop.all_ops()) else ():
-            op.remove()
     for op in w.touches if barrier else ():
         if barrier and op in kept:
             w.block, w.before, w.loc = op.block, op, op.loc

@@ -15,6 +15,7 @@ from cubec.passes.lowering.tiles.registers.bit_fields import field_of_cast, fiel
 from cubec.passes.lowering.tiles.registers.conversions import convert
 from cubec.passes.lowering.tiles.registers.cooperative import PlaneSums
 from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
+from cubec.passes.lowering.tiles.registers.deferred_stores import DeferredStores, loop_for_stores
 from cubec.passes.lowering.tiles.registers.facts import is_global
 from cubec.passes.lowering.tiles.registers.fragments import (
     Fragment,
@@ -59,7 +60,7 @@ from cubec.passes.lowering.tiles.registers.uses import (
     products_of,
     var_only_added_to,
 )
-from cubec.passes.lowering.tiles.registers.warpgroups import Accumulator, HeldStage, Turns, WgmmaQueue
+from cubec.passes.lowering.tiles.registers.warpgroups import Accumulator, HeldStage, WgmmaQueue
 from cubec.target.device import DeviceProperties
 
 
@@ -76,11 +77,13 @@ class TileEmitter:
         stages: int,
         rings: dict[Op, StageRing],
         stores: TmaStores,
-        turns: Turns | None,
+        may_defer: bool,
     ) -> None:
         self._w, self._device, self._plan, self._stages = w, device, plan, stages
         self._rings, self._stores = rings, stores
-        self._sums, self._queue = SumPlan(plan), WgmmaQueue(w, turns)
+        self._sums, self._queue = SumPlan(plan), WgmmaQueue(w)
+        self._storing_loop = loop_for_stores(plan, self._sums) if may_defer else None
+        self._deferred: DeferredStores | None = None
         self.loops: dict[Op | None, Op] = {}
         """The copy of each."""
         self._scalars: Scalars = {}
@@ -162,6 +165,8 @@ class TileEmitter:
         streams = {load: x for load, x in plan.streams.items() if load.block.holder is op and not x.box}
         if streams and isinstance(op, ops.For):
             self._loop_stages[op.body] = LoopStages(w, plan.facts, op, streams, self._stages, self._scalars)
+        if op is plan.cube_loop and self._storing_loop:
+            self._deferred = DeferredStores(w, plan, self._stores, self._scalars)
         copy = self.loops[op] = copy_op(w, op, self._scalars)
         if isinstance(op, ops.Repetition) and isinstance(copy, ops.Repetition):
             return self._loop(op, copy)
@@ -178,19 +183,20 @@ class TileEmitter:
             sums = self._vars[self._sums.homes[op]]
             assert isinstance(sums, Accumulator)
             carried[op] = sums, [self._rings[load] for load in loads if load in self._rings]
-        rings = [self._rings[op] for op in loop.body.all_ops() if op in self._rings]
-        takes_turns = any(op in self._plan.conditions for op in statements) and all(
-            x.stages >= 2 * rings.count(x) for x in rings
-        )
-        with self._queue.iterations(copy, carried, takes_turns and loop is not self._plan.cube_loop):
+        deferred = self._deferred if loop is self._storing_loop else None
+        with self._queue.iterations(copy, carried):
             if stages:
                 stages.begin_iteration(bool(self._sums.products))
                 products = [self._plan.products[op] for op in statements if op in self._plan.products]
                 if not products or products[0].instruction is not MatmulKind.MMA:
                     stages.copy_ahead()
             self._statements(loop.body)
+            if deferred:
+                deferred.take_step()
         if stages:
             stages.finish()
+        if self._deferred and (deferred or loop is self._plan.cube_loop):
+            self._deferred.finish()
 
     # Tiles
 
@@ -285,7 +291,9 @@ class TileEmitter:
 
     def _store(self, op: ops.TileAccess, layout: TileLayout) -> None:
         value = self._fragment(op.args[-1], layout)
-        if op in self._plan.boxes:
+        if op in self._plan.boxes and self._deferred:
+            self._deferred.keep(op, value)
+        elif op in self._plan.boxes:
             self._stores.store(op, list(map(self._scalar, op.subscripts)), value)
         else:
             self._access(op, layout).store(value)

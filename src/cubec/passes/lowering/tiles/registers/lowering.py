@@ -30,7 +30,7 @@ from cubec.passes.lowering.tiles.registers.rings import CLUSTER, LEAST_MULTICAST
 from cubec.passes.lowering.tiles.registers.rotation import Conditions, rotate_loops
 from cubec.passes.lowering.tiles.registers.slices import slice_of
 from cubec.passes.lowering.tiles.registers.streams import Obstacles, Streams, by_copy_async, by_tma
-from cubec.passes.lowering.tiles.registers.tma_stores import LEAST_BUFFERS, boxes_of_plane
+from cubec.passes.lowering.tiles.registers.tma_stores import BUFFERS
 from cubec.passes.lowering.tiles.registers.uses import (
     VIEWS,
     add_in_registers,
@@ -43,7 +43,7 @@ from cubec.passes.remarks import Remark
 from cubec.passes.utils.jumps import JumpRemover
 from cubec.target.device import DeviceProperties
 
-_ENOUGH_STAGES, _MOST_STAGES, _MOST_BUFFERS, _MOST_CUBES = 4, 8, 8, 4
+_MOST_STAGES, _MOST_CUBES, _MOST_REGISTERS = 8, 4, 240
 _BARRIER_BYTES = 8
 _MATRIX_BYTES = 256
 """Of shared memory, that the lowering of cooperative matrices may take for each plane."""
@@ -180,7 +180,7 @@ def _resources(
         return
     stage, once = (sum(x.stage_bytes for x in rings if x.is_in_loop is wanted) for wanted in (True, False))
     buffer = STORE_BOX_BYTES * plan.units // kernel.plane_dim * bool(plan.boxes)
-    fixed = LEAST_BUFFERS * buffer + once + _barrier_bytes(rings, _MOST_STAGES)
+    fixed = BUFFERS * buffer + once + _barrier_bytes(rings, _MOST_STAGES)
     registers = _registers(plan) * (plan.units + ops.WARPGROUP_UNITS)
     cubes = max(
         min(
@@ -190,15 +190,14 @@ def _resources(
     )
     room = (limit + _RESERVED_BYTES) // cubes - _RESERVED_BYTES - fixed
     most = min(hint or _MOST_STAGES, room // stage) if stage else least
-    # With room for a whole tile, the consumers go on to the next one while it leaves.
-    whole = sum(len(boxes_of_plane(box, *plan.made[op])) for op, box in plan.boxes.items())
-    if stage and not once and LEAST_BUFFERS < whole <= _MOST_BUFFERS:
-        stages = min(most, (room - (whole - LEAST_BUFFERS) * buffer) // stage)
-        if stages == most or (not hint and stages >= _ENOUGH_STAGES):
-            yield StageCounts(stages, 1, cubes, whole)
+    # Several cubes on a multiprocessor hide each other's stores.
+    results = sum(t.size_of(op.args[-1].ty, kernel.index_bits) for op in plan.boxes) // 4 // plan.units
+    may_defer = (
+        cubes == 1 and plan.units <= 2 * ops.WARPGROUP_UNITS and _registers(plan) + results <= _MOST_REGISTERS
+    )
     if once and room >= most * stage + once:
-        yield StageCounts(most, 2, cubes)
-    yield from (StageCounts(stages, 1, cubes) for stages in range(most, least - 1, -1))
+        yield StageCounts(most, 2, cubes, may_defer)
+    yield from (StageCounts(stages, 1, cubes, may_defer) for stages in range(most, least - 1, -1))
 
 
 def _registers(plan: LayoutPlan) -> int:

@@ -25,7 +25,7 @@ from cubec.target.device import Features
 HeldFactor = Fragment | SharedTile
 _Operands = list[dict[int, Value]]
 """For the left and the right of one step, what the `mma`s take, by its place in the factor."""
-_FMA_BITS = 10
+_FMA_BITS = 11
 """An iteration has about 2 ** this many `fma`s."""
 
 

@@ -184,7 +184,8 @@ def _units_for(product: TileProduct, is_chained: bool) -> int:
     if product.instruction is MatmulKind.WGMMA:
         return ops.WARPGROUP_UNITS * (2 if rows > ops.WGMMA_ROWS or columns > 256 else 1)
     if product.instruction is MatmulKind.FMA:
-        return max(min(rows * columns // 16, 128), min(rows * columns // 64, 512))
+        most = 128 if tile_of(product.left.value).element.bits <= 32 and not is_chained else 64
+        return max(min(rows * columns // 16, 128), min(rows * columns // most, 512))
     if product.instruction is MatmulKind.CMMA:
         return 32 * max(min(rows * columns // 256, 4), min(rows * columns // 1024, 16))
     if is_chained:

@@ -145,12 +145,6 @@ class StageRing:
             self._full.wait(*self._advance())
         return self._tile(box, stage)
 
-    def wait_again(self) -> None:
-        """For the last stage, which is still held. So it returns at once."""
-        stage, phase = self._stage.get() if self.stages > 1 else self._w.constant(0), self._phase.get()
-        is_first = stage.eq(0)
-        self._full.wait(is_first.select(self.stages - 1, stage - 1), phase ^ is_first.cast(t.U32))
-
     def release(self, stage: Term) -> None:
         w = self._w
         if not self.plan.is_multicast:

@@ -16,7 +16,7 @@ from cubec.passes.lowering.tiles.registers.fragments import Fragment, scalar
 from cubec.passes.lowering.tiles.registers.layouts import combinations, log2, move
 from cubec.passes.lowering.tiles.registers.multiplying import HeldFactor, operand
 from cubec.passes.lowering.tiles.registers.products import Factor, TileProduct
-from cubec.passes.lowering.tiles.registers.rings import BarrierSet, StageRing
+from cubec.passes.lowering.tiles.registers.rings import StageRing
 from cubec.passes.lowering.tiles.registers.shared_tiles import SharedTile
 
 _COLUMN_BITS = 8
@@ -69,44 +69,17 @@ class _Running:
     """Given for that of the iteration before, whose stages are known only once the loop is written."""
 
 
-class Turns:
-    """Two warpgroups start their matmuls in turn, so that each does its other work during the other's."""
-
-    def __init__(self, w: CubeWriter) -> None:
-        self._w, self._barriers = w, BarrierSet(w, 2, ops.WARPGROUP_UNITS >> w.lane_bits, "turns")
-        self._group = w.plane >> _GROUP_BITS - w.lane_bits
-        self._phase = (self._group.cast(t.U32) ^ 1).var()
-        self.written: dict[Op, list[Op]] = {}
-        """For each loop. If that turns out to need a barrier, turns would deadlock, and these must go."""
-
-    def take(self, loop: Op) -> None:
-        with self._w.if_(True) as branch:
-            self._barriers.wait(self._group, phase := self._phase.get())
-            self._phase.set(phase ^ 1)
-        self.written.setdefault(loop, []).append(branch)
-
-    def give(self, loop: Op) -> None:
-        with self._w.if_(True) as branch:
-            self._barriers.arrive(self._group ^ 1)
-        self.written[loop].append(branch)
-
-
-@dataclass
-class _Overlap:
+class _Overlap(NamedTuple):
     """The state of a loop whose iterations end with matmuls still running."""
 
-    loop: Op
     has_run: Variable
-    takes_turns: bool
-    late: dict[Op | None, Block] = field(default_factory=dict)
-    """Where each matmul of the iteration before has ended. For None, where its turn has."""
-    turn: str = ""
-    """"earlier" while the turn may be left from the iteration before, then "held", then "given"."""
+    late: dict[Op, Block]
+    """Where each matmul of the iteration before has ended."""
 
 
 class WgmmaQueue:
-    def __init__(self, w: CubeWriter, turns: Turns | None) -> None:
-        self._w, self._turns = w, turns
+    def __init__(self, w: CubeWriter) -> None:
+        self._w = w
         self._running: list[_Running] = []
         self._overlap: _Overlap | None = None
 
@@ -119,7 +92,7 @@ class WgmmaQueue:
         adds: bool,
         condition: Value | None,
     ) -> None:
-        w, sides, overlap = self._w, (product.left, product.right), self._overlap
+        w, sides = self._w, (product.left, product.right)
         steps = zip(*(combinations(side.depth[product.step :]) for side in sides), strict=True)
         calls: list[tuple[Value | bool, ...]] = []
         for step in steps:
@@ -127,11 +100,6 @@ class WgmmaQueue:
                 places = zip(sides, factors, step, strict=True)
                 operands = [self._operand(product, *each, first) for each in places]
                 calls.append((array, *operands, adds or any(step)))
-        if overlap and overlap.takes_turns and overlap.turn in ("", "earlier"):
-            assert self._turns
-            self._end_turn()
-            self._turns.take(overlap.loop)
-            overlap.turn = "held"
         with w.only_if(condition) as branch:
             w.emit(ops.WgmmaFence)
             for call in calls:
@@ -160,25 +128,11 @@ class WgmmaQueue:
         panel = ty.row << len(factor.depth) if ty.transposed else 0
         return w.op(ops.WgmmaTile, w.shared(held.element), start.value, panel, ty=ty)
 
-    def _end_turn(self) -> None:
-        if (overlap := self._overlap) and self._turns and overlap.turn == "held":
-            self._turns.give(overlap.loop)
-            overlap.turn = "given"
-        elif overlap and overlap.turn == "earlier":
-            overlap.late[None], overlap.turn = self._w.open_if(overlap.has_run.get().value).then, ""
-
     def _finish(self, is_needed: Callable[[_Running], bool]) -> None:
         count = max((at + 1 for at, each in enumerate(self._running) if is_needed(each)), default=0)
         if not count:
             return
         ended, self._running = self._running[:count], self._running[count:]
-        if ended[-1].rings is None:
-            self._end_turn()
-        for held in ended[-1].stages:
-            if held.condition and len(ended) == 1 and self._overlap:
-                # The assembler would move the wait up to the last branch, above the work that it overlaps.
-                with self._w.if_(held.condition):
-                    held.ring.wait_again()
         self._w.emit(ops.WgmmaWait, detail=min(len(self._running), ops.WgmmaWait.counts[-1]))
         for each in ended:
             if self._overlap and each.rings is not None:
@@ -219,7 +173,7 @@ class WgmmaQueue:
 
     @contextmanager
     def iterations(
-        self, loop: ops.Repetition, carried: dict[Op, tuple[Accumulator, list[StageRing]]], takes_turns: bool
+        self, loop: ops.Repetition, carried: dict[Op, tuple[Accumulator, list[StageRing]]]
     ) -> Iterator[None]:
         """Writes the body of the loop that was written last. The `carried` matmuls may outlast it."""
         w, outer = self._w, (self._running, self._overlap)
@@ -229,9 +183,7 @@ class WgmmaQueue:
             loop.block.adopt([made.memory.op], loop)  # type: ignore[attr-defined]
             return made
 
-        takes_turns = takes_turns and self._turns is not None
-        overlap = self._overlap = _Overlap(loop, var(w.constant(False, t.BOOL)), takes_turns)
-        overlap.turn = "earlier" if takes_turns and carried else ""
+        overlap = self._overlap = _Overlap(var(w.constant(False, t.BOOL)), {})
         self._running = [_Running(op, sums, [], rings) for op, (sums, rings) in carried.items()]
         with w.inside(loop.body):
             yield
@@ -242,18 +194,14 @@ class WgmmaQueue:
             overlap.has_run.set(True)
         self._running, self._overlap = outer
 
-        def end(op: Op | None) -> None:
-            if op is None and self._turns and overlap.turn == "held":
-                self._turns.give(loop)
-            for ring, remembered, _ in kept.get(op, ()) if op else ():
+        def end(op: Op) -> None:
+            for ring, remembered, _ in kept.get(op, ()):
                 ring.release(remembered.get())
 
         for op, block in overlap.late.items():
             with w.inside(block):
                 end(op)
         if kept:
-            with w.if_(overlap.has_run.get().value):
-                end(None)
             w.emit(ops.WgmmaWait, detail=0)
             with w.if_(overlap.has_run.get().value):
                 for op in kept:
