@@ -151,8 +151,9 @@ def plan_products(
 def _check_size(op: Op, product: TileProduct, units: int, is_hinted: bool) -> None:
     """With four warpgroups, a unit has too few registers for a `wgmma` of 256 columns."""
     shape = list(tile_of(op.result).shape)
-    most = _FITTING_SUMS if units > 2 * ops.WARPGROUP_UNITS else units * MOST_REGISTERS
-    if product.instruction is MatmulKind.WGMMA and math.prod(shape) > most:
+    is_crowded = product.instruction is MatmulKind.WGMMA and units > 2 * ops.WARPGROUP_UNITS
+    most = min(units * MOST_REGISTERS, _FITTING_SUMS * (1 if is_crowded else 2))
+    if math.prod(shape) > most:
         message = f"a sum of shape {tuple(shape)} does not fit the registers in each of {units} units"
         while math.prod(shape) > min(most, _FITTING_SUMS):
             shape[shape.index(max(shape))] //= 2
