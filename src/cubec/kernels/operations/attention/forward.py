@@ -25,7 +25,7 @@ Out = TypeVar("Out")
 MOST_SCALE = 2.0**20
 
 
-class _Softmax(NamedTuple):
+class _RunningSoftmax(NamedTuple):
     """Each query's, over the keys so far."""
 
     peak: Any
@@ -35,7 +35,7 @@ class _Softmax(NamedTuple):
     """In a few parts."""
 
     @func
-    def joined_by(self, scores: Any, scale: Any) -> tuple["_Softmax", Any, Any]:
+    def joined_by(self, scores: Any, scale: Any) -> tuple["_RunningSoftmax", Any, Any]:
         """Also gives the scores' weights, and the factor that brings earlier sums into line."""
         peak = max(self.peak, scores.max(1, keepdims=True))
         # Beyond this, the softmax only picks the peak. A power of two then serves, and multiplies it exactly.
@@ -45,7 +45,7 @@ class _Softmax(NamedTuple):
         offset = -peak * slope
         weights, fade = exp2(fma(scores, slope, offset)), exp2(fma(self.peak, slope, offset) - self.excess)
         total = fma(self.total, fade, _partial_sums(weights, self.total.shape[1]))
-        return _Softmax(peak, fma(peak, slope, offset), total), weights, fade
+        return _RunningSoftmax(peak, fma(peak, slope, offset), total), weights, fade
 
 
 def _partial_sums(weights: Any, count: int) -> Any:
@@ -104,7 +104,7 @@ def attention_tiles(
     zeros = tile.zeros((form.queries, 1), scale.type)
     totals = tile.zeros((form.queries, 4 if form.rounds else 1), scale.type)
     # The first peak is finite, because all of a query's first keys may be hidden.
-    empty = _Softmax(zeros + float(np.finfo(scale.type.dtype).min), zeros, totals)
+    empty = _RunningSoftmax(zeros + float(np.finfo(scale.type.dtype).min), zeros, totals)
     sums = tile.zeros((form.queries, form.value_side), scale.type)
     (peak, excess, totals), sums = seen.over_keys(start, stop, form, attend, (empty, sums))
     total = totals.sum(1, keepdims=True)

@@ -44,7 +44,7 @@ def sum_type(array: Any) -> Any:
     return f64 if array.item == f64 else f32
 
 
-class Lines(NamedTuple):
+class HeadLines(NamedTuple):
     """Some neighbouring queries, keys or values of one head."""
 
     array: Any
@@ -58,12 +58,12 @@ class Lines(NamedTuple):
         return tile.load(self.array, (*self.corner, number * self.shape[1]), self.shape)
 
 
-def lines(array: Any, corner: tuple[Any, Any, Any], shape: tuple[int, int], form: AttentionForm) -> Lines:
-    return Lines(array, corner, shape, None if form.is_deep else tile.load(array, (*corner, 0), shape))
+def lines(array: Any, corner: tuple[Any, Any, Any], shape: tuple[int, int], form: AttentionForm) -> HeadLines:
+    return HeadLines(array, corner, shape, None if form.is_deep else tile.load(array, (*corner, 0), shape))
 
 
 @func
-def dots(a: Lines, b: Lines) -> Any:
+def dots(a: HeadLines, b: HeadLines) -> Any:
     """Of each line of one with each of the other."""
     if a.whole is not None:
         return a.whole @ b.whole.T

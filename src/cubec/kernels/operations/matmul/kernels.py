@@ -17,7 +17,7 @@ class MatmulTile(NamedTuple):
     depth: int
 
 
-class Activation(NamedTuple):
+class FusedActivation(NamedTuple):
     function: Callable[[Any, bool], Any]
     narrow: bool = False
     """Whether it is built in and its result is rounded to 16 bits, so that it may approximate."""
@@ -31,7 +31,7 @@ class Epilogue(NamedTuple):
     bias: Tensor[Bias, 1] | None = None
 
 
-def _store(out: Any, corner: Any, sums: Any, epilogue: Epilogue, activation: Activation | None) -> None:
+def _store(out: Any, corner: Any, sums: Any, epilogue: Epilogue, activation: FusedActivation | None) -> None:
     (batch, top, left), (rows, columns) = corner, sums.shape
     if sums.type == i32 and out.item != i32:
         sums = sums.astype(f32)
@@ -65,7 +65,7 @@ def matmul_tiles(
     out: MutTensor[Out, 3],
     epilogue: Epilogue,
     splits: index | None,
-    activation: Comptime[Activation | None],
+    activation: Comptime[FusedActivation | None],
     size: Comptime[MatmulTile],
     stages: Comptime[int | None],
 ) -> None:
@@ -94,7 +94,7 @@ def int4_matmul_tiles(
     out: MutTensor[Out, 3],
     epilogue: Epilogue,
     splits: index | None,
-    activation: Comptime[Activation | None],
+    activation: Comptime[FusedActivation | None],
     size: Comptime[MatmulTile],
     stages: Comptime[int | None],
 ) -> None:
@@ -132,7 +132,7 @@ def add_splits(
     out: MutTensor[Out, 3],
     epilogue: Epilogue,
     splits: index,
-    activation: Comptime[Activation | None],
+    activation: Comptime[FusedActivation | None],
     size: Comptime[tuple[int, int]],
 ) -> None:
     batch, top, left = _corner(out, *size)

@@ -12,7 +12,7 @@ from cubec.kernels.framework.nesting import type_of
 from cubec.kernels.framework.planning import FLOATS, Plan, ceil_div, sum_dtype
 from cubec.kernels.framework.user_functions import each_number_from
 from cubec.kernels.framework.views import ArrayView
-from cubec.kernels.operations.matmul.kernels import Activation, Epilogue, MatmulTile, add_splits
+from cubec.kernels.operations.matmul.kernels import Epilogue, FusedActivation, MatmulTile, add_splits
 from cubec.lang.blocks.activations import ACTIVATIONS
 from cubec.lang.kernels import PythonKernel
 
@@ -23,7 +23,7 @@ class MatmulResult(NamedTuple):
     out: ArrayView
     """[batches, m, n]"""
     epilogue: Epilogue
-    activation: Activation | None
+    activation: FusedActivation | None
 
 
 def check_bias(plan: Plan, bias: ArrayView | None, columns: int) -> None:
@@ -35,7 +35,7 @@ def check_bias(plan: Plan, bias: ArrayView | None, columns: int) -> None:
             )
 
 
-def activation_of(plan: Plan, given: Any, may_approximate: bool) -> Activation | None:
+def activation_of(plan: Plan, given: Any, may_approximate: bool) -> FusedActivation | None:
     if given is None:
         return None
     if callable(given):
@@ -44,13 +44,13 @@ def activation_of(plan: Plan, given: Any, may_approximate: bool) -> Activation |
         except TypeError:
             raise plan.error("'activation' cannot be hashed; call it from a function") from None
         plan.runs_user_code = True
-        return Activation(_ignoring_width(given))
+        return FusedActivation(_ignoring_width(given))
     if not isinstance(given, str) or given not in ACTIVATIONS:
         way_out = (
             suggestion(str(given), ACTIVATIONS) or f"give one of {', '.join(ACTIVATIONS)}, or a function"
         )
         raise plan.error(f"there is no activation {given!r}; {way_out}")
-    return Activation(ACTIVATIONS[given], may_approximate)
+    return FusedActivation(ACTIVATIONS[given], may_approximate)
 
 
 @lru_cache(maxsize=256, typed=True)  # Named tuples of two classes may be equal.
