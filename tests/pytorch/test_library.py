@@ -107,6 +107,12 @@ DIFFERENTIABLE = {
     "gelu": (lambda x: kernels.gelu(x, "tanh"), (7,)),
     **{name: (getattr(kernels, name), (3, 4)) for name in ("sigmoid", "sum", "max", "prod", "cumsum")},
     "mean": (lambda x: kernels.mean(x, (0, 2), keepdims=True), (2, 3, 4)),
+    "attention": (
+        lambda *qkv: kernels.attention(*qkv, causal="lower_right"),
+        (2, 3, 4),
+        (1, 5, 4),
+        (1, 5, 2),
+    ),
     "softmax": (lambda x: kernels.softmax(x, 0), (3, 4)),
     "layer_norm": (kernels.layer_norm, (2, 3, 4), (4,), (4,)),
     "rms_norm": (kernels.rms_norm, (3, 4), (4,)),
@@ -153,6 +159,29 @@ def test_narrow_operands_with_a_wide_bias_and_result(device, dtype):
     torch.testing.assert_close(dbias, dy.sum(0), rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(dx, dy.to(dtype) @ weight, rtol=2e-2, atol=2e-2)
     torch.testing.assert_close(dweight, dy.to(dtype).T @ x, rtol=2e-2, atol=0.2)
+
+
+@slow
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+def test_attention_with_a_mask_has_pytorchs_gradients(device, compiled, mode):
+    mask = randn(40, 40, device=device)
+
+    def attend(q, k, v):
+        return kernels.attention(q.transpose(1, 2), k, v, mask=mask, scale=0.3)
+
+    def reference(q, k, v):
+        return functional.scaled_dot_product_attention(
+            q.transpose(1, 2), k, v, mask, scale=0.3, enable_gqa=True
+        )
+
+    inputs = [randn(*shape, device=device, grad=True) for shape in [(2, 40, 4, 16), *[(2, 2, 40, 16)] * 2]]
+    function = compiled(attend, dynamic=True) if mode == "compiled" else attend
+    assert_same_with_gradients(function, reference, inputs)
+    mask.requires_grad_()
+    with pytest.raises(RuntimeError, match="no gradient for 'mask'"):
+        function(*inputs).sum().backward()
+    with pytest.raises(RuntimeError, match="no gradient if it is given 'return_lse'"):
+        kernels.attention(*inputs[1:], inputs[2], return_lse=True)[1].sum().backward()
 
 
 def test_a_write_to_what_backward_needs_is_seen():

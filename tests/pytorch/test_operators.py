@@ -116,6 +116,13 @@ def test_an_operator_in_a_cuda_graph(cuda):
     assert y.tolist() == [9] * 130
 
 
+def test_a_generic_launch_orders_no_streams(monkeypatch):
+    """A CUDA graph's capture would fail."""
+    monkeypatch.setattr(cubec.Client, "from_dlpack", None)
+    x = torch.full([130], 3, dtype=torch.int32)
+    assert times(x, x, 2).tolist() == [18] * 130
+
+
 def test_with_no_backward_it_raises_only_in_backward(compiled):
     x = inputs()[0]
     for function in (square, compiled(lambda x: square(x))):

@@ -36,7 +36,8 @@ class RecordedCall(NamedTuple):
     backward: Callable[..., Sequence[Any]]
     """Takes the gradient of the result, and then `saved`. It holds no array itself.
 
-    It gives the gradients of the first operands, in order. One that is not wanted may be None.
+    It gives the gradients of the first operands, in order. One that is not wanted may be None, and one that
+    does not exist is a `MissingGradient`. Several results have a tuple of gradients.
     """
 
 
@@ -45,10 +46,12 @@ class _Forward(NamedTuple):
     wanted: Collection[str]
     """The operands whose gradients are."""
     functions: ArrayFunctions
+    place: dict[str, Any]
+    """Its `stream` and its `client`."""
 
 
 class MissingGradient(NotImplementedError):
-    """The call has not been made. The framework raises this message if its backward pass reaches the call."""
+    """The framework raises this message if its backward pass needs that gradient."""
 
 
 def record(
@@ -61,7 +64,7 @@ def record(
     stream: object = None,
     client: Any = None,
 ) -> RecordedCall:
-    """Makes a call, of whose operands those that are `wanted` get gradients. Raises MissingGradient."""
+    """Makes a call, of whose operands those that are `wanted` get gradients, or raises MissingGradient."""
     if (rule := _RULES.get(operation.name)) is None:
         raise MissingGradient(f"kernels.{operation.name} has no gradient")
     named = operation.named(operands, options, scalars)
@@ -70,7 +73,7 @@ def record(
         if (value := named.pop(name)) is not None and value is not False:
             raise MissingGradient(f"kernels.{operation.name} has no gradient if it is given '{name}'")
     run = partial(operation, (*operands, *operation.outs(None)), options, stream, client, scalars)
-    return rule(_Forward(run, names, functions), **named)
+    return rule(_Forward(run, names, functions, {"stream": stream, "client": client}), **named)
 
 
 @cache
@@ -131,6 +134,8 @@ def _activation(call: _Forward, x: Any, name: str) -> RecordedCall:
 def _matmul(call: _Forward, a: Any, b: Any, bias: Any, activation: Any, dtype: Any) -> RecordedCall:
     if callable(activation):
         raise MissingGradient("kernels.matmul has no gradient if its activation is a function")
+    if a.dtype.itemsize == 1:
+        raise MissingGradient("kernels.matmul has no gradient for operands of 8 bits")
     wanted, functions = call.wanted, call.functions
 
     def backward(dy: Any, a: Any, b: Any, bias: Any) -> Sequence[Any]:
@@ -160,6 +165,21 @@ def _matmul(call: _Forward, a: Any, b: Any, bias: Any, activation: Any, dtype: A
         return da, db, dbias
 
     return RecordedCall(call.run(), (a, b, bias), backward)
+
+
+def _attention(
+    call: _Forward, q: Any, k: Any, v: Any, mask: Any, key_lengths: Any, causal: Any, window: Any, scale: Any
+) -> RecordedCall:
+    options = {"causal": causal, "window": window, "scale": scale}
+    y, lse = kernels.attention(
+        q, k, v, mask=mask, key_lengths=key_lengths, return_lse=True, **options, **call.place
+    )
+
+    def backward(given: Any, mask: Any, key_lengths: Any, *saved: Any) -> Sequence[Any]:
+        found = kernels.attention_backward(given[0], *saved, mask=mask, key_lengths=key_lengths, **options)
+        return *found, MissingGradient("kernels.attention has no gradient for 'mask'")
+
+    return RecordedCall((y, None), (mask, key_lengths, q, k, v, y, lse), backward)
 
 
 def _reduced_axes(x: Any, axis: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -254,6 +274,7 @@ def _cross_entropy(call: _Forward, logits: Any, targets: Any, ignore_index: Any)
 _RULES: dict[str, Callable[..., RecordedCall]] = {
     **dict.fromkeys(("gelu", "relu", "silu", "sigmoid"), _activation),
     "matmul": _matmul,
+    "attention": _attention,
     "softmax": _softmax,
     "layer_norm": _layer_norm,
     "rms_norm": _rms_norm,

@@ -30,35 +30,32 @@ class CubecOperation(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, call: Any, *operands: Any) -> Any:
         operation, options, scalars, stream, client = call
+        wanted = context.needs_input_grad[1:]
+        context.types = [
+            (each.shape, each.dtype) if need else None for each, need in zip(operands, wanted, strict=True)
+        ]
         try:
             result, saved, context.rule = gradients.record(
-                operation,
-                operands,
-                options,
-                scalars,
-                context.needs_input_grad[1:],
-                _FUNCTIONS,
-                stream,
-                client,
+                operation, operands, options, scalars, wanted, _FUNCTIONS, stream, client
             )
         except gradients.MissingGradient as error:
-            context.rule, context.refusal = None, str(error)
-            context.types = [None if each is None else (each.shape, each.dtype) for each in operands]
+            missing = [error.with_traceback(None)] * len(operands)
+            context.rule = lambda gradient: missing
             return operation((*operands, *operation.outs(None)), options, stream, client, scalars)
         context.save_for_backward(*saved)
         return result
 
     @staticmethod
     def backward(context: Any, *given: Any) -> tuple[Any, ...]:
-        wanted = context.needs_input_grad[1:]
-        if context.rule is None:
-            first = next(each for each in given if each is not None)
-            pairs = zip(wanted, context.types, strict=True)
-            return None, *(
-                missing_gradient(first, *each, context.refusal) if need else None for need, each in pairs
-            )
         found = context.rule(given[0] if len(given) == 1 else given, *context.saved_tensors)
-        return None, *(found[place] if need else None for place, need in enumerate(wanted))
+        results: list[Any] = [None]
+        for place, wanted in enumerate(context.types):
+            gradient = wanted and found[place]
+            if isinstance(gradient, gradients.MissingGradient):
+                first = next(each for each in given if each is not None)
+                gradient = missing_gradient(first, *wanted, str(gradient))
+            results.append(gradient)
+        return tuple(results)
 
 
 def _refuse(gradient: Any, shape: Any, dtype: Any, cause: str) -> Any:

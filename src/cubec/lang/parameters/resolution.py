@@ -27,6 +27,7 @@ from cubec.lang.session import LanesWanted, Misuse
 from cubec.lang.values.annotations import TypeForm, compound_type, resolve
 from cubec.lang.values.structs import Form, Struct, atomic_parts, fields_of, item_type
 from cubec.lang.values.vectors import ELEMENT_OF, Vector
+from cubec.runtime.interop.registry import adapter_for
 
 _Result = TypeVar("_Result")
 
@@ -65,6 +66,9 @@ def item_of(node: Open, value: Any) -> Any:
     if type(value) in (bool, int, float):
         return resolve(type(value), {})
     found = getattr(value, "dtype", None)
+    # DLPack would order two streams, which a framework's capture of a graph does not allow.
+    if (name := adapter_for(type(found)).dtype_name(found)) in ELEMENT_OF:
+        return ELEMENT_OF[name]
     if not isinstance(found, np.dtype) and hasattr(value, "__dlpack__"):
         found = client_of([value]).from_dlpack(value).dtype
     if not isinstance(found, np.dtype) or found.name not in ELEMENT_OF:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from cubec.clients import Client
@@ -161,7 +160,7 @@ def _choose_tiling(plan: Plan, x: ArrayView, y: ArrayView) -> tuple[RowTiling, i
     ragged = min(x.lanes(), y.lanes()) < lanes
     # Vectors must start on the same columns of both.
     gaps = [(a - b) * itemsize for n, a, b in zip(x.shape, x.strides, y.strides, strict=True) if n > 1]
-    in_step = math.gcd(x.skew + x.offset - y.skew - y.offset, *gaps) % KNOWN_ALIGNMENT == 0
+    in_step = not any(gap % KNOWN_ALIGNMENT for gap in (x.skew + x.offset - y.skew - y.offset, *gaps))
     if ragged and not (in_step and length >= 8 * lanes):
         lanes, ragged = 1, False
     vectors = max(length // lanes, 1)
