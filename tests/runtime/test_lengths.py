@@ -4,6 +4,7 @@ import math
 import operator
 import random
 
+from cubec.artifact.conditions import Condition
 from cubec.runtime.lengths import LengthTrace, value_of
 
 STEPS = [
@@ -46,3 +47,23 @@ def test_random_programs():
                 served += 1
                 assert list(found) == run(program, numbers)
     assert served > 3000
+
+
+def test_a_condition_holds_alike_once_some_values_are_known():
+    rng = random.Random(1)
+
+    def polynomial():
+        return tuple((rng.randint(-3, 3), *rng.choices(range(4), k=rng.randrange(3))) for _ in range(3))
+
+    def condition(depth=0):
+        kind = rng.choice(["within", "multiple", "nonnegative", *["any", "layout"] * (depth < 2)])
+        if kind in ("any", "layout"):
+            return Condition(kind, (condition(depth + 1), condition(depth + 1)))
+        operands = {"within": (rng.randrange(4), 1, 3), "multiple": (rng.randrange(4), 2)}
+        return Condition(kind, operands.get(kind) or (polynomial(), polynomial()))
+
+    for _ in range(2000):
+        whole, values = condition(), rng.choices(range(5), k=4)
+        left = whole.given({place: values[place] for place in rng.sample(range(4), rng.randrange(5))})
+        found = left if type(left) is bool else eval(left.source(list(map(str, values))))
+        assert found == whole.holds(values)

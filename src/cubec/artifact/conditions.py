@@ -4,6 +4,7 @@ A launch's values are its cube count's x, y and z, and then the values of the ma
 """
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -34,22 +35,17 @@ class Condition(NamedTuple):
         """Read from JSON, they are plain tuples."""
         return [Condition(*each) for each in self.operands]
 
-    @property
-    def places(self) -> set[int]:
-        """Of the values that it reads."""
-        if self.kind in ("any", "layout"):
-            return {place for each in self.parts for place in each.places}
-        if self.kind == "nonnegative":
-            return {place for each in self.operands for term in each for place in term[1:]}
-        return {self.operands[0]}
-
     def given(self, known: Mapping[int, Any]) -> "Condition | bool":
         """What is left to test, once the values at some places are known."""
-        if self.kind not in ("any", "layout"):
-            places = self.places
-            if not places <= known.keys():
-                return self
-            return self.holds([known.get(place) for place in range(max(places, default=0) + 1)])
+        if self.kind == "nonnegative":
+            folded = [_folded(each, known) for each in self.operands]
+            if unknown := tuple(each for each in folded if any(term[1:] for term in each)):
+                is_settled = any(evaluate(each, ()) >= 0 for each in folded if each not in unknown)
+                return is_settled or Condition("nonnegative", unknown)
+            return any(evaluate(each, ()) >= 0 for each in folded)
+        if self.kind in ("within", "multiple"):
+            place = self.operands[0]
+            return self.holds([known[place]] * (place + 1)) if place in known else self
         deciding, parts = self.kind == "any", [each.given(known) for each in self.parts]
         if any(each is deciding for each in parts):
             return deciding
@@ -80,6 +76,14 @@ class Condition(NamedTuple):
 
 def evaluate(polynomial: Polynomial, values: Sequence[Any]) -> int:
     return sum(math.prod([values[place] for place in term[1:]], start=term[0]) for term in polynomial)
+
+
+def _folded(polynomial: Polynomial, known: Mapping[int, Any]) -> Polynomial:
+    sums: Counter[tuple[int, ...]] = Counter()
+    for coefficient, *places in polynomial:
+        factors = [int(known[place]) for place in places if place in known]
+        sums[tuple(place for place in places if place not in known)] += math.prod(factors, start=coefficient)
+    return tuple((coefficient, *places) for places, coefficient in sums.items() if coefficient)
 
 
 def _side(polynomial: Polynomial, sign: int, names: Sequence[str]) -> str:

@@ -362,7 +362,7 @@ class TensorMapRules(ArrayRules):
 
     def encode(self, address: int, *layout: int) -> bytes:
         shape, strides = layout[: self.rank], [stride * self.item_bytes for stride in layout[self.rank :]]
-        if not all(0 < length < 1 << 31 for length in shape):
+        if min(shape) < 1 or max(shape) >= 1 << 31:
             raise Refusal(f"takes from 1 to 2**31 - 1 items on each axis, not the shape {shape}")
         if address % 16:
             raise Refusal(f"needs an address aligned to 16 bytes, not {address:#x}; pass a copy")

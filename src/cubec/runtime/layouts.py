@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from cubec.artifact import Argument, KernelManifest, MapEntry, ViewEntry
@@ -51,15 +52,16 @@ def _encoder(entry: MapEntry, argument: Argument, array: ArrayRules) -> Callable
     described["mutable"] = entry["mutable"]
     rules, axes = TensorMapRules(described, array.device), entry["axes"]
     order = f"has a tensor map, with its axes in the order {tuple(axes)}, which"
+    in_order = itemgetter(*axes, *(array.rank + axis for axis in axes))
 
     def encode(address: int, *layout: int) -> bytes:
-        shape, strides = layout[: array.rank], layout[array.rank :] or (1,)
+        shape, layout = layout[: array.rank], layout if len(layout) > array.rank else (*layout, 1)
         try:
             if max(shape) > MOST_DERIVED_MAP_LENGTH:
                 raise Refusal(
                     f"takes up to {MOST_DERIVED_MAP_LENGTH} items on each axis, not the shape {shape}"
                 )
-            return rules.encode(address, *(shape[axis] for axis in axes), *(strides[axis] for axis in axes))
+            return rules.encode(address, *in_order(layout))
         except Refusal as refusal:
             raise Refusal(
                 f"{order if axes != sorted(axes) else 'has a tensor map, which'} {refusal}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -15,18 +14,17 @@ from cubec.diagnostics import DeviceError
 from cubec.runtime.addresses import host_address, numpy_at
 from cubec.runtime.cuda.code import CudaCode
 from cubec.runtime.cuda.context import CudaContext
-from cubec.runtime.cuda.driver import checked, driver
+from cubec.runtime.cuda.driver import checked, driver, failure
 from cubec.runtime.cuda.pools import DriverPool, OwnPool
 from cubec.runtime.cuda.streams import CudaStream, driver_stream
+from cubec.runtime.cuda.tensor_maps import map_encoder
 from cubec.runtime.device import Allocation, Code, Device, GraphNode
 from cubec.runtime.interop import dlpack
 from cubec.runtime.memory import DeviceMemory
 from cubec.runtime.streams import Stream
 from cubec.target.device import DeviceProperties
-from cubec.types import parse_type, size_of
 
 _LARGE_BYTES = 1 << 30
-_TENSOR_MAP_BYTES = 128
 _DEFAULT_STREAMS = (0, dlpack.LEGACY_STREAM, 2)
 """2 is the per-thread stream, which no other thread can wait for. The legacy stream orders them all."""
 
@@ -168,25 +166,12 @@ class CudaDevice(Device):
     def encode_tensor_map(
         self, argument: Argument, address: int, shape: Sequence[int], strides: Sequence[int]
     ) -> bytes:
-        """The driver counts axes from the innermost, and takes no stride for that one."""
-        bits = 8 * size_of(parse_type(argument["element"]), 32)
-        swizzle = f"{argument['swizzle']}B" if argument["swizzle"] else "NONE"
-        with self.context as api:
-            reply = api.cuTensorMapEncodeTiled(
-                getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{bits}"),
-                len(shape),
-                address,
-                [api.cuuint64_t(length) for length in reversed(shape)],
-                [api.cuuint64_t(stride) for stride in reversed(strides[:-1])] or [api.cuuint64_t(0)],
-                [api.cuuint32_t(side) for side in reversed(argument["tile"])],
-                [api.cuuint32_t(1)] * len(shape),
-                api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-                getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-                api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-            )
-            encoded = checked(reply, f"describe the array for '{argument['name']}' ({argument['type']})")
-        return ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES)
+        encode = map_encoder(argument["element"], tuple(argument["tile"]), argument["swizzle"])
+        with self.context:
+            status, encoded = encode(address, shape, strides)
+        if status:
+            raise failure(status, f"describe the array for '{argument['name']}' ({argument['type']})")
+        return encoded
 
     def new_stream(self) -> Stream:
         with self.context as api:
