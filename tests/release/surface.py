@@ -28,6 +28,7 @@ PACKAGES = (
     "cubec.kernels",
     "cubec.runtime",
     "cubec.torch",
+    "cubec.jax",
 )
 CONSTRUCTED = ("Artifact", "Builder", "DeviceId", "MetalDevice")
 """The classes that a user calls. The others' constructors are private."""

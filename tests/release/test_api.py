@@ -14,6 +14,7 @@ from tests.release.surface import listing
 
 def test_the_interface_is_as_promised():
     pytest.importorskip("torch", reason="cubec.torch needs torch")
+    pytest.importorskip("jax", reason="cubec.jax needs jax")
     check_snapshot("api.txt", listing())
 
 

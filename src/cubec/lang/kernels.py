@@ -123,7 +123,8 @@ class PythonKernel(Picklable):
                 is_same = run_time is not None and client is last_client and unchanged()
                 if is_same and loaded._fast_launch(cube_count, run_time, stream):
                     return
-            if THIS_THREAD.skips_launches:
+            if record := THIS_THREAD.recorder:
+                record(self, cube_count, args, keywords | {"stream": stream, "client": client})
                 return
             variant, run_time = self._variant(args, keywords, client, stream)
             variant.kernel.launch(cube_count, *run_time, stream=stream)

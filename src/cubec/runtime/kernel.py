@@ -66,7 +66,11 @@ class Kernel:
 
         Raises LaunchError for a wrong argument, before anything runs.
         """
-        if not self._fast_launch(cube_count, args, stream) and not THIS_THREAD.skips_launches:
+        if self._fast_launch(cube_count, args, stream):
+            return
+        if record := THIS_THREAD.recorder:
+            record(self, cube_count, args, {"stream": stream})
+        else:
             self._launch_checked(cube_count, args, stream)
 
     @entry_point

@@ -301,9 +301,9 @@ def test_a_producer_is_asked_not_to_copy_and_a_copy_is_refused(cpu):
 def test_jaxs_tracers_are_refused_and_its_callback_works(cpu):
     jax, out = needs("jax"), np.zeros(SIZE, np.float32)
     x = jax.device_put(np.full(SIZE, -1, np.float32), jax.devices("cpu")[0])
-    for call in (cubec.kernels.sum, cpu.array, lambda x: load(cpu, "copy").launch(CUBES, x, out)):
+    for call in (cpu.array, lambda x: load(cpu, "copy").launch(CUBES, x, out)):
         for transform in (jax.jit, jax.grad, jax.vmap):
-            with pytest.raises(cubec.CubecError, match="pure_callback"):
+            with pytest.raises(cubec.CubecError, match=r"cubec\.jax\.op"):
                 transform(call)(x)
     relu = jax.jit(lambda x: jax.pure_callback(lambda x: np.asarray(cubec.kernels.relu(x)), x, x))
     assert set(relu(x).tolist()) == {0}

@@ -107,8 +107,8 @@ class TunedKernel(Picklable):
         **keywords: Any,
     ) -> None:
         """Runs the winner once, tuning first if need be. `cube_count` may be a function of tuned values."""
-        if THIS_THREAD.skips_launches:
-            return None
+        if record := THIS_THREAD.recorder:
+            return record(self, cube_count, args, keywords | {"stream": stream, "client": client})
         try:
             if keywords or len(args) != len(self._names) or not self._positional:
                 args = self._bind(args, keywords)

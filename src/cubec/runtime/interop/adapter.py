@@ -147,6 +147,15 @@ class Adapter:
         """
         return None
 
+    def defer(
+        self, array: Any, function: Callable[..., Any], keywords: dict[str, Any], shape: Any, dtype: Any
+    ) -> Any:
+        """For a function of the library that reads `array` before it plans, and so cannot be taken over.
+
+        If that is a tracer's, this gives the result of a call that is made later, with an `out`. Else None.
+        """
+        return None
+
     def note_entry_point(self, function: Callable[..., Any]) -> None:
         """Users call this function of ours, so a compiler of Python must not trace into it."""
 

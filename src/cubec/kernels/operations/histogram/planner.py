@@ -173,6 +173,9 @@ def histogram(
         isinstance(range, tuple | list) and len(range) == 2 and all(isinstance(end, numbers) for end in range)
     ):
         raise _error(f"'range' must be a pair of numbers, not {range!r}")
+    call = {"x": x, "bins": bins, "range": range, "out": out, "stream": stream, "client": client}
+    if (deferred := adapter_for(type(x)).defer(x, histogram, call, bins, np.int64)) is not None:
+        return deferred
     client, (array, _) = _HISTOGRAM._arrays((x, None), client)
     assert array is not None
     whole = _BYTE_RANGES.get(array.dtype.name) if bins == 256 else None

@@ -17,6 +17,7 @@ from cubec.kernels.operations.operation import Operation
 from cubec.kernels.operations.random.kernels import Draw, draw_blocks
 from cubec.lang.parameters.survey import Typed
 from cubec.runtime.arrays import as_shape
+from cubec.runtime.interop.registry import adapter_for
 from cubec.runtime.readback import is_scalar_array
 
 if TYPE_CHECKING:
@@ -71,6 +72,11 @@ def _generator(name: str, draw: Draw, usual: Any, meaning: str) -> Any:
                 raise LaunchError(
                     f"kernels.{name}: '{argument}' must be an integer from 0 to 2**64 - 1, not {number!r}"
                 )
+        if is_unread:
+            call: dict[str, Any] = {"shape": shape, "seed": seed, "offset": offset, "dtype": dtype}
+            call |= {"out": out, "stream": stream, "client": client}
+            if (deferred := adapter_for(type(seed)).defer(seed, generate, call, shape, dtype)) is not None:
+                return deferred
         lengths, start = shape if isinstance(shape, tuple | list) else (shape,), int(offset)
         options = draw, dtype, start % 4, *lengths
         return operation((out,), options, stream, client, (seed, start // 4, start // 2))

@@ -1,6 +1,7 @@
 """JAX's arrays, which are read by DLPack."""
 
 import sys
+from importlib import import_module
 from typing import Any
 
 from cubec.runtime.interop.adapter import Adapter
@@ -15,7 +16,18 @@ class JaxAdapter(Adapter):
 
     def check_concrete(self, array: Any) -> None:
         if isinstance(array, sys.modules["jax"].core.Tracer):
-            raise BufferError("it is a tracer of JAX's, with no memory; make the call in a jax.pure_callback")
+            raise BufferError("it is a tracer of JAX's, with no memory; call launch in a cubec.jax.op")
+
+    def takes_over(self, array: Any) -> str | None:
+        jax = sys.modules["jax"]
+        needs_xla = isinstance(array, jax.core.Tracer) or (
+            isinstance(array, jax.Array) and array.sharding.num_devices > 1
+        )
+        return "cubec.jax.library" if needs_xla else None
+
+    def defer(self, array: Any, function: Any, keywords: dict[str, Any], shape: Any, dtype: Any) -> Any:
+        module = self.takes_over(array)
+        return module and import_module(module).defer(function, keywords, shape, dtype)
 
 
 ADAPTER = JaxAdapter()
