@@ -246,6 +246,22 @@ def test_functions_scalars_dtypes_and_out_compile(compiled):
         torch.testing.assert_close(function(x, *given), step(x, *given))
 
 
+def test_each_closure_gets_a_graph_of_its_own(compiled):
+    function, x = compiled(lambda x, own: kernels.map(own, x, 1.0), backend="eager"), randn(8)
+    for factor in (2, 3):
+        torch.testing.assert_close(function(x, scaling(factor)), x * factor + 1)
+
+
+@slow
+def test_functions_that_compiled_code_makes(compiled):
+    x = randn(8)
+    plain = compiled(lambda x: kernels.map(lambda value: value + 1, x, dtype=np.dtype("f8")), backend="eager")
+    torch.testing.assert_close(plain(x), x.double() + 1)
+    closing = torch.compile(lambda x, factor: kernels.map(scaling(factor), x, 0.0), backend="eager")
+    for factor in (2, 3, 4):
+        torch.testing.assert_close(closing(x, factor), x * factor)
+
+
 @slow
 def test_a_scale_that_comes_of_a_shape_compiles(compiled):
     def step(q, k):

@@ -64,13 +64,42 @@ def _constant(option: Any) -> Any:
         return type(option)([_constant(each) for each in option])
     if isinstance(option, (int, float, torch.SymInt, torch.SymFloat)):
         return guard_scalar(option)
-    if callable(option) and not isinstance(option, type):
-        id(option)  # Dynamo otherwise takes two closures of one function for the same.
+    if callable(option) and not isinstance(option, type) and torch.compiler.is_dynamo_compiling():
+        from torch._dynamo.comptime import comptime
+
+        comptime(_hold_function)
+        return _held_name()
     return option
+
+
+# Dynamo runs these, and does not trace them. It lets one thread compile at a time.
+
+_held: list[object] = []
+
+
+def _hold_function(context: Any) -> None:
+    """Dynamo's own guard tests only a function's code, which all the closures of one function share."""
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.variables import UserDefinedObjectVariable
+
+    variable = context.get_local("option")._i_will_not_complain_if_bc_breaks_VariableTracker().realize()
+    if variable.source:
+        install_guard(variable.source.make_guard(GuardBuilder.ID_MATCH))
+    if isinstance(variable, UserDefinedObjectVariable):
+        _held.append(variable.value)
+    elif variable.is_python_constant():
+        _held.append(variable.as_python_constant())
+    else:
+        context.graph_break("cubec cannot record a closure that compiled code makes; define it outside")
+
+
+def _held_name() -> str:
+    return import_module("cubec.torch.options").name_of(_held.pop())  # type: ignore[no-any-return]
 
 
 def _prepare(name: str, *options: Any) -> str:
     return import_module("cubec.torch.library").prepare(name, options)  # type: ignore[no-any-return]
 
 
-vars(_prepare)["_dynamo_marked_constant"] = True  # As torch.compiler.assume_constant_result does.
+for _function in (_held_name, _prepare):
+    vars(_function)["_dynamo_marked_constant"] = True  # As torch.compiler.assume_constant_result does.

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
-_kept: dict[str, object] = {}
-_names: dict[int, str] = {}
+_kept: dict[str, object] = {"#float": float}
+_names: dict[int, str] = {id(float): "#float"}
 """By id. Nothing tells when the last graph that holds a name has gone."""
 
 
@@ -28,7 +28,6 @@ def options_in(text: str) -> Any:
 
 
 def _literal(option: Any) -> Any:
-    """A dict stands for what has no literal."""
     if type(option) in (tuple, list):
         return type(option)(map(_literal, option))
     if option is None or type(option) in (bool, int, str) or (type(option) is float and np.isfinite(option)):
@@ -39,17 +38,18 @@ def _literal(option: Any) -> Any:
         with suppress(TypeError):
             if np.dtype(option).isnative:
                 return np.dtype(option).name
-    if option is float:
-        return {"type": "float"}
+    return name_of(option)
+
+
+def name_of(option: object) -> str:
+    """It stands for the option itself."""
     if id(option) not in _names:
         name = f"{getattr(option, '__name__', type(option).__name__)}#{secrets.token_hex(8)}"
         _kept[name], _names[id(option)] = option, name
-    return {"kept": _names[id(option)]}
+    return _names[id(option)]
 
 
 def _value(literal: Any) -> Any:
-    if type(literal) in (tuple, list):
-        return type(literal)(map(_value, literal))
-    if type(literal) is dict:
-        return float if "type" in literal else _kept[literal["kept"]]
-    return literal
+    return (
+        type(literal)(map(_value, literal)) if type(literal) in (tuple, list) else _kept.get(literal, literal)
+    )
