@@ -273,6 +273,21 @@ def test_a_scale_that_comes_of_a_shape_compiles(compiled):
         torch.testing.assert_close(function(q, k), step(q, k))
 
 
+@slow
+def test_the_other_operations_compile(compiled):
+    def step(x, weight, targets):
+        packed, scales = kernels.quantize_int4(weight, 32)
+        y = kernels.layer_norm(kernels.int4_matmul(x, packed, scales))
+        dx, dweight = kernels.rms_norm_backward(y, kernels.softmax(y))
+        attended, lse = kernels.attention(x, x, x, causal=True, window=3, return_lse=True)
+        return dx, dweight, attended, lse, kernels.cross_entropy(kernels.cumsum(y), targets)
+
+    function, weight = compiled(step, dynamic=True), randn(64, 16)
+    for rows in (5, 7):
+        inputs = randn(rows, 64), weight, torch.arange(rows)
+        torch.testing.assert_close(function(*inputs), step(*inputs))
+
+
 class Model(torch.nn.Module):
     def forward(self, x, weight, bias):
         return ours(x, weight, bias)
