@@ -243,3 +243,25 @@ def test_a_refusal_gives_a_size_that_compiles(name, arch, hints, shape):
     else:
         smaller = shape[0], shape[1] // int(re.search(r"(\d+) times smaller", str(fault))[1])
     assert "tile_load" not in attempt(smaller)
+
+
+@pytest.mark.parametrize(
+    ("body", "barriers"),
+    [
+        ("for at in (0, 1024): tile.store(y, (cube_pos(), at), v)", 0),
+        ("for at in (0, 1024): tile.store(y, (0, cube_pos() * 2048 + at), v)", 0),
+        ("for at in (0, 1016): tile.store(y, (cube_pos(), at), v)", 1),
+        ("for at in (1016, 0): tile.store(y, (0, cube_pos() * 2048 + at), v)", 1),
+        ("for k in range(n):\n  for at in (0, 1024): tile.store(y, (k, at), v)", 0),
+        ("for k in range(0, n, 8):\n  for at in (0, 1024): tile.store(y, (cube_pos(), k + at), v)", 2),
+    ],
+)
+def test_stores_need_a_barrier_between_them_only_if_they_may_meet(body, barriers):
+    kernel = kernel_of("y: MutTensor[f16, 2], n: index", f"v = tile.arange(1024)\n{body}")
+    assert lowered(kernel, "sm_90", (2,), SQUARE, 64).count("sync_cube") == barriers
+
+
+def test_a_transpose_does_not_give_each_lane_a_row_of_its_own_to_store():
+    body = "tile.store(y, (0, 0), tile.load(x, (0, 0), (64, 128)).T)"
+    kernel = kernel_of("x: Tensor[f32, 2], y: MutTensor[f32, 2]", body, "", "(units=256)")
+    assert "shared" in lowered(kernel, "sm_90", (1,), SQUARE, SQUARE)

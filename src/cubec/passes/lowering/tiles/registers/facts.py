@@ -105,12 +105,18 @@ class Facts:
         assert isinstance(a, ops.Access | ops.TileAccess) and isinstance(b, ops.Access | ops.TileAccess)
         if not (isinstance(a, ops.TileAccess) and isinstance(b, ops.TileAccess) and a.memory is b.memory):
             return self.may_alias(a.memory, b.memory)
-        loops = [x for op in (a, b) for x in op.ancestors() if isinstance(x, ops.Repetition)]
-        if a.is_indexed or b.is_indexed or any(loop is not ignored for loop in loops):
+        if a.is_indexed or b.is_indexed:
             return True
+        loops = {x for op in (a, b) for x in op.ancestors() if isinstance(x, ops.Repetition)} - {ignored}
         for axis, sides in enumerate(zip(bits_by_axis(a), bits_by_axis(b), strict=True)):
             (base, first), (other, second) = (self._offset(op.subscripts[axis]) for op in (a, b))
-            if base is other and not -(1 << len(sides[1])) < second - first < 1 << len(sides[0]):
+            source = base.block.holder if isinstance(base, Parameter) else base and defining_op(base)
+            may_change = isinstance(source, Op) and not loops.isdisjoint([source, *source.ancestors()])
+            if (
+                base is other
+                and not may_change
+                and not -(1 << len(sides[1])) < second - first < 1 << len(sides[0])
+            ):
                 return False
         return True
 

@@ -149,7 +149,13 @@ class LayoutPlan:
         enough = min(
             _SECTOR_BYTES if op.writes else VECTOR_BYTES, self._together(op, self._blocked(op.moved, op))[1]
         )
-        return vector == VECTOR_BYTES or together >= enough or len(layout.registers) < 2
+        is_whole = vector == VECTOR_BYTES and not (op.writes and self._lanes_lie_apart(op, layout))
+        return is_whole or together >= enough or len(layout.registers) < 2
+
+    def _lanes_lie_apart(self, op: ops.TileAccess, layout: TileLayout) -> bool:
+        """Whether no lane continues another's run of elements, although some unit does."""
+        beyond = [bit for bit in self.facts.contiguity(op).along if bit not in layout.registers]
+        return bool(beyond) and beyond[0] not in layout.units[: log2(self._kernel.plane_dim)]
 
     # Forward
 
