@@ -102,9 +102,9 @@ def test_onto_itself():
 
 def test_the_variant_follows_the_shape():
     assert names("sm_90", phantom((4096, 4096), np.float32)) == ["transpose_vectors"]
-    assert names("sm_90", phantom((4096, 3), bf16)) == ["transpose_scalars"]
+    assert names("sm_90", phantom((4096, 3), bf16)) == ["transpose_tiles"]
     assert names("sm_90", phantom((64, 64, 64), bf16), (1, 0, 2)) == ["elementwise"]
-    assert names("x86-64-v3", phantom((4096, 4096), bf16)) == ["transpose_blocks"]
+    assert names("x86-64-v3", phantom((4096, 4096), bf16)) == ["transpose_tiles"]
 
 
 @pytest.mark.parametrize(

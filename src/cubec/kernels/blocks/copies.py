@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cubec.kernels.blocks.elementwise import in_order_of, plan_elementwise
-from cubec.kernels.blocks.transpose import plan_tiles
+from cubec.kernels.blocks.transpose import plan_transpose
 from cubec.kernels.framework.planning import Plan
 from cubec.kernels.framework.views import ArrayView, packed_strides
 from cubec.runtime.addresses import KNOWN_ALIGNMENT
@@ -39,7 +39,7 @@ def plan_copy(plan: Plan, source: ArrayView, destination: ArrayView) -> None:
     axis = crossing_axis(source)
     if axis is not None and out.strides[-1] == 1:
         order = *(other for other in range(out.ndim - 1) if other != axis), -1, axis
-        if plan_tiles(plan, source.transpose(*order), out.transpose(*order)):
+        if plan_transpose(plan, source.transpose(*order), out.transpose(*order)):
             return
     plan_elementwise(plan, _same, [source], out)
 
