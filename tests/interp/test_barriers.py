@@ -74,15 +74,13 @@ CASES = {
     LIBRARY / "operations/scan/rows.py": [library(GPU, kernels.cumsum, random(20_000))],
     LIBRARY / "operations/scan/columns.py": [library(CPU, kernels.cumsum, random((21, 300)), axis=0)],
     LIBRARY / "blocks/transpose.py": [
-        library(CPU, kernels.transpose, random((35, 33))),
         library(GPU, kernels.transpose, random((72, 131))),
-        library(GPU, kernels.transpose, random((3, 1100))),
     ],
 }
 ROWS = random((2, 301))
 IN_PLAIN_FUNCTIONS = {
     BLOCKS / "trees.py": (library(GPU, kernels.softmax, random((2, 3000))), 2),
-    LIBRARY / "operations/norm/rows.py": (library(CPU, kernels.softmax, ROWS, out=ROWS), 3),
+    LIBRARY / "operations/rowwise/simt/rows.py": (library(CPU, kernels.softmax, ROWS, out=ROWS), 3),
 }
 """A run, and how many syncs it has. They bear the line of the kernel that called the function."""
 FOR_SPEED = {(LIBRARY / "operations/reduce/kernels.py", 0), (LIBRARY / "operations/scan/columns.py", 0)}

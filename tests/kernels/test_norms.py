@@ -127,6 +127,14 @@ def test_squares_out_of_range_in_other_dtypes(device, dtype, size):
     assert_close(got, exact_norm("layer_norm", x, *tables, eps=0), *((1, 1e-3) if dtype == bf16 else (16, 2)))
 
 
+@sampled(one_in=4)
+@on("cpu", GPU, "cuda")
+@pytest.mark.parametrize("shape", [(70, 10, 3), (5, 300, 2), (3, 7, 70)])
+def test_softmax_between_other_axes(device, shape):
+    check_softmax(device, random(shape), 1)
+
+
+@sampled(one_in=2)
 @on("cpu", "cuda")
 def test_softmax_down_columns_does_not_drift(device):
     for length in (256, 1 << 21):

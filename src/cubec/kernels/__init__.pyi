@@ -9,9 +9,6 @@ from cubec.kernels.operations.map.planner import silu as silu
 from cubec.kernels.operations.matmul.int4 import int4_matmul as int4_matmul
 from cubec.kernels.operations.matmul.int4 import quantize_int4 as quantize_int4
 from cubec.kernels.operations.matmul.planner import matmul as matmul
-from cubec.kernels.operations.norm.planner import layer_norm as layer_norm
-from cubec.kernels.operations.norm.planner import rms_norm as rms_norm
-from cubec.kernels.operations.norm.planner import softmax as softmax
 from cubec.kernels.operations.random.planner import random_bits as random_bits
 from cubec.kernels.operations.random.planner import random_normal as random_normal
 from cubec.kernels.operations.random.planner import random_uniform as random_uniform
@@ -24,8 +21,11 @@ from cubec.kernels.operations.reduce.functions import prod as prod
 from cubec.kernels.operations.reduce.functions import sum as sum
 from cubec.kernels.operations.rowwise.planner import cross_entropy as cross_entropy
 from cubec.kernels.operations.rowwise.planner import cross_entropy_backward as cross_entropy_backward
+from cubec.kernels.operations.rowwise.planner import layer_norm as layer_norm
 from cubec.kernels.operations.rowwise.planner import layer_norm_backward as layer_norm_backward
+from cubec.kernels.operations.rowwise.planner import rms_norm as rms_norm
 from cubec.kernels.operations.rowwise.planner import rms_norm_backward as rms_norm_backward
+from cubec.kernels.operations.rowwise.planner import softmax as softmax
 from cubec.kernels.operations.rowwise.planner import softmax_backward as softmax_backward
 from cubec.kernels.operations.scan.planner import cumsum as cumsum
 from cubec.kernels.operations.scan.planner import scan as scan

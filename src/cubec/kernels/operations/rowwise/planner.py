@@ -15,11 +15,46 @@ from cubec.kernels.operations.rowwise import norms
 from cubec.kernels.operations.rowwise import softmax as exponentials
 from cubec.kernels.operations.rowwise.norms import Moments, Norm, Projections
 from cubec.kernels.operations.rowwise.rows import Sum
+from cubec.kernels.operations.rowwise.simt.planner import plan_simt
 from cubec.kernels.operations.rowwise.softmax import Exponentials
 from cubec.kernels.operations.rowwise.tiling import as_matrices, divide, launch_rows
 
 _LONGEST_CHAIN = 256
 """The most blocks of rows whose gradients one accumulator takes, which bounds its rounding error."""
+
+
+def softmax(
+    x: Any, axis: int = -1, *, out: Any = None, stream: object = None, client: Client | None = None
+) -> Any:
+    """exp(x) over its sum along an axis. -inf gives 0, unless the whole row is -inf, which gives NaN."""
+    return _SOFTMAX((x, out), (axis,), stream, client)
+
+
+def layer_norm(
+    x: Any,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    *,
+    out: Any = None,
+    stream: object = None,
+    client: Client | None = None,
+) -> Any:
+    """(x - mean) / sqrt(variance + eps) * weight + bias, along the last axis."""
+    return _LAYER_NORM((x, weight, bias, out), (), stream, client, (eps,))
+
+
+def rms_norm(
+    x: Any,
+    weight: Any = None,
+    eps: float = 1e-6,
+    *,
+    out: Any = None,
+    stream: object = None,
+    client: Client | None = None,
+) -> Any:
+    """x / sqrt(mean(x²) + eps) * weight, along the last axis."""
+    return _RMS_NORM((x, weight, None, out), (), stream, client, (eps,))
 
 
 def softmax_backward(
@@ -91,6 +126,15 @@ def _check(plan: Plan, name: str, view: ArrayView | None, shape: Shape, *dtypes:
             raise plan.error(f"'{name}' must have the shape {shape}, not {view.shape}")
 
 
+def _plan_softmax(plan: Plan, x: ArrayView, axis: object) -> None:
+    plan.check_dtype("x", x.dtype, FLOATS)
+    along, y = plan.axis(axis, x.ndim), plan.result(x.shape, x.dtype, in_place=True)
+    if x.size:
+        y, x = as_matrices(plan, along, y, x)
+        if not plan_simt(plan, x, y, None, None, 0.0):
+            launch_rows(plan, exponentials.softmax, x, divide(plan, y), [Exponentials], y)
+
+
 def _plan_softmax_backward(plan: Plan, dy: ArrayView, y: ArrayView, axis: object) -> None:
     plan.check_dtype("y", y.dtype, FLOATS)
     _check(plan, "dy", dy, y.shape, y.dtype)
@@ -106,6 +150,21 @@ def _check_norm(plan: Plan, x: ArrayView, **tables: ArrayView | None) -> None:
         raise plan.error("'x' has no axis to normalise along")
     for name, table in tables.items():
         _check(plan, name, table, x.shape[-1:], x.dtype, sum_dtype(x.dtype))
+
+
+def _plan_norm(
+    plan: Plan, x: ArrayView, weight: ArrayView | None, bias: ArrayView | None, eps: Scalar
+) -> None:
+    _check_norm(plan, x, weight=weight, bias=bias)
+    # A cube writes only what it has read, but another may still need the tables.
+    in_place = all(not table or table.shape != x.shape for table in (weight, bias))
+    y = plan.result(x.shape, x.dtype, in_place=in_place)
+    if x.size:
+        norm = Norm(plan.name == "layer_norm", weight is not None, bias is not None)
+        tables = [table or x.strided((0,), (1,)) for table in (weight, bias)]
+        y, x = as_matrices(plan, x.ndim - 1, y, x)
+        if not plan_simt(plan, x, y, weight, bias, eps):
+            launch_rows(plan, norms.normalise, x, divide(plan, y), [Moments], *tables, eps, y, norm)
 
 
 def _plan_norm_backward(
@@ -125,9 +184,9 @@ def _plan_norm_backward(
         args = dy, weight or x.strided((0,), (1,)), eps, dx, sums, blocks, norm
         measures = Moments, Projections
         launch_rows(plan, norms.normalise_backward, x, division, measures, *args, cubes=groups * parts)
-    for k, total in enumerate(totals):
-        terms = sums.narrow(0, k, 1).strided(sums.shape[1:], sums.strides[1:])
-        plan.launch(norms.add_rows, ceil_div(length, norms.SUMMED[1]), terms, total)
+    cubes = ceil_div(length, norms.SUMMED[1]), len(totals)
+    dbias = totals[1] if norm.is_centred else totals[0].narrow(0, 0, 0)
+    plan.launch(norms.add_groups, cubes, sums, totals[0], dbias)
 
 
 def _check_targets(plan: Plan, logits: ArrayView, targets: ArrayView, ignore_index: object) -> int:
@@ -147,10 +206,10 @@ def _plan_cross_entropy(plan: Plan, logits: ArrayView, targets: ArrayView, ignor
     if losses.size:
         (logits,) = as_matrices(plan, logits.ndim - 1, logits)
         targets, losses = (reshaped(plan, view, *logits.shape[:2]) for view in (targets, losses))
-        division, kernel = divide(plan, logits), exponentials.cross_entropy
-        launch_rows(
-            plan, kernel, logits, division, [Exponentials], targets, ignored, losses, cubes=division.blocks
-        )
+        # Parts cost no second reading here, so no row needs to fill the registers.
+        division, args = divide(plan, logits, held=2), (targets, ignored, losses)
+        kernel = exponentials.cross_entropy
+        launch_rows(plan, kernel, logits, division, [Exponentials], *args, cubes=division.blocks)
 
 
 def _plan_cross_entropy_backward(
@@ -166,6 +225,11 @@ def _plan_cross_entropy_backward(
         launch_rows(plan, kernel, logits, divide(plan, dlogits), [Exponentials], *args)
 
 
+_SOFTMAX = Operation("softmax", _plan_softmax, operands=("x",))
+_LAYER_NORM, _RMS_NORM = (
+    Operation(name, _plan_norm, ("x", "weight", "bias"), optional=("weight", "bias"), scalars=("eps",))
+    for name in ("layer_norm", "rms_norm")
+)
 _SOFTMAX_BACKWARD = Operation("softmax_backward", _plan_softmax_backward, ("dy", "y"))
 _LAYER_NORM_BACKWARD, _RMS_NORM_BACKWARD = (
     Operation(name, _plan_norm_backward, ("dy", "x", "weight"), ("weight",), ("eps",), results)

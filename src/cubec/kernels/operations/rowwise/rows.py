@@ -1,7 +1,7 @@
 """Rows of any length, for tile kernels. Every array is seen as [matrices, rows, columns].
 
 A kernel is written as if its cube held whole rows. If they are too long for that, they are split into parts,
-and the kernel is launched once more for each `Rows.measure` in it. Launch n only writes each part's result of
+and the kernel is launched once more for each `Rows.merged` in it. Stage n only writes each part's
 measure n, and `merge` combines those. The compiler removes the code that a launch does not need.
 """
 
@@ -25,8 +25,7 @@ FIELDS = 5
 class Tiling(NamedTuple):
     """A cube holds several tiles side by side, so that little is wasted if a length is no power of two."""
 
-    height: int
-    width: int
+    shape: tuple[int, int, int]
     tiles: int
     whole: int = 0
     """How many of them lie wholly inside every row."""
@@ -38,7 +37,7 @@ class Tiling(NamedTuple):
 
     @property
     def span(self) -> int:
-        return self.tiles * self.width
+        return self.tiles * self.shape[2]
 
 
 class Strip(NamedTuple):
@@ -62,13 +61,13 @@ class Strip(NamedTuple):
 
     def sum(self) -> Any:
         """Of each row, as a tile with one column."""
-        return _pairwise(operator.add, self.tiles).sum(1, keepdims=True)
+        return _pairwise(operator.add, self.tiles).sum(-1, keepdims=True)
 
     def max(self) -> Any:
-        return _pairwise(maximum, self.tiles).max(1, keepdims=True)
+        return _pairwise(maximum, self.tiles).max(-1, keepdims=True)
 
     def min(self) -> Any:
-        return _pairwise(minimum, self.tiles).min(1, keepdims=True)
+        return _pairwise(minimum, self.tiles).min(-1, keepdims=True)
 
 
 def _pairwise(combine: Callable[[Any, Any], Any], tiles: tuple[Any, ...]) -> Any:
@@ -77,80 +76,84 @@ def _pairwise(combine: Callable[[Any, Any], Any], tiles: tuple[Any, ...]) -> Any
 
 
 class Rows:
-    """One cube's share of the arrays. Shares are numbered [part, matrix, block of rows]."""
+    """One cube's share of the arrays. Shares are numbered by part, then matrix, then row."""
 
     def __init__(self, shape: Any, tiling: Tiling, statistics: Any, number: Any = None) -> None:
         """`statistics` is [fields, matrices, rows, parts]. The first part's place gets the merged result."""
+        depth, height, width = tiling.shape
         number = cube_pos() if number is None else number
-        blocks = (shape[1] + (tiling.height - 1)) // tiling.height
-        self.part = self.matrix = index(0)
+        deep, down = (shape[0] + (depth - 1)) // depth, (shape[1] + (height - 1)) // height
+        part = slab = 0
         if tiling.is_split:
-            self.part, number = divmod(number, blocks * shape[0])
+            part, number = divmod(number, deep * down)
         if tiling.is_batched:
-            self.matrix, number = divmod(number, blocks)
-        self.row, self.column = number * tiling.height, self.part * tiling.span
-        self.starts = [self.column + k * tiling.width for k in range(tiling.tiles)]
-        self.length, self.wide = shape[2], statistics.item
-        self._rows_left = minimum(index(shape[1] - self.row), tiling.height).astype(int)
-        self._tiling, self._statistics, self._measures = tiling, statistics, 0
+            slab, number = divmod(number, down)
+        self.first = slab * depth, number * height
+        """The matrix and the row at which the share starts."""
+        self.part, self.column = part, part * tiling.span
+        self.starts = [self.column + k * width for k in range(tiling.tiles)]
+        self.one_column, self.length, self.wide = (depth, height, 1), shape[2], statistics.item
+        self.tiling, self._shape, self._statistics = tiling, shape, statistics
 
     def load(self, x: Any, fill: float = 0) -> Strip:
-        shape = self._tiling.height, self._tiling.width
-        tiles = [tile.load(x, (self.matrix, self.row, start), shape, fill) for start in self.starts]
+        tiles = [tile.load(x, (*self.first, start), self.tiling.shape, fill) for start in self.starts]
         return Strip(tuple(each.astype(sum_type(x.item)) for each in tiles))
 
     def store(self, y: Any, strip: Strip) -> None:
-        if self._tiling.stage is None:
+        if self.tiling.stage is None:
             for start, each in zip(self.starts, strip.tiles, strict=True):
-                tile.store(y, (self.matrix, self.row, start), each)
+                tile.store(y, (*self.first, start), each)
 
     def for_each_column(self, vector: Any) -> Strip:
-        tiles = [tile.load(vector, start, (self._tiling.width,)) for start in self.starts]
+        tiles = [tile.load(vector, start, self.tiling.shape[2:]) for start in self.starts]
         return Strip(tuple(each.astype(self.wide) for each in tiles))
 
     def for_each_row(self, matrix: Any) -> Any:
-        return tile.load(matrix, (self.matrix, self.row), (self._tiling.height,))[:, None]
+        return tile.load(matrix, self.first, self.tiling.shape[:2])[:, :, None]
 
     def store_for_each_row(self, matrix: Any, values: Any) -> None:
-        if self._tiling.stage is None:
-            tile.store(matrix, (self.matrix, self.row), values[:, 0])
+        if self.tiling.stage is None:
+            tile.store(matrix, self.first, values[:, :, 0])
+
+    def places(self) -> tuple[Any, Any]:
+        """Each row's matrix, and its number in that."""
+        depth, height, _ = self.tiling.shape
+        return tile.arange(depth)[:, None, None] + self.first[0], tile.arange(height)[:, None] + self.first[1]
 
     def exist(self) -> Any:
-        """Whether each row lies inside the matrix."""
-        return tile.arange(self._tiling.height)[:, None] < self._rows_left
+        matrix, row = self.places()
+        return (matrix < self._shape[0]) & (row < self._shape[1])
 
     def offsets(self) -> Strip:
         """Of each column from `self.column`."""
-        width = self._tiling.width
-        return Strip(tuple(tile.arange(start, start + width) for start in range(0, self._tiling.span, width)))
+        width = self.tiling.shape[2]
+        return Strip(tuple(tile.arange(start, start + width) for start in range(0, self.tiling.span, width)))
 
     def size(self) -> Any:
         """The columns of this part."""
-        return minimum(index(self.length - self.column), self._tiling.span).astype(int)
+        return minimum(index(self.length - self.column), self.tiling.span).astype(int)
 
     def masked(self, strip: Strip) -> Strip:
         """With zeros past the end of the rows."""
         inside = self.offsets().map(operator.lt, self.size())
-        whole = self._tiling.whole
+        whole = self.tiling.whole
         return Strip(strip.tiles[:whole] + inside.map(tile.where, strip, 0).tiles[whole:])
 
-    def measure(self, kind: Any, *args: Any) -> Any:
-        """`kind.of(*args)`, for the whole rows. `kind` is a named tuple, whose `merge` combines parts."""
-        stage, first = self._measures, self._measures * FIELDS
-        self._measures += 1
-        if not self._tiling.is_split:
-            return kind.of(*args)
-        if self._tiling.stage == stage:
-            self.store_measure(self._statistics, first, self.part, measured := kind.of(*args))
-            return measured
-        shape = self._tiling.height, 1
-        fields = range(first, first + len(kind._fields))
-        return kind(*[tile.load(self._statistics, (k, self.matrix, self.row, 0), shape) for k in fields])
+    def merged(self, stage: int, measure: Any) -> Any:
+        """That of the whole rows, from this part's. A measure is a named tuple with a method `merge`."""
+        first = stage * FIELDS
+        if self.tiling.stage == stage:
+            self.store_measure(self._statistics, first, self.part, measure)
+        if self.tiling.stage == stage or not self.tiling.is_split:
+            return measure
+        fields = range(first, first + len(measure))
+        return measure._make(
+            tile.load(self._statistics, (k, *self.first, 0), self.one_column) for k in fields
+        )
 
-    def store_measure(self, statistics: Any, first: int, part: Any, measured: Any) -> None:
-        for k, field in enumerate(measured, first):
-            field = tile.broadcast_to(field, (self._tiling.height, 1))
-            tile.store(statistics, (k, self.matrix, self.row, part), field)
+    def store_measure(self, statistics: Any, first: int, part: Any, measure: Any) -> None:
+        for k, field in enumerate(measure, first):
+            tile.store(statistics, (k, *self.first, part), tile.broadcast_to(field, self.one_column))
 
 
 class Sum(NamedTuple):
@@ -158,13 +161,9 @@ class Sum(NamedTuple):
 
     total: Any = 0
 
-    @classmethod
-    def of(cls, terms: Strip) -> Sum:
-        return cls(terms.sum())
-
     def merge(self) -> Sum:
         """Here each field is a strip, with a column for each part."""
-        return Sum.of(self.total)
+        return Sum(self.total.sum())
 
 
 @tile.kernel

@@ -10,6 +10,13 @@ from cubec.kernels.framework.planning import Plan, ceil_div, power_of_two, sum_d
 from cubec.kernels.framework.views import ArrayView, merge_axes
 from cubec.kernels.operations.rowwise.rows import FIELDS, Tiling, merge
 from cubec.lang.kernels import PythonKernel
+from cubec.runtime.addresses import KNOWN_ALIGNMENT
+
+_MOST_TILES = 5
+_MOST_BYTES = 128 << 10
+"""That a cube holds: half of a multiprocessor's registers."""
+_PART_BYTES = 32 << 10
+"""Of each part of a row that is too long for that."""
 
 
 def as_matrices(plan: Plan, axis: int, *arrays: ArrayView) -> list[ArrayView]:
@@ -40,31 +47,35 @@ class Division(NamedTuple):
 
 
 def divide(plan: Plan, x: ArrayView, held: int = 1) -> Division:
-    """For a kernel that holds so many strips at once."""
+    """For a kernel that holds so many strips at once. The sizes are from an H200."""
     matrices, rows, length = x.shape
-    height, width, count, units = _choose(plan, x, held)
-    parts = ceil_div(length, count * width)
-    whole = (length - (parts - 1) * count * width) // width
-    tiling = Tiling(height, width, count, whole, matrices > 1, parts > 1)
-    return Division(tiling, units, matrices * ceil_div(rows, height), parts)
+    wide, units = sum_dtype(x.dtype).itemsize, None
+    if x.strides[2] != 1 and length > 1:  # Neighbours in memory belong to different rows.
+        together = min(power_of_two(matrices * rows), 1024 if plan.is_cpu else 64)
+        width, tiles = min(power_of_two(length), max(8192 // together, 64)), 1
+        if plan.is_cpu and length < width:
+            width, tiles = _strip(length, 1)
+    elif length * held * wide > _MOST_BYTES:
+        together, width, tiles = 1, _PART_BYTES // (wide * max(held // 2, 1)), 1
+    elif plan.is_cpu:
+        width, tiles = _strip(length, 16 if length > _MOST_TILES else 1)
+        together = max(256 // width, 1)
+    else:  # A unit gets one vector of each tile.
+        lanes = min(KNOWN_ALIGNMENT // x.dtype.itemsize, 8 if held < 4 else 4)
+        width, tiles = _strip(length, 2 * lanes)
+        together = max(128 * lanes // width, 1)
+        units = min(together * width // lanes, 512)
+    height = min(together, power_of_two(rows)) if matrices > 1 else together
+    depth, parts = together // height, ceil_div(length, tiles * width)
+    whole = (length - (parts - 1) * tiles * width) // width
+    tiling = Tiling((depth, height, width), tiles, whole, matrices > 1, parts > 1)
+    return Division(tiling, units, ceil_div(matrices, depth) * ceil_div(rows, height), parts)
 
 
-def _choose(plan: Plan, x: ArrayView, held: int) -> tuple[int, int, int, int | None]:
-    _, rows, length = x.shape
-    if x.strides[2] != 1 and length > 1:
-        height = min(power_of_two(rows), 64)
-        span = min(length, 128)
-        width = power_of_two(ceil_div(span, 2))
-        return height, width, ceil_div(span, width), None
-    if plan.is_cpu:
-        span = length if length <= 1 << 16 else 1 << 14
-        width = max(power_of_two(ceil_div(span, 4)), min(power_of_two(span), 256))
-        return max(1024 // power_of_two(span), 1), width, ceil_div(span, width), None
-    span = length if length * held <= 32 * plan.properties.hardware.max_units_per_cube else 4096
-    width = max(power_of_two(ceil_div(span, 4)), min(power_of_two(span), 32))
-    height = max(1024 // width, 1)
-    units = height * width // (8 if held < 4 else 4)
-    return height, width, ceil_div(span, width), units
+def _strip(length: int, narrowest: int) -> tuple[int, int]:
+    """The width and the number of the tiles that cover a row."""
+    width = max(power_of_two(ceil_div(length, _MOST_TILES)), min(power_of_two(length), narrowest))
+    return width, ceil_div(length, width)
 
 
 def launch_rows(
@@ -82,20 +93,20 @@ def launch_rows(
     """
     tiling, units, blocks, parts = division
     matrices, rows, _ = x.shape
-    fields = FIELDS * len(measures) if parts > 1 else 0
+    fields = FIELDS * (len(measures) - 1) + len(measures[-1]._fields) if parts > 1 else 0
     statistics = plan.temporary((fields, matrices, parts, rows), sum_dtype(x.dtype)).transpose(0, 1, 3, 2)
     for stage, kind in enumerate(measures if parts > 1 else ()):
         plan.launch(kernel, blocks * parts, x, *args, statistics, tiling._replace(stage=stage), units)
-        _merge(plan, statistics.narrow(0, stage * FIELDS, FIELDS), kind)
+        _merge(plan, statistics.narrow(0, stage * FIELDS, len(kind._fields)), kind)
     plan.launch(kernel, cubes or blocks * parts, x, *args, statistics, tiling, units)
 
 
 def _merge(plan: Plan, statistics: ArrayView, kind: Any) -> None:
-    _, matrices, rows, parts = statistics.shape
+    fields, matrices, rows, parts = statistics.shape
     height, width = min(power_of_two(rows), 16), 32 if rows > 1 else 1024
-    tiling = Tiling(height, width, 1, is_batched=True, is_split=True)
+    tiling = Tiling((1, height, width), 1, is_batched=True, is_split=True)
     runs = ceil_div(parts, tiling.span)
     plan.launch(merge, matrices * ceil_div(rows, height) * runs, statistics, kind, tiling)
     if runs > 1:
         *others, step = statistics.strides
-        _merge(plan, statistics.strided((FIELDS, matrices, rows, runs), (*others, step * tiling.span)), kind)
+        _merge(plan, statistics.strided((fields, matrices, rows, runs), (*others, step * tiling.span)), kind)

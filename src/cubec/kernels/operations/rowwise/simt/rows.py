@@ -29,8 +29,7 @@ from cubec.lang import Vec, minimum, select, shared, sync_plane, unit_pos
 from cubec.lang.values.annotations import ValueType
 
 _BLOCK = 64
-_COLUMN_BLOCK = 16
-"""The elements that a unit adds before it starts afresh: along a row, and down a column."""
+"""The elements that a unit adds before it starts afresh."""
 
 Map = Callable[[Any], Any]
 Terms = Callable[[Any], State]
@@ -51,16 +50,13 @@ class RowTiling(NamedTuple):
     """Those that it keeps in shared memory."""
     ragged: bool = False
     """Whether a row may start or end in the middle of a vector."""
-    tiled: bool = False
-    """Whether a cube's rows are consecutive columns of one matrix."""
 
 
 class RowSpan(NamedTuple):
-    """Where a row, or a part of one, lies in a buffer."""
+    """Where a row lies in a buffer."""
 
     memory: Any
     start: Any
-    stride: Any
 
 
 class _Piece(NamedTuple):
@@ -74,7 +70,7 @@ class _Piece(NamedTuple):
 
 @dataclass
 class HeldRow:
-    """A contiguous row that is read once, into a GPU's registers and shared memory."""
+    """A row that is read once, into a GPU's registers and shared memory."""
 
     tiling: RowTiling
     size: Any
@@ -134,11 +130,11 @@ class HeldRow:
 
         return replace(self, pieces=[mapped(piece) for piece in self.pieces])
 
-    def store(self, y: RowSpan, column: Any, table_stride: Any, finish: Finish) -> None:
+    def store(self, y: RowSpan, table_stride: Any, finish: Finish) -> None:
         """If the row is ragged, a table has a row for each lane that a vector's first column may fall on."""
         lanes, ragged, item = self.tiling.lanes, self.tiling.ragged, y.memory.item
         run = aligned_run(y.memory, y.start, self.size, Vec[item, lanes], lanes, ragged)
-        first = (column + run.head) // lanes + ((column + run.head) % lanes * table_stride if ragged else 0)
+        first = run.head // lanes + (run.head % lanes * table_stride if ragged else 0)
 
         def write(piece: _Piece) -> None:
             value = piece.get()
@@ -146,7 +142,7 @@ class HeldRow:
 
             def fetch(table: Any) -> Any:
                 if piece.is_edge:
-                    return table.padded[column + piece.number]
+                    return table.padded[piece.number]
                 return widen(table.view(Vec[table.item, lanes]).padded[first + piece.number], wide)
 
             (run.elements if piece.is_edge else run.vectors).padded[piece.number] = item(finish(value, fetch))
@@ -175,7 +171,7 @@ class PlainRow:
 
     @classmethod
     def load(cls, tiling: RowTiling, x: RowSpan, size: Any, unit: Any, wide: ValueType) -> Self:
-        return cls(tiling, size, unit, wide, lambda at: wide(x.memory[x.start + at * x.stride]))
+        return cls(tiling, size, unit, wide, lambda at: wide(x.memory[x.start + at]))
 
     def reduce(self, terms: Terms, combine: Combine, identity: float) -> State:
         """Only adds."""
@@ -191,16 +187,16 @@ class PlainRow:
     def map(self, function: Map, is_costly: bool = False) -> PlainRow:
         return replace(self, get=lambda at: function(self.get(at)))
 
-    def store(self, y: RowSpan, column: Any, table_stride: Any, finish: Finish) -> None:
+    def store(self, y: RowSpan, table_stride: Any, finish: Finish) -> None:
         def write(at: Any) -> None:
-            y.memory[y.start + at * y.stride] = finish(self.get(at), lambda table: table[column + at])
+            y.memory[y.start + at] = finish(self.get(at), lambda table: table[at])
 
         repeat(self.unit, self.size, self.tiling.group, write)
 
 
 @dataclass
 class LoopedRow(PlainRow):
-    """A row of any stride that is read again for each pass: from a CPU's cache, or down a column.
+    """A row that is read again for each pass, from a CPU's cache.
 
     It is at least as long as its group. Its last step goes back over some elements, so no unit is ever idle.
     """
@@ -211,7 +207,7 @@ class LoopedRow(PlainRow):
     def reduce(self, terms: Terms, combine: Combine, identity: float) -> State:
         kept, get, group = self.kept, self.get, self.tiling.group
         whole, start = self.size // group * group, tuple(self.wide(identity) for _ in terms(self.wide(0)))
-        step = _BLOCK * group if group > 1 else _COLUMN_BLOCK
+        step = _BLOCK * group
 
         def terms_at(base: Any) -> State:
             value = get(base + self.unit)
@@ -231,10 +227,9 @@ class LoopedRow(PlainRow):
             return combine(total, tuple(select(is_new, term, identity) for term in terms_at(base)))
 
         total = fori_loop(0, whole, step, start, block)
-        if group > 1:
-            if kept is not None:
-                self._sync()
-            total = step_if(whole < self.size, difference(self.size, group), total, last_step)
+        if kept is not None:
+            sync_plane()  # In the last step a unit takes elements that were another's.
+        total = step_if(whole < self.size, difference(self.size, group), total, last_step)
         if kept is not None:
             self.get, self.kept = kept.__getitem__, None
         return reduce_group(total, combine, group)
@@ -248,25 +243,20 @@ class LoopedRow(PlainRow):
         kept = shared(self.wide, room) if is_costly and room else None
         return replace(self, get=lambda at: function(self.get(at)), kept=kept)
 
-    def store(self, y: RowSpan, column: Any, table_stride: Any, finish: Finish) -> None:
+    def store(self, y: RowSpan, table_stride: Any, finish: Finish) -> None:
         def result(base: Any) -> Any:
-            return finish(self.get(base + self.unit), lambda table: table[column + base + self.unit])
+            return finish(self.get(base + self.unit), lambda table: table[base + self.unit])
 
         def write(base: Any, value: Any) -> None:
-            y.memory[y.start + (base + self.unit) * y.stride] = value
+            y.memory[y.start + base + self.unit] = value
 
         # The last step comes from elements that the others may overwrite.
         last = difference(self.size, self.tiling.group)
         ending = result(last)
-        self._sync()
+        sync_plane()
         repeat(0, last, self.tiling.group, lambda base: write(base, result(base)))
-        self._sync()
+        sync_plane()
         write(last, ending)
-
-    def _sync(self) -> None:
-        """In the last step a unit takes elements that were another's."""
-        if self.tiling.group > 1:
-            sync_plane()
 
 
 Row = HeldRow | PlainRow

@@ -1,1 +1,0 @@
-"""`softmax`, `layer_norm` and `rms_norm`."""
