@@ -193,6 +193,16 @@ def test_hard_rows(device, name, length):
     check_norm(device, name, x, weight, eps=0.0)
 
 
+@sampled(one_in=8)
+@on("cpu", GPU, "cuda")
+@pytest.mark.parametrize("name", NORMS)
+def test_a_cube_goes_through_several_blocks_of_rows(device, name, monkeypatch):
+    monkeypatch.setattr(planning.Plan, "processors", 1)
+    x = random((35, 768), bf16)
+    x[20] *= 2.0**100
+    check_norm(device, name, x, random(768, bf16, 1))
+
+
 @sampled(one_in=4)
 @on("cpu", "cuda")
 def test_sums_over_many_rows_do_not_drift_or_change(device):

@@ -110,10 +110,10 @@ def normalise(
     rows.store(y, result)
 
 
-@tile.kernel(units="units", stages=3, fast_math=FAST)
+@tile.kernel(units="units", stages="stages", fast_math=FAST)
 def normalise_backward(
     x: Tensor[T, 3], dy: Tensor[T, 3], weight: Tensor[W, 1], eps: Wide, dx: MutTensor[T, 3],
-    sums: MutTensor[Wide, 3], blocks: index, norm: Comptime[Norm],
+    sums: MutTensor[Wide, 3], blocks: index, norm: Comptime[Norm], stages: Comptime[int],
     statistics: MutTensor[Wide, 4], tiling: Comptime[Tiling], units: Comptime[int | None],
 ) -> None:  # fmt: skip
     """`sums` is [weight or bias, groups, columns]. A group of blocks of rows has a cube for each part."""

@@ -181,7 +181,8 @@ def _plan_norm_backward(
         _, _, blocks, parts = division = divide(plan, dx, held=4)
         groups = min(blocks, max(ceil_div(4 * plan.processors, parts), blocks // _LONGEST_CHAIN))
         sums = plan.temporary((len(totals), groups, length), sums.dtype)
-        args = dy, weight or x.strided((0,), (1,)), eps, dx, sums, blocks, norm
+        stages = 3 if parts == 1 and blocks > groups else 1
+        args = dy, weight or x.strided((0,), (1,)), eps, dx, sums, blocks, norm, stages
         measures = Moments, Projections
         launch_rows(plan, norms.normalise_backward, x, division, measures, *args, cubes=groups * parts)
     cubes = ceil_div(length, norms.SUMMED[1]), len(totals)

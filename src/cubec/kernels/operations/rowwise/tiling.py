@@ -12,7 +12,8 @@ from cubec.kernels.operations.rowwise.rows import FIELDS, Tiling, merge
 from cubec.lang.kernels import PythonKernel
 from cubec.runtime.addresses import KNOWN_ALIGNMENT
 
-_MOST_TILES = 5
+_MOST_TILES, _MOST_CPU_TILES = 5, 3
+"""Side by side. On a CPU each has loops of its own, which are slow to compile."""
 _MOST_BYTES = 128 << 10
 """That a cube holds: half of a multiprocessor's registers."""
 _PART_BYTES = 32 << 10
@@ -54,15 +55,15 @@ def divide(plan: Plan, x: ArrayView, held: int = 1) -> Division:
         together = min(power_of_two(matrices * rows), 1024 if plan.is_cpu else 64)
         width, tiles = min(power_of_two(length), max(8192 // together, 64)), 1
         if plan.is_cpu and length < width:
-            width, tiles = _strip(length, 1)
+            width, tiles = _strip(length, _MOST_CPU_TILES, 1)
     elif length * held * wide > _MOST_BYTES:
         together, width, tiles = 1, _PART_BYTES // (wide * max(held // 2, 1)), 1
     elif plan.is_cpu:
-        width, tiles = _strip(length, 16 if length > _MOST_TILES else 1)
+        width, tiles = _strip(length, _MOST_CPU_TILES, 16) if length > _MOST_TILES else (1, length)
         together = max(256 // width, 1)
     else:  # A unit gets one vector of each tile.
         lanes = min(KNOWN_ALIGNMENT // x.dtype.itemsize, 8 if held < 4 else 4)
-        width, tiles = _strip(length, 2 * lanes)
+        width, tiles = _strip(length, _MOST_TILES, 2 * lanes)
         together = max(128 * lanes // width, 1)
         units = min(together * width // lanes, 512)
     height = min(together, power_of_two(rows)) if matrices > 1 else together
@@ -72,9 +73,9 @@ def divide(plan: Plan, x: ArrayView, held: int = 1) -> Division:
     return Division(tiling, units, ceil_div(matrices, depth) * ceil_div(rows, height), parts)
 
 
-def _strip(length: int, narrowest: int) -> tuple[int, int]:
+def _strip(length: int, most: int, narrowest: int) -> tuple[int, int]:
     """The width and the number of the tiles that cover a row."""
-    width = max(power_of_two(ceil_div(length, _MOST_TILES)), min(power_of_two(length), narrowest))
+    width = max(power_of_two(ceil_div(length, most)), min(power_of_two(length), narrowest))
     return width, ceil_div(length, width)
 
 

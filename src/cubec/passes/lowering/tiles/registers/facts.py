@@ -112,11 +112,8 @@ class Facts:
             (base, first), (other, second) = (self._offset(op.subscripts[axis]) for op in (a, b))
             source = base.block.holder if isinstance(base, Parameter) else base and defining_op(base)
             may_change = isinstance(source, Op) and not loops.isdisjoint([source, *source.ancestors()])
-            if (
-                base is other
-                and not may_change
-                and not -(1 << len(sides[1])) < second - first < 1 << len(sides[0])
-            ):
+            are_near = -(1 << len(sides[1])) < second - first < 1 << len(sides[0])
+            if base is other and not may_change and not are_near:
                 return False
         return True
 
