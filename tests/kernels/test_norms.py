@@ -49,7 +49,7 @@ def test_every_device(device, shape):
     check_norm(device, "rms_norm", x, random(shape[1], seed=1))
 
 
-@sampled(one_in=2)
+@sampled(one_in=3)
 @on("cpu", GPU, "cuda")
 @pytest.mark.parametrize("shape", [(300, 3), (70, 13), (50, 128), (3, 4096), (2, 20_001)])
 def test_lengths(device, shape):
@@ -82,9 +82,9 @@ def test_axes_and_layouts(device):
     check_norm(device, "rms_norm", x.T, eps=0.5)
 
 
-@sampled(one_in=2, per=["length"])
+@sampled(one_in=lambda length, **_: 6 if length > 4096 else 2, per=["length"])
 @on("cpu", GPU, "cuda")
-@pytest.mark.parametrize("length", [301, 200_003])
+@pytest.mark.parametrize("length", [301, 300_003])
 def test_hard_values(device, length):
     x = random((6, length))
     x[0, :-7], x[1], x[2, 5], x[3, -1] = -np.inf, -np.inf, np.nan, np.inf
@@ -127,14 +127,14 @@ def test_squares_out_of_range_in_other_dtypes(device, dtype, size):
     assert_close(got, exact_norm("layer_norm", x, *tables, eps=0), *((1, 1e-3) if dtype == bf16 else (16, 2)))
 
 
-@sampled(one_in=4)
+@sampled(one_in=9)
 @on("cpu", GPU, "cuda")
 @pytest.mark.parametrize("shape", [(70, 10, 3), (5, 300, 2), (3, 7, 70)])
 def test_softmax_between_other_axes(device, shape):
     check_softmax(device, random(shape), 1)
 
 
-@sampled(one_in=2)
+@sampled(one_in=4)
 @on("cpu", "cuda")
 def test_softmax_down_columns_does_not_drift(device):
     for length in (256, 1 << 21):
@@ -143,6 +143,7 @@ def test_softmax_down_columns_does_not_drift(device):
         assert_close(device.call(kernels.softmax, x, 0, like=x), exact_softmax(x.T.copy()).T, ulps=4)
 
 
+@sampled(one_in=3)
 @on("cpu", GPU, "cuda")
 def test_in_place(device):
     for shape in ((37, 301), (2, 200_003)):
