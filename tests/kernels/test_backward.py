@@ -8,8 +8,10 @@ from cubec import kernels
 from cubec.kernels.framework import planning
 from tests.kernels.devices import CUDA_PROFILES, assemble, assert_close, bf16, on, phantom, random
 from tests.kernels.test_norms import GPU, exact_softmax
-from tests.sampling import sampled
+from tests.sampling import sampled, slow
 
+CPU = pytest.param("cpu", marks=slow)
+"""Its kernels take the longest to compile."""
 NORMS = ["layer_norm", "rms_norm"]
 
 
@@ -95,14 +97,14 @@ def check(device, name, x):
 each_operation = pytest.mark.parametrize("name", ["softmax", "cross_entropy", *NORMS])
 
 
-@sampled(one_in=6)
+@sampled(one_in=8)
 @each_operation
 def test_every_device(device, name):
     check(device, name, random((37, 301)))
 
 
 @sampled(one_in=28)
-@on("cpu", GPU, "cuda")
+@on(CPU, GPU, "cuda")
 @each_operation
 @pytest.mark.parametrize(
     "shape", [(13,), (300, 1), (700, 3), (2, 25, 128), (3, 4096), (2, 5120), (3, 70_001)]
@@ -112,7 +114,7 @@ def test_lengths(device, name, shape):
 
 
 @sampled(one_in=12)
-@on("cpu", GPU, "cuda")
+@on(CPU, GPU, "cuda")
 @each_operation
 @pytest.mark.parametrize("dtype", ["f2", bf16, "f8"], ids=str)
 def test_dtypes(device, name, dtype):
@@ -120,7 +122,7 @@ def test_dtypes(device, name, dtype):
 
 
 @sampled(one_in=8)
-@on("cpu", GPU, "cuda")
+@on(CPU, GPU, "cuda")
 @pytest.mark.parametrize("name", NORMS)
 def test_weights(device, name):
     x = random((21, 200), bf16)
@@ -128,8 +130,7 @@ def test_weights(device, name):
     check_norm(device, name, x, random(401)[1::2])
 
 
-@sampled(one_in=2)
-@on("cpu", "cuda")
+@on(CPU, GPU, "cuda")
 def test_no_elements(device):
     for shape in ((0, 5), (5, 0)):
         check(device, "softmax", random(shape))
@@ -147,7 +148,7 @@ LAYOUTS = {
 
 
 @sampled(one_in=30)
-@on("cpu", GPU, "cuda")
+@on(CPU, GPU, "cuda")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_axes_and_layouts(device, layout):
     x = LAYOUTS[layout](random((3, 5, 301)))
@@ -159,7 +160,7 @@ def test_axes_and_layouts(device, layout):
 
 
 @sampled(one_in=12)
-@on("cpu", GPU, "cuda")
+@on(CPU, GPU, "cuda")
 @pytest.mark.parametrize("classes", [301, 70_001])
 def test_hard_logits_and_targets(device, classes):
     logits = random((12, classes))
@@ -170,15 +171,15 @@ def test_hard_logits_and_targets(device, classes):
     check_cross_entropy(device, logits, targets, ignored=7)
 
 
-@sampled(one_in=8)
-@on("cpu", "cuda")
+@sampled(one_in=4)
+@on(CPU, GPU, "cuda")
 @pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "u4"])
 def test_targets_of_other_dtypes(device, dtype):
     check_cross_entropy(device, random((4, 200)), np.array([0, 156, 199, 200], dtype))
 
 
 @sampled(one_in=12)
-@on("cpu", "standin", GPU, "cuda")
+@on(CPU, pytest.param("standin", marks=slow), GPU, "cuda")
 @pytest.mark.parametrize("length", [301, 70_001])
 @pytest.mark.parametrize("name", NORMS)
 def test_hard_rows(device, name, length):
@@ -194,7 +195,7 @@ def test_hard_rows(device, name, length):
 
 
 @sampled(one_in=8)
-@on("cpu", GPU, "cuda")
+@on(CPU, GPU, "cuda")
 @pytest.mark.parametrize("name", NORMS)
 def test_a_cube_goes_through_several_blocks_of_rows(device, name, monkeypatch):
     monkeypatch.setattr(planning.Plan, "processors", 1)
@@ -203,8 +204,7 @@ def test_a_cube_goes_through_several_blocks_of_rows(device, name, monkeypatch):
     check_norm(device, name, x, random(768, bf16, 1))
 
 
-@sampled(one_in=4)
-@on("cpu", "cuda")
+@on(CPU, "cuda")
 def test_sums_over_many_rows_do_not_drift_or_change(device):
     x, dy = random((200_000, 24)), np.full((200_000, 24), 0.1, np.float32)
     first, second = (run_norm(device, "layer_norm", dy, x, None) for _ in range(2))
@@ -213,7 +213,7 @@ def test_sums_over_many_rows_do_not_drift_or_change(device):
 
 
 @sampled(one_in=12)
-@on("cpu", GPU, "cuda")
+@on(CPU, GPU, "cuda")
 @pytest.mark.parametrize("shape", [(37, 301), (2, 70_001)])
 def test_in_place(device, shape):
     x, dy, dloss = (device.put(random(each, seed=k)) for k, each in enumerate((shape, shape, shape[:1])))
@@ -234,7 +234,7 @@ def test_a_wide_index(device, name, monkeypatch):
     check(device, name, random((7, 303), np.float16))
 
 
-@sampled(one_in=8)
+@slow
 @each_operation
 def test_as_pytorch(name):
     torch = pytest.importorskip("torch")
@@ -281,7 +281,7 @@ def test_refusals(name, args, words):
         getattr(kernels, name)(*args)
 
 
-@sampled(one_in=14)
+@sampled(one_in=7)
 @pytest.mark.parametrize(
     ("arch", "length"), list(zip(CUDA_PROFILES, [8192, 1001, 32768, 4096, 50257, 5, 768], strict=True))
 )
