@@ -281,7 +281,7 @@ def test_refusals(name, args, words):
         getattr(kernels, name)(*args)
 
 
-@sampled(one_in=7)
+@slow
 @pytest.mark.parametrize(
     ("arch", "length"), list(zip(CUDA_PROFILES, [8192, 1001, 32768, 4096, 50257, 5, 768], strict=True))
 )
