@@ -50,7 +50,7 @@ def vector(lane, lanes):
 def test_every_product(checker, product):
     a_type, b_type, cd_type, m, n, k = product[:6]
     a, b = numbers((PLANES, m, k), a_type, 1), numbers((PLANES, k, n), b_type, 2)
-    c, run = numbers((PLANES, m, n), cd_type, 3), 4 // a.itemsize
+    c, run = numbers((PLANES, m, n), cd_type, 3), max(4 // a.itemsize, 1)
     types = {"a": vector(a_type, k // 2), "b": vector(b_type, k // 4), "c": vector(cd_type, 4)}
     checker.check(
         [arch for arch in PROFILES if product in FEATURES[arch].mma],

@@ -114,6 +114,8 @@ def _add_products(features: Features, sm: int) -> None:
         features.cmma.add(MmaConfig(TF32, TF32, F32, 16, 8, 8))
         features.cmma |= {MmaConfig(*types, 16, 8, 32) for types in bytes_ + fp8 * (sm >= 89)}
         features.mma |= features.cmma
+    if sm in (90, 100):
+        features.mma.add(MmaConfig(F64, F64, F64, 16, 8, 8))
     if sm == 90:
         features.wgmma = {MmaConfig(*types, 64, 8, 16) for types in halves if types[2] is F32}
         features.wgmma |= {MmaConfig(*types, 64, 8, 32) for types in fp8}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from cubec import types as t
 from cubec.codegen.mlir.lowering import Lowering
 from cubec.codegen.mlir.model import I32, Ty, V
 from cubec.codegen.ptx.inline import assemble
@@ -67,9 +68,10 @@ class Instructions:
         return b.arith("addi", b.op("llvm.ptrtoint", I32, bound.pointer), distance)
 
     def words(self, value: Value) -> list[V]:
-        """The 32-bit registers that hold a vector."""
+        """The registers that hold a vector. They have 32 bits, unless it is of `f64`."""
         held = self.lowering.operand(value)
-        whole = held if held.ty.bits == 32 else self.b.bitcast(held, I32.times(held.ty.bytes // 4))
+        is_whole = held.ty.bits == 32 or t.lane_of(value.ty) is t.F64
+        whole = held if is_whole else self.b.bitcast(held, I32.times(held.ty.bytes // 4))
         return [self.b.shuffle(whole, [word]) for word in range(whole.ty.lanes)]
 
     def define(self, result: Value, words: Sequence[V]) -> None:

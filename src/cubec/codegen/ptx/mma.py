@@ -84,6 +84,8 @@ class ProductLowering(Instructions):
                 operands.append(self.b.resize(self.b.bitcast(held, Ty("i", 8 * held.ty.bytes)), I32))
         elif product.a_type in t.BYTE_FLOATS:
             version = 84
+        elif product.a_type is t.F64:
+            version = 78
         text = f"mma.sync.aligned.m16n8k{product.k}.row.col.{types} {', '.join(lists)};"
         self.define(op.result, self.write(version, text, operands, [word.ty for word in c]))
 

@@ -27,10 +27,14 @@ def choose_blocks(
     plan: Plan, kind: Multiplier, itemsize: int, depths: tuple[int, int], is_backward: bool
 ) -> tuple[int, int, int, int]:
     """The lines of the two blocks, and the sides of the keys' and the values' depths."""
-    table = (_BACKWARD if is_backward else _FORWARD)[kind]
+    table = (_BACKWARD if is_backward else _FORWARD)[
+        Multiplier.FMA if itemsize == 8 and not plan.is_cpu else kind
+    ]
     key_side, value_side = (min(max(power_of_two(depth), _LEAST_SIDE), max(table)) for depth in depths)
     side = max(key_side, value_side)
     kept, passing = table[min(each for each in table if each >= side)]
+    if itemsize == 8 and not plan.is_cpu:
+        kept, passing = kept // 2, max(passing // 2, _LEAST_SIDE)
     size = 4 if kind is Multiplier.MATRICES else itemsize
 
     def shared_bytes() -> int:

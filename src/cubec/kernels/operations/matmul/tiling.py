@@ -27,6 +27,7 @@ _WGMMA = {
 }
 _MMA = {MatmulTile(128, 128, 32): 0.33, MatmulTile(64, 64, 64): 0.26, MatmulTile(16, 64, 64): 0.16}
 _LARGE_MMA = {MatmulTile(256, 128, 64): 1.15}
+_WIDE_MMA = {MatmulTile(128, 64, 16): 0.6, MatmulTile(32, 32, 32): 0.25}
 _FMA = {MatmulTile(128, 128, 16): 1.6, MatmulTile(64, 64, 16): 0.5, MatmulTile(16, 64, 32): 0.4}
 _MATRICES = {MatmulTile(64, 64, 32): 1.0, MatmulTile(32, 32, 32): 0.35, MatmulTile(8, 64, 32): 0.3}
 _INT4 = {
@@ -53,6 +54,8 @@ def step_times(plan: Plan, kind: Multiplier, dtype: np.dtype[Any]) -> Times:
         return _MATRICES
     if kind is Multiplier.FMA:
         return {size: time for size, time in _FMA.items() if dtype.itemsize <= 4 or size.rows <= 64}
+    if dtype.itemsize == 8:
+        return _WIDE_MMA
     has_room = plan.properties.hardware.max_shared_memory_size >= 160 << 10
     times = _WGMMA if kind is Multiplier.WGMMA else _MMA | (_LARGE_MMA if has_room else {})
     if dtype.itemsize > 1:

@@ -69,7 +69,7 @@ class TileProduct(NamedTuple):
 
     def factor_layout(self, factor: Factor) -> TileLayout:
         """That in which the tensor cores take it from registers."""
-        word = log2(32 // tile_of(factor.value).element.bits)
+        word = log2(max(32 // tile_of(factor.value).element.bits, 1))
         planes = self.layout.moved(self.to_factor(factor)).units[5:]
         second_rows = factor.outer[3:4] if factor is self.left else []
         order = [*factor.depth[:word], *second_rows, *factor.depth[: self.step]]
@@ -191,7 +191,8 @@ def _units_for(product: TileProduct, is_chained: bool) -> int:
         return 32 * max(min(rows * columns // 256, 4), min(rows * columns // 1024, 16))
     if is_chained:
         return 32 * min(rows // 16, 8)
-    return 32 * max(min(rows * columns // 128, 4), min(rows * columns // 4096, 16))
+    each = 2048 if tile_of(product.left.value).element is t.F64 else 4096
+    return 32 * max(min(rows * columns // 128, 4), min(rows * columns // each, 16))
 
 
 def _on_tensor_cores(
