@@ -56,6 +56,7 @@ _USES = {
     "fence_async": "fence_async",
     "wgmma_tile": "%v.made: tile<$T, $in_32_bytes> = wgmma_tile %v.shared[%at], 0",
     "wgmma": "wgmma %v.local, %v.left, %v.tile, true",
+    "sync_warpgroups": "sync_warpgroups 1",
     "wgmma_fence": "wgmma_fence",
     "wgmma_commit": "wgmma_commit",
     "wgmma_wait": "wgmma_wait 1",

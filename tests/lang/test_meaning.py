@@ -385,7 +385,7 @@ def k(x: MutBuffer[f16], words: Buffer[u32], tiles: MutTensorMap[f16, 8, 16]):
     tma_load(halves.at[0], tiles.at[0, 0], bars.at[0])
     tma_multicast(halves.at[0], tiles.at[0, 0], bars.at[0], 1)
     tma_store(tiles.at[0, 0], halves.at[0])
-    tma_commit(), tma_wait(0), fence_async()
+    tma_commit(), tma_wait(0), fence_async(), sync_warpgroups(1)
     wgmma_fence()
     wgmma(local(f32, 4), left, wgmma_tile(halves.at[0], 16), True)
     wgmma_commit(), wgmma_wait(0), registers_lower(40), registers_raise(232)

@@ -42,6 +42,7 @@ USES = {
     "tma_wait": (HOPPER, "tma_wait 0"),
     "fence_async": (HOPPER, "fence_async"),
     "sync_cluster": (HOPPER, "sync_cluster"),
+    "sync_warpgroups": (WGMMA, "sync_warpgroups 1"),
     "wgmma_tile": (WGMMA, "%q: tile<f16, 64> = wgmma_tile %s[0], 0; wgmma %acc, %q, %q, %leads"),
     "wgmma": (WGMMA, "wgmma %acc, 1: vec<f16, 8>, %t, true"),
     "wgmma_fence": (WGMMA, "wgmma_fence"),

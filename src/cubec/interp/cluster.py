@@ -26,7 +26,7 @@ from cubec.ir.functions import Kernel
 
 NEED_FIBERS = (
     *(ops.BarrierOp, ops.PipelineNew, ops.PipelineOp, ops.SyncCluster, ops.WgmmaTile, ops.WarpgroupOp),
-    *(ops.TmaCopy, ops.TmaCommit, ops.TmaWait, ops.FenceAsync),
+    *(ops.TmaCopy, ops.TmaCommit, ops.TmaWait, ops.FenceAsync, ops.SyncWarpgroups),
 )
 
 
@@ -106,7 +106,7 @@ class PlaneMachine(Machine):
     def execute(self, op: Op, mask: Mask, operands: list[Any]) -> Any:
         if isinstance(op, ops.Access):
             self.warpgroup.check_access(op, operands[0])
-        elif isinstance(op, ops.SyncCube):
+        elif isinstance(op, ops.SyncCube | ops.SyncWarpgroups):
             return self._meet(op)
         elif isinstance(op, NEED_FIBERS):
             assert isinstance(op, ops.IntrinsicOp)
@@ -152,12 +152,19 @@ class PlaneMachine(Machine):
         others = [
             each for each in self.cluster.fibers if kind is ops.SyncCluster or each.cube == self.fiber.cube
         ]
+        if kind is ops.SyncWarpgroups:
+            others = others[: op.detail * ops.WARPGROUP_UNITS // self.batch.plane_dim]
+            if self.fiber not in others:
+                self.stop(
+                    op, self.fiber.first_unit, f"{op.opcode} {op.detail} is reached by a later warpgroup"
+                )
         syncs[self.fiber, kind] += 1
         count, checker, units_of = syncs[self.fiber, kind], self.cluster.checker, self.cluster.units_of
         sync = kind, others[0], count
         if checker:
             checker.reach_sync(sync, units_of(self.fiber))
-        self.fiber.wait(op, lambda: all(each.ended or syncs[each, kind] >= count for each in others))
+        excuses = kind is not ops.SyncWarpgroups
+        self.fiber.wait(op, lambda: all((x.ended and excuses) or syncs[x, kind] >= count for x in others))
         if checker:
             for returned in (each for each in others if syncs[each, kind] < count):
                 checker.reach_sync(sync, units_of(returned))

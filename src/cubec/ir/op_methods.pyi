@@ -941,3 +941,8 @@ class OpMethods:
         """Lowers each unit's register count to n. The freed registers go back to the cube."""
     def registers_raise(self, n: int, /) -> None:
         """Raises each unit's register count to n. It waits until other warpgroups have freed enough."""
+    def sync_warpgroups(self, n: int, /) -> None:
+        """A `sync_cube` for the first n warpgroups of the cube alone.
+
+        Every unit of those must reach one, with the same n. No other unit may.
+        """

@@ -576,3 +576,6 @@ def registers_lower(n: int) -> None:
 
 def registers_raise(n: int) -> None:
     """Raises each unit's register count to n. It waits until other warpgroups have freed enough."""
+
+def sync_warpgroups(n: int) -> None:
+    """A `sync_cube` for the first n warpgroups of the cube alone."""

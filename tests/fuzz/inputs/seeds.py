@@ -34,6 +34,7 @@ atomic_store %words[16], %site
 %w = insert %v, 1, 2.0
 print "{}", %w
 sync_cluster
+sync_warpgroups 1
 """
 
 

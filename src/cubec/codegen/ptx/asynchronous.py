@@ -22,6 +22,8 @@ class AsyncLowering(Instructions):
         if type(op) in _PLAIN:
             version, text = _PLAIN[type(op)]
             self.write(version, text.format(op.detail and int(op.detail)))
+        elif isinstance(op, ops.SyncWarpgroups):
+            self.write(60, f"barrier.sync 1, {int(op.detail) * ops.WARPGROUP_UNITS};")
         elif isinstance(op, ops.TmaCopy):
             self._tma(op)
         elif isinstance(op, ops.BarrierOp):

@@ -119,6 +119,17 @@ class RegistersRaise(Reallocation):
     """Raises each unit's register count to n. It waits until other warpgroups have freed enough."""
 
 
+class SyncWarpgroups(IntrinsicOp):
+    """A `sync_cube` for the first n warpgroups of the cube alone.
+
+    Every unit of those must reach one, with the same n. No other unit may.
+    """
+
+    form = "n"
+    counts = range(1, 9)
+    feature = "wgmma"
+
+
 def registers_at_start(units: int, all_ops: Iterable[Op]) -> int:
     """Each unit's, in a kernel that reallocates them: all that it can have, or the least that it asks for."""
     raised = [op.detail for op in all_ops if isinstance(op, RegistersRaise)]

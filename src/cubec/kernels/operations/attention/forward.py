@@ -93,9 +93,9 @@ def attention_tiles(
             seen.masked(scores, scale, top, left, form), slope * LOG2_E
         )
         values = lines(v, corner, (form.keys, form.value_side), form).part(part)
-        return softmax, state[1] * fade + weighted(
-            weights, seen.existing(values, left) if is_last else values, form
-        )
+        added = weighted(weights, seen.existing(values, left) if is_last else values, form)
+        # Wide types sum each block apart, so that the error does not grow with the number of keys.
+        return softmax, state[1] * fade + added if form.rounds else fma(state[1], fade, added)
 
     start, stop = seen.key_blocks(top, form)
     if splits is not None:

@@ -40,6 +40,8 @@ _INT4 = {
         MatmulTile(16, 128, 128): 0.53,
     }
 }
+_REDUCING = 16
+"""The elements that could be read while a line is summed."""
 _CPU_FMAS, _CPU_COPIES, _GPU_READS = 5e4, 4e3, 1.6e4
 """In a microsecond."""
 
@@ -77,9 +79,14 @@ def int4_times(plan: Plan, kind: Multiplier, group: int) -> Times:
 
 def vector_times(plan: Plan, is_row: bool, is_along_k: bool) -> Times:
     """For a matrix-vector product, whose tile is long in the direction that the matrix lies in."""
-    lines, depth = ((16, 512) if plan.is_cpu else (8, 1024)) if is_along_k else (512, 32)
-    size = MatmulTile(1, lines, depth) if is_row else MatmulTile(lines, 1, depth)
-    return {size: lines * depth / (_CPU_COPIES if plan.is_cpu else _GPU_READS)}
+    sides = [(16, 512), (32, 64)] if plan.is_cpu else [(8, 1024), (8, 256)]
+    rate = _CPU_COPIES if plan.is_cpu else _GPU_READS
+    return {
+        MatmulTile(*((1, lines) if is_row else (lines, 1)), depth): lines
+        * (depth + _REDUCING * is_along_k)
+        / rate
+        for lines, depth in (sides if is_along_k else [(2048, 16), (256, 32)])
+    }
 
 
 def choose_tiling(plan: Plan, times: Times, batches: int, m: int, n: int, k: int) -> tuple[MatmulTile, int]:
@@ -88,6 +95,9 @@ def choose_tiling(plan: Plan, times: Times, batches: int, m: int, n: int, k: int
         cubes = batches * splits * ceil_div(m, size.rows) * ceil_div(n, size.columns)
         each = ceil_div(k, size.depth * splits) * times[size] + _START
         adding = _ADDING + _ADDING_EACH * batches * splits * m * n if splits > 1 else 0
-        return ceil_div(cubes, plan.processors) * each + adding
+        # With `fma`, a multiprocessor needs two cubes to stay busy.
+        return (
+            max(ceil_div(cubes, plan.processors), 1.7 if times.keys() <= _FMA.keys() else 1) * each + adding
+        )
 
     return min(product(times, _SPLITS), key=microseconds)

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from cubec.ir import ops
 from cubec.ir.core import Op, defining_op
 from cubec.ir.functions import Kernel
+from cubec.ir.writer import Writer
 from cubec.passes.lowering.tiles.registers.barriers import BarrierPlacement
 from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
 from cubec.passes.lowering.tiles.registers.emitter import TileEmitter
 from cubec.passes.lowering.tiles.registers.inference import LayoutPlan
-from cubec.passes.lowering.tiles.registers.rings import ConsumerBarrier, RingPlan, StageRing
+from cubec.passes.lowering.tiles.registers.rings import RingPlan, StageRing
 from cubec.passes.lowering.tiles.registers.slices import Scalars, copy_slice, slice_of
 from cubec.passes.lowering.tiles.registers.tma_stores import TmaStores
 from cubec.target.device import DeviceProperties
@@ -48,7 +49,6 @@ def assemble(
         rings |= dict.fromkeys(each.loads, StageRing(w, each, stages, alignment))
     w.loc = kernel.loc
     stores = TmaStores(w, device.features, plan.boxes)
-    barrier = ConsumerBarrier(w) if rings else None
     emitter = TileEmitter(w, device, plan, resources.stages, rings, stores, resources.may_defer)
     if rings:
         w.emit(ops.SyncCluster if any(each.is_multicast for each in ring_plans) else ops.SyncCube)
@@ -66,11 +66,11 @@ def assemble(
     emitter.run(kernel.body)
     stores.close()
     kept = BarrierPlacement(w, plan.facts, plan.cube_loop, emitter.loops.get(plan.cube_loop)).kept
-    for op in w.touches if barrier else ():
-        if barrier and op in kept:
-            w.block, w.before, w.loc = op.block, op, op.loc
-            barrier.sync()
-            op.remove()
+    for op in kept if rings else ():  # A `sync_cube` would wait for the producer too.
+        Writer.ahead_of(op, kernel.index_bits).emit(
+            ops.SyncWarpgroups, detail=plan.units // ops.WARPGROUP_UNITS
+        )
+        op.remove()
     w.finish()
     return w
 

@@ -64,6 +64,7 @@ def lower(kernel: Kernel, context: Context) -> None:
         obstacles = more | obstacles
     conditions: Conditions = {}
     if any(each.box for each in streams.values()):
+        sink(kernel, is_var_load)
         conditions = rotate_loops(kernel, facts, streams, *plan_products(kernel, device, facts, streams))
     sink(kernel, lambda op: isinstance(op, VIEWS) or is_var_load(op) or op in streams)
     multicast, cube_loop = _own_the_grid(kernel, facts, streams)
@@ -162,7 +163,7 @@ def _fewer_streams(streams: Streams) -> Iterator[tuple[Streams, int]]:
 
 
 def _barrier_bytes(rings: list[RingPlan], stages: int) -> int:
-    return (2 * len(rings) * (stages + 1) + 4 * bool(rings)) * _BARRIER_BYTES
+    return 2 * len(rings) * (stages + 1) * _BARRIER_BYTES
 
 
 def _resources(

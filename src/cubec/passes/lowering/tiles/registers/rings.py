@@ -70,20 +70,6 @@ class BarrierSet:
             self._w.emit(ops.BarrierArrive, (self.memory, which.value))
 
 
-class ConsumerBarrier:
-    """Stands in for `sync_cube`, which would wait for the producer too."""
-
-    def __init__(self, w: CubeWriter) -> None:
-        self._w, self._barrier = w, BarrierSet(w, 1, w.units >> w.lane_bits, "consumers")
-        self._phase = w.constant(0, t.U32).var()
-
-    def sync(self) -> None:
-        self._w.emit(ops.SyncPlane)
-        self._barrier.arrive(self._w.constant(0))
-        self._barrier.wait(self._w.constant(0), phase := self._phase.get())
-        self._phase.set(phase ^ 1)
-
-
 class StageRing:
     def __init__(self, w: CubeWriter, plan: RingPlan, stages: int, alignment: int) -> None:
         self._w, self.plan, self.stages = w, plan, stages
