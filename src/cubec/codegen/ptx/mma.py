@@ -120,7 +120,8 @@ class ProductLowering(Instructions):
         index, fixed = _peel(index, 16 // bound.item_bytes)
         moving = b.arith("muli", b.resize(self.lowering.operand(index), I32), bound.item_bytes)
         low = b.arith("addi", b.arith("ori", origin, b.arith("shli", panel, 16)), b.arith("shrsi", moving, 4))
-        low = b.arith("addi", low, fixed)
+        if fixed:  # LLVM would hoist each out of the loop, and so run out of uniform registers.
+            (low,) = self.write(80, f"add.s32 $0, $1, {fixed};", [low], [I32])
         high = _SWIZZLE_CODES[tile.row_bytes] << 30 | 8 * tile.row_bytes >> 4
         self.lowering.define(op.result, b.arith("ori", b.resize(low, I64), high << 32))
 

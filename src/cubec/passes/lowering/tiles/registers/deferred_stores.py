@@ -18,13 +18,15 @@ from cubec.passes.lowering.tiles.registers.tma_stores import TmaStores
 
 
 def loop_for_stores(plan: LayoutPlan, sums: SumPlan) -> Op | None:
-    """One that comes before all the stores by TMA, and that ends each iteration with a matmul running."""
+    """One that comes before all the stores by TMA, and that ends each iteration with its matmuls running."""
     jobs = plan.cube_loop
     if not isinstance(jobs, ops.For) or not plan.boxes:
         return None
     loop = next(
         (op for op in jobs.body.statements() if isinstance(op, ops.Repetition) and sums.carried(op)), None
     )
+    if loop and any(op in plan.products and op not in sums.carried(loop) for op in loop.all_ops()):
+        return None
     for store in plan.boxes if loop else ():
         (layout,) = plan.made[store]
         is_placed = slice_of_iteration(store, jobs, plan.facts) is not None

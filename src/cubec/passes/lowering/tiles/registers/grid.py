@@ -6,8 +6,9 @@ from cubec.ir.core import Effect, Literal, Op, Parameter, Value, defining_op
 from cubec.ir.functions import Kernel
 from cubec.ir.terms import Term
 from cubec.ir.writer import Writer
-from cubec.passes.lowering.tiles.registers.layouts import holds_tile
+from cubec.passes.lowering.tiles.registers.layouts import holds_tile, tile_of
 
+_MOST_WGMMAS = 16
 _BAND = 8
 """Cubes that run together cover so many positions of y, so that they share their loads in the cache."""
 
@@ -34,7 +35,7 @@ def loop_over_cubes(kernel: Kernel, cluster: int) -> ops.For:
     with writer.inside(loop.body):
         band, within = _divide(Term(writer, loop.counter), height * width)
         is_last = band.eq((lines - 1) // _BAND)
-        ways = zip(_divide(within, (lines - 1) % _BAND + 1), _divide(within, height), strict=True)
+        ways = zip(_divide(within, (lines - 1) % _BAND + 1), _divide(within, _BAND), strict=True)
         x, line = (is_last.select(*each) for each in ways)
         # Bands go back and forth, and the last goes forth. That evens out work which shrinks along x.
         x = (((lines - 1) // _BAND - band) & 1).eq(0).select(x, width - 1 - x) * cluster + first % cluster
@@ -44,11 +45,18 @@ def loop_over_cubes(kernel: Kernel, cluster: int) -> ops.For:
     loop.body.adopt(statements)
     for op in positions:
         op.replace_with(known[op.flat][3 if op.axis is None else op.axis].value)
-    _divide_by_multiplying(loop, kernel.index_bits)
+    # Reciprocals take uniform registers, and many `wgmma`s need those for their descriptors.
+    lefts = [
+        tile_of(op.args[0])
+        for op in loop.all_ops()
+        if isinstance(op, ops.TileMatmul) and op.block is not loop.body
+    ]
+    if sum(each.shape[1] * each.element.bits for each in lefts) <= _MOST_WGMMAS * 256:
+        _divide_by_multiplying(loop, kernel.index_bits)
     return loop
 
 
-def _divide(number: Term, by: Term) -> tuple[Term, Term]:
+def _divide(number: Term, by: Term | int) -> tuple[Term, Term]:
     return number // by, number % by
 
 

@@ -72,7 +72,11 @@ def lower(kernel: Kernel, context: Context) -> None:
     limit, needed = device.hardware.max_shared_memory_size, None
     for chosen, least, units, products in _choices(kernel, device, facts, streams):
         plan = LayoutPlan(kernel, facts, units, products, chosen, cube_loop, conditions)
-        rings = plan_rings(kernel.body.all_ops(), chosen, multicast, cube_loop) if plan.has_producer else []
+        rings = (
+            plan_rings(kernel.body.all_ops(), chosen, multicast, cube_loop, conditions)
+            if plan.has_producer
+            else []
+        )
         for resources in _resources(kernel, plan, rings, limit, least):
             w = assemble(kernel, device, plan, rings, resources)
             needed = w.shared_bytes + _barrier_bytes(rings, resources.stages)

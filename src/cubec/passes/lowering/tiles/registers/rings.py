@@ -30,15 +30,22 @@ class RingPlan(NamedTuple):
 
 
 def plan_rings(
-    all_ops: list[Op], streams: Streams, multicast: Collection[Op], cube_loop: Op | None
+    all_ops: list[Op],
+    streams: Streams,
+    multicast: Collection[Op],
+    cube_loop: Op | None,
+    delayed: Collection[Op],
 ) -> list[RingPlan]:
-    """Loads share a ring if their tiles are of one size, and come in different loops."""
+    """Loads share a ring if their tiles are of one size, and come in different loops.
+
+    A `delayed` load that follows its loop counts as within it.
+    """
     place = {op: number for number, op in enumerate(all_ops)}
     rings: list[RingPlan] = []
     ends: dict[Op, int] = {}
     for load in sorted(streams, key=place.__getitem__):
-        loops = loops_around(load, cube_loop)
-        own = RingPlan([], streams[load].stage_bytes, bool(loops), load in multicast)
+        is_in_loop = bool(loops_around(load, cube_loop)) or load in delayed
+        own = RingPlan([], streams[load].stage_bytes, is_in_loop, load in multicast)
         # Two loads of one iteration would only halve the ring, unless the loop is unrolled and has many.
         free = [each for each in rings if each[1:] == own[1:] and ends[each.loads[-1]] < place[load]]
         apart = [
