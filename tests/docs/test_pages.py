@@ -66,6 +66,8 @@ def test_the_files_names_and_variables_in_prose_exist(name):
         if re.fullmatch(r"[a-z]\w*/(\w+/)*(\w+\.(py|pyi|cube|ll))?", span) and span not in _THE_READERS_FILES:
             assert any(f"/{span}" in f"{path}/" for path in _paths()), span
         elif found := re.match(r"cubec(\.\w+)+", span):
+            if extra := re.match(r"cubec\.(jax|torch)\.", span):
+                pytest.importorskip(extra[1], reason=f"{found[0]} needs {extra[1]}")
             pkgutil.resolve_name(found[0])
         elif found := re.match(r"CUBEC_[A-Z_]+\b", span):
             assert any(found[0] in source for source in _sources()), span
