@@ -3,9 +3,9 @@
 import pytest
 
 import cubec
-from cubec.artifact.conditions import Assumptions
 from cubec.passes.analysis.launch import Launch
 from cubec.runtime import fast_launch
+from cubec.runtime.variants import LoadedVariant
 from tests.fuzz.algorithms import generate
 from tests.fuzz.compare import defined_launches, examine, subject
 from tests.fuzz.shrink import shrink
@@ -46,7 +46,7 @@ def test_few_launches_are_left_out():
     ("owner", "name", "wrong"),
     [
         (fast_launch, "_suits", lambda assumptions, names: "True"),
-        (Assumptions, "allows", lambda self, values: True),
+        (LoadedVariant, "suits", lambda self, values: True),
         (Launch, "are_apart", lambda self, a, b: True),
     ],
     ids=["the fast launch", "the slow launch", "overlaps"],
@@ -58,7 +58,7 @@ def test_a_condition_that_goes_untested_is_caught(owner, name, wrong, monkeypatc
 
 
 def test_a_series_shrinks_to_a_test_with_fewer_launches(monkeypatch):
-    monkeypatch.setattr(Assumptions, "allows", lambda self, values: True)
+    monkeypatch.setattr(LoadedVariant, "suits", lambda self, values: True)
     _, case, finding = next(findings("passes", range(4, 100)))
     small = shrink(case, lambda smaller: examine(smaller, "passes"), attempts=3)
     assert len(small.later) < len(case.later)

@@ -42,10 +42,11 @@ def k(x: Buffer[i32], out: MutBuffer[{item}]):
 
 def results(kernel, device="interp"):
     """What four units in two cubes leave in `out`."""
-    out = np.full(5, SENTINEL, np.float64)
     client = cubec.client(device)
-    kernel.launch(2, np.arange(0, 40, 10, dtype=np.int32), out, client=client)
+    out = client.array(np.full(5, SENTINEL, np.float64))
+    kernel.launch(2, client.array(np.arange(0, 40, 10, dtype=np.int32)), out, client=client)
     client.sync()
+    out = out.numpy()
     assert out[4] == SENTINEL
     return out[:4].tolist()
 

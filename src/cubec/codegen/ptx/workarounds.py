@@ -10,6 +10,8 @@ _IN_LOOP, _OWN_NAME = re.compile(r"in Loop: Header=(\w+)"), re.compile(r"\$L__(\
 _WRAPPING_TEST = re.compile(r"^\tsetp\.[lg][te]\.(?:u\d+\s.*, -\d+|[us]\d+\s.*, -?\d{10,});", re.MULTILINE)
 _OTHER_COMMENTS = re.compile(r"^(?:// %bb\.| {40}//).*\n| +// (?:-- Begin function |@)\w+$", re.MULTILINE)
 _NARROW_NEGATION = re.compile(r"^\t(neg|abs)\.s16\s+(%\w+), ([^;]+);", re.MULTILINE)
+_STORE = re.compile(r"^\t(st(?:\.[\w:]+)*\.[bus](8|16|32)\s+\[[^\]]*\]), ([^;]+);", re.MULTILINE)
+_REGISTER_BITS = {"rs": 16, "r": 32, "rd": 64}
 
 
 def shielded(text: str) -> str:
@@ -18,7 +20,7 @@ def shielded(text: str) -> str:
 
 
 def avoid_assembler_bugs(ptx: str) -> str:
-    return _widen_negations(_OTHER_COMMENTS.sub("", _forbid_unrolling(ptx)))
+    return _STORE.sub(_truncated_first, _widen_negations(_OTHER_COMMENTS.sub("", _forbid_unrolling(ptx))))
 
 
 def _forbid_unrolling(ptx: str) -> str:
@@ -46,3 +48,18 @@ def _widen_negations(ptx: str) -> str:
     return _NARROW_NEGATION.sub(
         r"\t{ .reg .b32 wide; cvt.s32.s16 wide, \3; \1.s32 wide, wide; cvt.u16.u32 \2, wide; }", ptx
     )
+
+
+def _truncated_first(store: re.Match[str]) -> str:
+    """CUDA 13.0 converts a float's value to an integer, where a store should take its low bits."""
+    head, bits, cuts = store[1], int(store[2]), list[str]()
+
+    def cut(register: re.Match[str]) -> str:
+        if (wide := _REGISTER_BITS[register[1]]) <= bits:
+            return register[0]
+        name = f"low{len(cuts)}"
+        cuts.append(f".reg .b{max(bits, 16)} {name}; cvt.u{bits}.u{wide} {name}, {register[0]}; ")
+        return name
+
+    values = re.sub(r"%(rs|rd|r)\d+", cut, store[3])
+    return f"\t{{ {''.join(cuts)}{head}, {values}; }}" if cuts else store[0]
