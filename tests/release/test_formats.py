@@ -30,6 +30,7 @@ DIGESTS = {
     "subscripts-v1.cube": "3768bb87833b7aa6",
     "targets-v1.bundle": "85ba44ddf29d4337",
     "tiles-v1.cube": "1f10132c1001a609",
+    "warpgroups-v1.cube": "4a6e0c9f6becba40",
     "winner-v1.json": "2185478877932157",
 }
 _NUMBER = re.compile(r"-?\d+\.\d+")

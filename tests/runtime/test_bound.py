@@ -28,7 +28,7 @@ def make(request, client):
 
 
 def values_of(array):
-    return set(np.ravel(array.numpy() if isinstance(array, cubec.Array) else array.tolist()))
+    return set(np.ravel(array.tolist() if hasattr(array, "tolist") else array.numpy()))
 
 
 def test_calls_take_the_fast_launch_and_replacements_last_for_one(client, make, monkeypatch):
