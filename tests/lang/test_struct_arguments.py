@@ -19,6 +19,7 @@ from cubec.lang import (
     complex64,
     f32,
     i16,
+    i32,
 )
 from tests.lang.running import client_or_skip
 
@@ -50,6 +51,26 @@ def reverse(x: Buffer[T], out: MutBuffer[T]):
     i = absolute_pos()
     if i < len(x):
         out[len(x) - 1 - i] = x[i]
+
+
+@cubec.kernel(cube_dim=3)
+def ages_in_rows(x: Buffer[Particle], out: MutTensor[i16, 2], start: i32, step: Comptime[int]):
+    rows = x[start : start + 6 : step].reshape(-1, 3)
+    row, column = divmod(absolute_pos(), 3)
+    if row < len(rows):
+        out[row, column] = rows[row, column].age
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_slice_of_records_takes_another_shape(device):
+    client, x = client_or_skip(device), np.zeros(10, [("at", "f4", 3), ("age", "i2")])
+    x["age"] = np.arange(10)
+    for start in 1, 7, 30:
+        out, ages = np.full((2, 3), -1, "i2"), x["age"][start : start + 6].tolist()
+        ages_in_rows.launch(2, x, out, start, step=1, client=client)
+        assert out.ravel().tolist() == ages + [-1] * (6 - len(ages))
+    with pytest.raises(cubec.CompileError, match=r"reshape the whole array .* divmod"):
+        ages_in_rows.launch(2, x, out, 0, step=2, client=client)
 
 
 def particles(dtype):

@@ -68,6 +68,19 @@ r = t.reshape(4, 4) | the shape (4, 8) cannot become (4, 4) | its 32 elements | 
 r = t.transpose(0, 0) | [0, 0] is no order of 2 axes | each axis once | r = t.transpose(1, 0)
 r = t.to(f16) | a tile has no attribute 'to' | t.astype(f16) | r = t.astype(f16)
 r = t.exp() | a tile has no attribute 'exp' | exp(t) | r = exp(t)
+r = t.view(i32) | a tile has no attribute 'view' | bitcast(t, i32) | r = bitcast(t, i32)
+r = t[0].item() | a tile has no attribute 'item' | t[0, 0] | r = t[0, 0]
+r = t.sort() | a tile has no attribute 'sort' | docs/tiles.md | r = t.max(1)
+r = t.cumprod(1) | a tile has no attribute 'cumprod' | log(t) | r = exp(log(abs(t) + 1).cumsum(1))
+r = np.sort(t) | np.sort cannot take a tile | t.argmax | r = tile.where(i == t.argmax(1)[:, None], -9, t)
+r = np.roll(t, 1) | np.roll cannot take a tile | tile.gather | r = tile.gather(x, (0, (i + 7) % 8))
+r = np.einsum("ij,kj", t, t) | np.einsum cannot take a tile | a @ b | r = t @ t.T
+r = np.diag(t[0]) | np.diag cannot take a tile | i[:, None] == i | r = tile.where(i[:, None] == i, t[0], 0)
+r = np.repeat(i, 2) | np.repeat cannot | broadcast_to | r = tile.broadcast_to(i[:, None], (8, 2)).reshape(16)
+r = np.linalg.norm(t, axis=1) | np.linalg.norm cannot take a tile | sqrt | r = sqrt((t * t).sum(1))
+r = t * np.ones(8) | expected a number, not a ndarray | tile.gather | r = t * tile.gather(np.ones(8), i)
+r = tile.where(np.ones(8), t, 0) | expected a number | tile.gather | r = tile.gather(np.ones(8), i)
+r = np.median(t) | this function of NumPy cannot take a tile | reductions | r = t.mean()
 r = t.sum().max() | f32 has no attribute 'max' | only a tile | r = t.sum(0).max()
 r = tile.sum(t) | cubec.tile has no sum | t.sum | r = t.sum()
 r = tile.exp(t) | cubec.tile has no exp | from cubec.lang import exp | r = exp(t)
@@ -123,7 +136,11 @@ def test_a_kernel_of_units_has_no_tiles():
 
 @pytest.mark.parametrize(
     ("hints", "message"),
-    [("units=48", "units"), ("stages=0", "stages"), ("cube_dim=64", "tile.kernel: .*cube_dim")],
+    [
+        ("units=48", "(?s)units takes.*make it 64, or leave it out"),
+        ("stages=0", "(?s)stages takes.*make it 1, or leave it out"),
+        ("cube_dim=64", "tile.kernel: .*cube_dim"),
+    ],
 )
 def test_a_wrong_hint_is_refused(hints, message):
     with pytest.raises((cubec.CompileError, TypeError), match=message):

@@ -172,7 +172,7 @@ REMARKS = {
         *({"c": Array((4096, 4096), (8192, 2))}, {}),
     ),
     "transposed": (
-        *("sm_80", "tile.store", "passes through shared memory", ""),
+        *("sm_80", "tile.store", "passes through shared memory", "rearrange the tile outside"),
         *({"body": TURNED.format(".T")}, {"body": TURNED.format("")}),
     ),
 }

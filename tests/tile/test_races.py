@@ -26,8 +26,19 @@ def test_elements_meet_within_a_cube_and_race_between_cubes(name):
     out = blank((CUBES, 4), "i32")
     run(cubec.client(name), SCATTER.format(row="cube_pos()"), out=out)
     assert ((out // 3 % 4 == np.arange(4)) & (out >= 0) & (out < 512)).all()
-    with pytest.raises(cubec.KernelFault, match=r"race on .* of cube"):
+    with pytest.raises(cubec.KernelFault, match=r"race on .* in cube"):
         run(cubec.client(name), SCATTER.format(row=0), out=out)
+
+
+@pytest.mark.parametrize("name", ["interp", "interp:sm_90"])
+@pytest.mark.parametrize("store", ["tile.store(out, (0,), tile.ones(4))", "out[0] = 1"])
+def test_a_race_between_cubes_names_no_unit_and_its_hint_works(name, store):
+    out = blank((4,))
+    with pytest.raises(cubec.KernelFault, match=r"(?s)store in cube \(., 0, 0\).*let one cube") as fault:
+        run(cubec.client(name), store, 2, out=out)
+    assert "unit" not in str(fault.value)
+    run(cubec.client(name), f"if cube_pos() == 0:\n    {store}", 2, out=out)
+    assert out[0] == 1
 
 
 @sampled(one_in=2)

@@ -27,6 +27,16 @@ def test_axes(device, body):
     check(device, body, a=A, c=C)
 
 
+@pytest.mark.parametrize(
+    "body",
+    lines(
+        "a.var(); (a + 4096).var(1); c.std((0, 2), keepdims=True); np.var(a, axis=0, ddof=1); np.std(c, 1)"
+    ),
+)
+def test_variances(device, body):
+    check(device, body, ulps=8, a=A, c=C)
+
+
 @pytest.mark.parametrize("shape", [(1,), (2,), (32,), (4096,), (2, 1024), (512, 4), (128, 128)])
 def test_sizes(device, shape):
     check(device, "a.sum(0, keepdims=True) + a.max(-1, keepdims=True) + a.cumsum(-1)", a=tiles(shape))

@@ -100,3 +100,14 @@ def test_random_tiles_hold_the_items_of_random_uniform(device, shape, element):
     launch(cubec.client("interp"), define(source)["k"], expected.size, expected)
     found = computed(device, f"tile.random(7, n, {shape}, type={element}, subsequence=2)", shape, element)
     assert_same(found.ravel(), expected)
+
+
+@pytest.mark.parametrize(
+    "body",
+    lines("""
+    np.tril(a); np.triu(a, 1); np.tril(a, n - 1); np.triu(a > 0); np.tril(a[0]); np.tril(a.reshape(2, 4, 16))
+    a.copy(); np.copy(a); a.clip(-1, 2); a.clip(max=a[0]); (a / 2).round()
+    """),
+)
+def test_triangles_and_other_names_of_numpy(device, body):
+    check(device, body, a=tiles((8, 16)))

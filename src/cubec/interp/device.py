@@ -78,7 +78,7 @@ class InterpDevice(HostDevice):
         kernel, words = plan.kernel, _words(manifest, params)
         arguments = [_argument(param, words, kernel.index_bits) for param in kernel.params]
         fault_buffer = int.from_bytes(words.get(("faults", "fault_buffer"), [b""])[0], "little")
-        reports, mode = Reports(kernel.symbol), program.manifest["options"]["mode"]
+        reports, mode = Reports(manifest), program.manifest["options"]["mode"]
         sanitizer = Sanitizer(reports, plan.passes_messages, kernel.scatter_of) if program.sanitize else None
         if sanitizer and x * y * z * (kernel.units + plan.helpers // plan.cubes) > MOST_AGENTS:
             raise LaunchError(

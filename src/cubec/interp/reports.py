@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cubec.artifact import FaultWord, Site
+from cubec.artifact import FaultWord, KernelManifest, Site
 from cubec.diagnostics import Diagnostic, Note, diagnostic
 from cubec.interp.batch import CubeBatch
 from cubec.interp.values import Mask, Values, spread, unsigned
@@ -15,11 +15,11 @@ from cubec.runtime.messages import SiteFormat
 
 
 class Reports:
-    def __init__(self, kernel_name: str) -> None:
+    def __init__(self, kernel: KernelManifest) -> None:
         self.lines: list[str] = []
         self.dropped = False
         self.fault: str | Diagnostic | None = None
-        self._kernel_name = kernel_name
+        self.kernel = kernel
         self._room = FaultWord.END - FaultWord.RECORDS
 
     def print(self, op: ops.Print, batch: CubeBatch, mask: Mask, values: Sequence[Values]) -> None:
@@ -37,13 +37,13 @@ class Reports:
     def fail(self, op: Op, batch: CubeBatch, unit: int, text: str) -> None:
         """A fault that the compiled devices report too, in their words."""
         if self.fault is None:
-            message = fault_message(text, self._kernel_name, *batch.place_of(unit))
+            message = fault_message(text, self.kernel, *batch.place_of(unit))
             self.fault = f"{op.loc or '<unknown>'}: {message}"
 
     def diagnose(self, op: Op, batch: CubeBatch, unit: int, text: str, *notes: str | Note) -> None:
         """A fault that only the interpreter finds."""
         if self.fault is None:
-            message = fault_message(text, self._kernel_name, *batch.place_of(unit))
+            message = fault_message(text, self.kernel, *batch.place_of(unit))
             self.fault = diagnostic(op.loc, message, *notes)
 
 

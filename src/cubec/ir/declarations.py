@@ -211,7 +211,7 @@ def make_attributes(written: Sequence[tuple[str, Sequence[int | str]]]) -> Kerne
 def _dimensions(name: str, arguments: Sequence[int | str]) -> tuple[int, ...]:
     sizes = tuple(size for size in arguments if isinstance(size, int) and size > 0)
     if not 1 <= len(sizes) == len(arguments) <= 3:
-        raise TypingError(f"{name} takes 1 to 3 positive integers", f"write {name}(x), or {name}(x, y, z)")
+        raise TypingError(f"{name} takes 1 to 3 positive integers", "give a size for x, or for x, y and z")
     return sizes
 
 
@@ -219,8 +219,10 @@ def _one_of(name: str, arguments: Sequence[int | str] | None, choices: Sequence[
     if arguments is None:
         return None
     if len(arguments) != 1 or not isinstance(arguments[0], int) or arguments[0] not in choices:
+        wanted = next((each for each in arguments if isinstance(each, int)), 0)
+        nearest = min(reversed(choices), key=lambda choice: abs(choice - wanted))
         raise TypingError(
-            f"{name} takes one of {', '.join(map(str, choices))}", f"write {name}({choices[-1]})"
+            f"{name} takes one of {', '.join(map(str, choices))}", f"make it {nearest}, or leave it out"
         )
     return arguments[0]
 

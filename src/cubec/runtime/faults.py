@@ -251,11 +251,13 @@ def _recorded_fault(kernel: KernelManifest, header: list[int]) -> str:
     site = kernel["sites"][header[FaultWord.SITE]]
     text = SiteFormat(site, kernel["index_bits"]).render(header[FaultWord.VALUES : FaultWord.PRINTED])
     cube = tuple(header[FaultWord.CUBE_X : FaultWord.CUBE_Z + 1])
-    return f"{site['location']}: {fault_message(text, kernel['name'], cube, header[FaultWord.UNIT])}"
+    message = fault_message(text, kernel, cube, header[FaultWord.UNIT])
+    return f"{site['location']}: {message}"
 
 
-def fault_message(text: str, kernel: str, cube: tuple[int, ...], unit: int) -> str:
-    return f"{text} (kernel '{kernel}', cube {cube}, unit {unit})"
+def fault_message(text: str, kernel: KernelManifest, cube: tuple[int, ...], unit: int) -> str:
+    in_unit = "" if "tiled" in kernel else f", unit {unit}"
+    return f"{text} (kernel '{kernel['name']}', cube {cube}{in_unit})"
 
 
 def _printed_lines(kernel: KernelManifest, buffer: np.ndarray) -> list[str]:

@@ -28,7 +28,7 @@ def kernel(
     opt_level: int = ...,
     passes: Passes | None = ...,
 ) -> Callable[[_Function], PythonKernel]: ...
-@checked_call("write @tile.kernel, or with a hint, @tile.kernel(stages=3)", "tile")
+@checked_call("write @tile.kernel, or with hints, @tile.kernel(units=128, stages=3)", "tile")
 def kernel(
     function: _Function | None = None,
     /,

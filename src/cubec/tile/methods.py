@@ -11,6 +11,7 @@ from typing import Any
 from cubec import types as t
 from cubec.ir.ops import sum_type
 from cubec.lang.session import Missing, Misuse, session
+from cubec.lang.translator.numpy_functions import clipped, rounded
 from cubec.lang.values.annotations import ValueType, value_type
 from cubec.lang.values.exports import checked
 from cubec.lang.values.expr import (
@@ -157,6 +158,21 @@ def _astype(tile: Expr, type: Any) -> Expr:
     return cast(tile, t.like(tile.ty, typed(t.lane_of(value_type(type)), 1).element))
 
 
+@_define
+def _copy(tile: Expr) -> Expr:
+    return tile
+
+
+@_define
+def _clip(tile: Expr, min: Any = None, max: Any = None) -> Any:
+    return clipped(tile, min, max)
+
+
+@_define
+def _round(tile: Expr, decimals: Any = 0) -> Any:
+    return rounded(tile, decimals)
+
+
 def _reduced(opcode: str, tile: Expr, axis: Any, keepdims: bool) -> Expr:
     shape = shape_of(tile)
     listed = range(len(shape)) if axis is None else axis if isinstance(axis, tuple) else [axis]
@@ -187,6 +203,18 @@ def _prod(tile: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
 def _mean(tile: Expr, axis: Any = None, *, keepdims: bool = False) -> Expr:
     total = _reduced("tile_sum", _wide(tile), axis, keepdims)
     return total / (math.prod(shape_of(tile)) // math.prod(shape_of(total)))
+
+
+@_define
+def _var(tile: Expr, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Expr:
+    deviations = _wide(tile) - _mean(tile, axis, keepdims=True)
+    total = _reduced("tile_sum", deviations * deviations, axis, keepdims)
+    return total / (math.prod(shape_of(tile)) // math.prod(shape_of(total)) - ddof)  # type: ignore[no-any-return]
+
+
+@_define
+def _std(tile: Expr, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Expr:
+    return compute("sqrt", _var(tile, axis, ddof=ddof, keepdims=keepdims))
 
 
 def _extreme(opcode: str, tile: Expr, axis: Any, keepdims: bool) -> Expr:

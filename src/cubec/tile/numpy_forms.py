@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,10 +12,22 @@ from cubec.lang.session import Misuse
 from cubec.lang.translator.numpy_functions import OF_TILES
 from cubec.lang.values.expr import Expr
 from cubec.tile import making
-from cubec.tile.shapes import axis_in, reshaped, shape_of, sliced, transposed
+from cubec.tile.shapes import axis_in, positions, reshaped, shape_of, sliced, transposed
 
-_METHODS = "sum prod mean max min any all argmax argmin cumsum reshape squeeze swapaxes ravel dot astype"
+_METHODS = (
+    "sum prod mean var std max min any all argmax argmin cumsum "
+    "reshape squeeze swapaxes ravel dot astype copy"
+)
 _FUNCTIONS = "zeros_like ones_like full_like broadcast_to stack unstack concatenate"
+_WAYS_AROUND = {
+    "sort argsort partition argpartition": "take the largest few in a loop, with t.argmax and tile.where",
+    "roll take take_along_axis pad": "read the elements from an array, with tile.gather",
+    "einsum tensordot inner": "write a @ b, or multiply the tiles and take t.sum(axis)",
+    "diag diagonal trace": "with i = tile.arange(n), write tile.where(i[:, None] == i, t, 0), and sum that",
+    "repeat tile": "add an axis with t[:, None], then use tile.broadcast_to and t.reshape",
+    "cumprod": "for positive elements, write exp(log(t).cumsum(axis))",
+    "hstack vstack append": "write tile.concatenate([a, b], axis)",
+}
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -48,9 +61,29 @@ def _split(tile: Expr, count: int, axis: int = 0) -> list[Expr]:
     return [sliced(tile, axis, slice(at, at + side // count)) for at in range(0, side, side // count)]
 
 
+def _triangle(keeps: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def form(tile: Expr, k: Any = 0) -> Any:
+        shape = shape_of(tile)
+        shape = shape * 2 if len(shape) == 1 else shape
+        diagonal = positions(shape, len(shape) - 1) - positions(shape, len(shape) - 2)
+        return making.where(keeps(diagonal, k), tile, making.zeros_like(tile))
+
+    return form
+
+
+def _refusal(name: str, remedy: str) -> Callable[..., NoReturn]:
+    def form(*args: Any, **keywords: Any) -> NoReturn:
+        raise Misuse(f"np.{name} cannot take a tile", remedy)
+
+    return form
+
+
 _BY_NAME: dict[str, Callable[..., Any]] = {
     **{name: _method(name) for name in _METHODS.split()},
     **{name: getattr(making, name) for name in _FUNCTIONS.split()},
+    **{name: _refusal(name, remedy) for names, remedy in _WAYS_AROUND.items() for name in names.split()},
+    "tril": _triangle(operator.le),
+    "triu": _triangle(operator.ge),
     "amax": _method("max"),
     "amin": _method("min"),
     "matmul": _method("dot"),
@@ -61,3 +94,4 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
     "split": _split,
 }
 OF_TILES.update({id(getattr(np, name)): form for name, form in _BY_NAME.items() if hasattr(np, name)})
+OF_TILES[id(np.linalg.norm)] = _refusal("linalg.norm", "write sqrt((t * t).sum(axis))")

@@ -324,7 +324,8 @@ class Sanitizer:
             self._fail(access, where, f"{text} is still {doing}", note, wait_for(event.op))
         text += f" {event.kind.value}, and nothing orders the two"
         if stored is not None and _stores_the_same(access, _position(access, where), stored, in_one_step):
-            remedy = "it is a race even though the value is the same, so let one unit store it"
+            storer = "cube" if "tiled" in self._reports.kernel else "unit"
+            remedy = f"it is a race even though the value is the same, so let one {storer} store it"
             self._fail(access, where, text, note, remedy)
         self._fail(access, where, text, note)
 
@@ -344,10 +345,12 @@ class Sanitizer:
         cube, unit_pos = divmod(unit, batch.units_per_cube)
         position, _ = replace(batch, first_cube=cube, cubes=1).place_of(0)
         own_position, _ = batch.place_of(int(access.units[_position(access, where)]))
-        of_cube = "" if position == own_position else f" of cube {position}"
+        who = f"unit {unit_pos}"
+        if position != own_position:
+            who = f"cube {position}" if "tiled" in self._reports.kernel else f"{who} of cube {position}"
         name, opcode = name_of(event.container), event.op.opcode
         through = "" if name == name_of(access.window.origin) else f", through {name}"
-        return f"the {opcode} in unit {unit_pos}{of_cube}", Note(f"that {opcode}{through}", event.op.loc)
+        return f"the {opcode} in {who}", Note(f"that {opcode}{through}", event.op.loc)
 
     def _fail(self, access: Accesses, where: Mask, text: str, *notes: str | Note) -> NoReturn:
         unit = int(access.units[_position(access, where)])

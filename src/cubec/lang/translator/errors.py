@@ -17,12 +17,22 @@ from cubec.lang.inspection.libraries import is_library, is_ours
 from cubec.lang.limits import check_step
 from cubec.lang.session import Misuse, NeedsTranslation, session
 from cubec.lang.translator.ordinary import note_failure
-from cubec.lang.values.expr import NOT_FOR_NUMPY, is_tile
+from cubec.lang.values.expr import NOT_FOR_NUMPY, WHAT_TILES_TAKE, is_tile
 
 _MAX_CALLS_SHOWN = 3
 _OUR_FOLDER = os.path.join(os.path.dirname(cubec.__file__), "")
 _WHAT_VALUES_TAKE = "memory takes subscripts; numbers take operators and the functions of math and cubec.lang"
 _RAISED_BY_PYTHON = "Python raised this while the kernel was compiled"
+_TILE_METHODS_ELSEWHERE = {
+    **dict.fromkeys(("to", "cast", "half"), "t.astype(f16)"),
+    **dict.fromkeys(("trans", "permute"), "t.T or t.transpose(1, 0)"),
+    **dict.fromkeys(("expand_dims", "unsqueeze"), "t[:, None]"),
+    "float": "t.astype(f32)",
+    "view": "bitcast(t, i32) for its bits, or t.reshape for another shape",
+    "item": "a subscript for each axis, as in t[0, 0]",
+    "clamp": "t.clip(low, high)",
+    "cumprod": "exp(log(t).cumsum(axis)), if the elements are positive",
+}
 _ELSEWHERE = {
     "grid": "absolute_pos_x() and absolute_pos_y()",
     "gridsize": "cube_count() * cube_dim()",
@@ -133,9 +143,7 @@ def _explain(error: Exception) -> tuple[str, str]:
     if isinstance(error, MemoryError):
         return "this needs more memory than there is at compile time", "keep large data in a Buffer"
     if isinstance(error, AttributeError) and is_tile(error.obj):
-        remedy = "to convert it, write t.astype(f16); its math is that of numbers, as in exp(t)"
-        likely = "" if error.name == "to" else _likely_name(error)
-        return f"a tile has no attribute '{error.name}'", likely or remedy
+        return f"a tile has no attribute '{error.name}'", _instead_of_method(error)
     text, remedy = str(error), _RAISED_BY_PYTHON
     if "'Expr'" in text and "ufunc" in text:
         return NOT_FOR_NUMPY, "call the ufunc on numbers, in a kernel or a function marked @cubec.func"
@@ -144,6 +152,14 @@ def _explain(error: Exception) -> tuple[str, str]:
             text = text.replace(f"{ours} object", theirs).replace(ours, theirs)
             remedy = _WHAT_VALUES_TAKE
     return f"{type(error).__name__}: {text}", _likely_name(error) or remedy
+
+
+def _instead_of_method(error: AttributeError) -> str:
+    if error.name in _TILE_METHODS_ELSEWHERE:
+        return f"write {_TILE_METHODS_ELSEWHERE[error.name]}"
+    if error.name in ("abs", *sys.modules["cubec.lang"].__all__):
+        return f"it is a function: write {error.name}(t)"
+    return _likely_name(error) or WHAT_TILES_TAKE
 
 
 def _likely_name(error: Exception) -> str:

@@ -56,12 +56,12 @@ def _sinc(x: Any) -> Any:
     return select(x == 0, 1, OPS["sin"](angle) / angle)
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+def clipped(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
     a = a if a_min is None else OPS["maximum"](a, a_min)
     return a if a_max is None else OPS["minimum"](a, a_max)
 
 
-def _round(a: Any, decimals: Any = 0) -> Any:
+def rounded(a: Any, decimals: Any = 0) -> Any:
     """Unlike Python, NumPy rounds the scaled float as it is."""
     if isinstance(decimals, Expr) or not t.element_of(a.ty).is_float:
         return MATH[round](a, decimals)
@@ -90,7 +90,7 @@ _BY_NAME: dict[str, Function] = {
     **{name: getattr(operator, ours) for name, ours in (pair.split(":") for pair in _OPERATORS.split())},
     **dict.fromkeys(("radians", "deg2rad"), MATH[math.radians]),
     **dict.fromkeys(("degrees", "rad2deg"), MATH[math.degrees]),
-    **dict.fromkeys(("round", "around"), _round),
+    **dict.fromkeys(("round", "around"), rounded),
     "fabs": lambda x: abs(_as_float(x)),
     "fmin": lambda a, b: choose("min", a, b),
     "fmax": lambda a, b: choose("max", a, b),
@@ -115,7 +115,7 @@ _BY_NAME: dict[str, Function] = {
     "logical_or": _logical(operator.or_),
     "logical_xor": _logical(operator.xor),
     "logical_not": lambda x: truth(x) ^ True,
-    "clip": _clip,
+    "clip": clipped,
     "where": select,
     "conjugate": lambda z: z.conjugate() if is_complex(z) else z,
     "real": lambda z: z.real if is_complex(z) else z,

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 
 NOT_FOR_NUMPY = "NumPy cannot take a value that is known only when the kernel runs"
+WHAT_TILES_TAKE = "write it with tile.where, reductions and the other operations that docs/tiles.md lists"
 _NUMPY_INTEGERS = {
     np.dtype(f"{kind}{element.bits // 8}"): element
     for kind, elements in (("i", t.SIGNED), ("u", t.UNSIGNED))
@@ -94,6 +95,8 @@ def as_number(given: object) -> Expr | Number:
         return compound._as_value()  # type: ignore[no-any-return]
     has_items = hasattr(given, "__getitem__")
     remedy = "take an item of it, as in x[i]" if has_items else "only numbers exist at run time"
+    if isinstance(given, np.ndarray) and session().is_tiled:
+        remedy += ", or a tile of it, as in tile.gather(x, tile.arange(n))"
     raise Misuse(f"expected a number, not {describe(given)}", remedy)
 
 
@@ -302,7 +305,8 @@ def apply(opcode: str, *given: object, adjust: Callable[[t.Type], t.Type] = wide
 
 def select(condition: object, chosen: Any, otherwise: Any) -> Any:
     """`chosen` where the condition holds, else `otherwise`. Both are computed."""
-    test = truth(condition)
+    is_table = isinstance(condition, np.ndarray) and condition.size > 1
+    test = truth(as_number(condition) if is_table else condition)
     if not isinstance(test, Expr | Overriding):
         return chosen if test else otherwise
     if (compound := overrider([test, chosen, otherwise])) is not None:
@@ -441,6 +445,8 @@ class Expr:
     __int__ = __float__
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        if is_tile(self):
+            raise NeedsTranslation("this function of NumPy cannot take a tile", WHAT_TILES_TAKE)
         raise NeedsTranslation(
             NOT_FOR_NUMPY, "write f32(x), select(c, a, b), Vec[f32, 3](a, b, c) or local(f32, n)"
         )

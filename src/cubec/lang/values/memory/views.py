@@ -16,6 +16,7 @@ from cubec.lang.values.memory.subscripts import (
     guarded,
     is_below,
     is_static,
+    least,
     plus,
     product,
     run_of,
@@ -54,9 +55,12 @@ class Addressed(Memory):
 
     def _flat(self) -> Any:
         """Its items as one of the IR's containers with one axis."""
-        raise Misuse(
+        raise self._with_gaps("declare it a Buffer")
+
+    def _with_gaps(self, remedy: str) -> Misuse:
+        return Misuse(
             f"{self} may have gaps between its items, so they cannot be taken in one row",
-            "declare it a Buffer, or compute the subscripts with divmod",
+            f"{remedy}, or compute the subscripts with divmod",
         )
 
 
@@ -130,7 +134,8 @@ class MemoryView(Addressed):
 
     def _flat(self) -> Any:
         if not (self._is_trailing() and isinstance(self.parent, ReshapedMemory)):
-            return super()._flat()
+            self.parent._flat()  # A tensor has a refusal of its own.
+            raise self._with_gaps("reshape the whole array before taking the view")
         at = self._in_parent([Along(subscript(0), is_inside=True)] * self.rank)
         (size,) = guarded(self.parent._tests(at), self.is_padded, lambda: [subscript(self.size)])
         start = self.parent._position(at)
@@ -139,6 +144,11 @@ class MemoryView(Addressed):
     def _reshaped(self, shape: Sequence[Length]) -> Memory:
         """One field of every item of a buffer has gaps, but they are all alike."""
         parent, leading = self.parent, tuple(map(ViewAxis, range(self.rank)))
+        axis, run = self.axes[0]
+        is_dense = run and is_static(run.step) and run.step == 1
+        if isinstance(parent, ReshapedMemory) and axis == 0 and run and is_dense:
+            axes = [ViewAxis(0), *self.axes[1:]]
+            return MemoryView(parent._rows(run), self.fixed, axes, self.tests)._reshaped(shape)
         is_field = self.fixed and not self.tests and all(run is None for _, run in self.axes)
         if not (isinstance(parent, ReshapedMemory) and is_field and self.axes == leading):
             return super()._reshaped(shape)
@@ -228,6 +238,13 @@ class ReshapedMemory(Addressed):
 
     def _flat(self) -> Any:
         return self.flat
+
+    def _rows(self, run: Run) -> ReshapedMemory:
+        """Consecutive rows, over a slice of the container."""
+        row = product(self.lengths[1:])
+        start = times(least(run.start, self.lengths[0]), row)
+        flat = self.flat._slice(start, plus(start, times(run.length, row)))
+        return ReshapedMemory(flat, [run.length, *self.lengths[1:]], self.fits)
 
     def _column(self, name: object) -> Memory | None:
         lanes = self.flat._column(name)

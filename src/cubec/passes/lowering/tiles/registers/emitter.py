@@ -131,7 +131,10 @@ class TileEmitter:
         w, by_layout = self._w, {each.layout: each for each in made}
         for layout, own in self._plan.wanted[value].items():
             if not own.covers(layout) and len(layout.registers) > 3:
-                w.remark("this tile passes through shared memory, since its use needs another layout")
+                w.remark(
+                    "this tile passes through shared memory, since its use needs another layout",
+                    "if that happens in a loop, rearrange the tile outside it, or load a view such as x.T",
+                )
             self._fragments[value, layout] = convert(w, self._device, by_layout[own], layout)
         copies: list[tuple[SharedCopy, SharedTile]] = []
         for op in dict.fromkeys(user for user in value.users() if user in self._plan.products):
