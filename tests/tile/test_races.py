@@ -5,8 +5,9 @@ import pytest
 
 import cubec
 from cubec.passes.lowering.tiles.registers.barriers import BarrierPlacement
+from tests.lang.running import any_client
 from tests.sampling import sampled
-from tests.tile.running import CUBES, blank, run
+from tests.tile.running import CUBES, blank, numbers, run
 
 SCATTER = "i = tile.arange(512)\ntile.scatter(out, ({row}, i // 3 % 4), i)"
 ORDERED = {
@@ -67,3 +68,19 @@ def test_the_same_holds_where_planes_do_not_run_in_step():
     assert (out == 64 * 16 * 16).all()
     with pytest.raises(cubec.KernelFault, match=r"race on .* scatters to"):
         run(client, body, 2, a=a, out=out, rows=1)
+
+
+@pytest.mark.parametrize("device", ["interp:sm_90", "cuda"])
+def test_a_stage_that_units_also_read_is_not_refilled_early(device):
+    body = """
+    row, acc, sums = cube_pos() * 64, tile.zeros((64, 16), f32), tile.zeros((64, 16), f32)
+    for k in range(0, a.shape[1], 16):
+        left = tile.load(a, (row, k), (64, 16))
+        sums += left
+        acc += left @ tile.load(a, (0, k), (16, 16)).T
+    tile.store(out, (0, row, 0), acc)
+    tile.store(out, (1, row, 0), sums)
+    """
+    a, out = numbers((128, 64), "f16"), blank((2, 128, 16))
+    run(any_client(device), body, 2, hints="(stages=2)", a=a, out=out)
+    assert (out == [a @ a[:16].T, a.reshape(128, 4, 16).sum(1)]).all()

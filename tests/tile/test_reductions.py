@@ -128,3 +128,13 @@ def test_a_product_of_tf32(device):
 
 def test_a_product_of_integers_wraps(device):
     check(device, "a @ a.T", a=tiles((16, 16), "i32", low=1 << 29, high=1 << 30))
+
+
+@pytest.mark.parametrize(
+    "call",
+    lines(
+        "np.sum(t, 1); np.mean(t, 0); np.cumsum(t, 1); np.transpose(t); np.clip(t, 0, 1); np.reshape(t, -1)"
+    ),
+)
+def test_numpy_takes_tiles_in_an_ordinary_function(device, call):
+    check(device, "helper(a)", before=f"def helper(t):\n    return {call}", a=A)

@@ -444,6 +444,15 @@ class Expr:
 
     __int__ = __float__
 
+    def __array_function__(self, function: Any, types: object, args: Any, keywords: Any) -> Any:
+        try:
+            return function._implementation(*args, **keywords)
+        except Misuse as error:
+            if not is_tile(self):
+                raise
+            # NumPy passes a tile's methods arguments that they lack, and a translated call does not.
+            raise NeedsTranslation(error.message, error.remedy) from None
+
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         if is_tile(self):
             raise NeedsTranslation("this function of NumPy cannot take a tile", WHAT_TILES_TAKE)

@@ -307,7 +307,8 @@ class TileEmitter:
             tile = ring.wait(box, condition := self._condition(op))
             readers = [x for x in products_of(op.result) if None in self._plan.factors[x]]
             assert tile.stage is not None
-            release = partial(self._queue.release, HeldStage(ring, tile.stage, condition), readers)
+            by_units = bool(layouts) or any(x not in self._sums.products for x in readers)
+            release = partial(self._queue.release, HeldStage(ring, tile.stage, condition), readers, by_units)
             self._after[last_statement(op, readers)].append(release)
         else:
             tile = self._loop_stages[op.block].tile(op)

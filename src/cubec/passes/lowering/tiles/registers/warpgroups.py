@@ -155,12 +155,12 @@ class WgmmaQueue:
         while sum(map(held, self._running)) >= ring.stages:
             self._finish(lambda each: each is self._running[0])
 
-    def release(self, held: HeldStage, readers: list[Op]) -> None:
+    def release(self, held: HeldStage, readers: list[Op], is_read_by_units: bool) -> None:
+        """One lane releases it for the plane, after a `wgmma_wait` that orders only the reads of `wgmma`."""
         running = [each for each in self._running if each.op in readers and each.rings is None]
-        if running:
-            return running[-1].stages.append(held)
-        self._w.emit(ops.SyncPlane)
-        return held.release(self._w)
+        if is_read_by_units or not running:
+            self._w.emit(ops.SyncPlane)
+        return running[-1].stages.append(held) if running else held.release(self._w)
 
     @contextmanager
     def nested(self) -> Iterator[None]:
