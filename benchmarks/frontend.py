@@ -11,7 +11,7 @@ import cubec
 from cubec.tools.bench.comparing import Check
 from cubec.tools.bench.timing import Timer
 
-IN_PYTHON = runpy.run_path(str(EXAMPLES / "kernels.py"))
+IN_PYTHON = runpy.run_path(str(EXAMPLES / "in_python.py"))
 random = np.random.default_rng(0)
 
 

@@ -192,6 +192,6 @@ def test_the_last_dump_still_shows_that_a_branch_on_plane_pos_keeps_planes_whole
 @pytest.mark.parametrize("choice", ["", "--kernel saxpy"])
 def test_the_dump_of_a_python_file_quotes_its_lines(cli, choice):
     assert (
-        cli(f"compile {ROOT / 'examples' / 'kernels.py'} {choice} --target msl -O0 --dump-ir d").status == 0
+        cli(f"compile {ROOT / 'examples' / 'in_python.py'} {choice} --target msl -O0 --dump-ir d").status == 0
     )
     assert " // y[i] = fma(a, x[i], y[i])\n" in Path("d/00-input.cube").read_text()

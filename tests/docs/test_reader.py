@@ -21,7 +21,7 @@ GOOD_KERNEL = "kernel @k(%x: f64) cube_dim(1) { %y = add %x, %x }"
         [("python fails", "pass")],
         [("python", "print('a b c')"), ("text output", "a … d")],
         [("python", "print('{\"a\": 1}')"), ("json output", '{"a": 2}')],
-        [("python from=examples/kernels.py", "def saxpy5(")],
+        [("python from=examples/in_python.py", "def saxpy5(")],
         [("sh", "false | true")],
         [("sh slow", "cubec compile examples/absent.cube")],
         [("sh slow", "cubec compile --targte ptx")],

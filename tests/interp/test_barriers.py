@@ -60,7 +60,7 @@ CASES = {
     EXAMPLES / "histogram.cube": [example("histogram.cube", *HISTOGRAM)],
     EXAMPLES / "softmax.cube": [example("softmax.cube", *SOFTMAX)],
     EXAMPLES / "matmul.cube": [example("matmul.cube", *MATMUL)],
-    EXAMPLES / "kernels.py": [example("kernels.py", *each) for each in (HISTOGRAM, SOFTMAX, MATMUL)],
+    EXAMPLES / "in_python.py": [example("in_python.py", *each) for each in (HISTOGRAM, SOFTMAX, MATMUL)],
     EXAMPLES / "fft.py": [example("fft.py", "fft_rows", 2, *np.ones((2, 2, 16), np.complex64), 16, False)],
     EXAMPLES / "tutorial/03_reduction.py": [
         example("tutorial/03_reduction.py", "reduce_rows", 2, random((2, 200)), random(2), operator.add, 0.0)

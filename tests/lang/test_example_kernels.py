@@ -8,7 +8,7 @@ import pytest
 from tests.helpers import ROOT
 from tests.lang.running import SENTINEL, client_or_skip
 
-KERNELS = runpy.run_path(str(ROOT / "examples" / "kernels.py"))
+KERNELS = runpy.run_path(str(ROOT / "examples" / "in_python.py"))
 random = np.random.default_rng(0)
 
 

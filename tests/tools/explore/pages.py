@@ -7,7 +7,7 @@ from cubec.cli.main import main
 from tests.helpers import ROOT
 
 SOFTMAX = ROOT / "examples" / "softmax.cube"
-KERNELS = ROOT / "examples" / "kernels.py"
+KERNELS = ROOT / "examples" / "in_python.py"
 SAXPY = ROOT / "examples" / "saxpy.cube"
 
 MARKUP = "</script><!--<img src=x onerror=alert(1)>{{ 7 * 7 }}"
