@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from collections import namedtuple
 from types import SimpleNamespace
 
 import numpy as np
@@ -53,6 +54,15 @@ def test_the_fast_launch_is_taken_and_packs_new_values(warm, monkeypatch):
     monkeypatch.delattr(type(kernel), "_launch_checked")
     kernel.launch(*(good | {"count": (1, 3), "t": good["t"].T, "a": 0.5, "n": 200}).values())
     assert values_of(good["y"]) == {1 + 0.5 * 200 + 1}
+
+
+@pytest.mark.parametrize("count", [namedtuple("Size", "x y")(1, 3), [1, 3], np.int64(3)], ids=repr)
+def test_any_count_on_the_host_takes_the_fast_launch(warm, monkeypatch, count):
+    """PyTorch's shapes are a subclass of tuple."""
+    kernel, good, _ = warm
+    monkeypatch.delattr(type(kernel), "_launch_checked")
+    kernel.launch(*(good | {"count": count, "n": 9}).values())
+    assert values_of(good["y"]) == {22}
 
 
 @pytest.mark.parametrize(

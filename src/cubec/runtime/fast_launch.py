@@ -52,6 +52,7 @@ def write_fast_launch(
     if work is None:
         return never
     writer.names |= {"check_count": counts.check, "LaunchError": LaunchError, "units": units}
+    writer.names["counts_on_host"] = units, tuple, list, int, np.integer
     most_x, most_y, most_cubes = counts.most_in_a_plane
     across, down, _ = counts.steps
     places = range(len(sample))
@@ -65,7 +66,7 @@ def write_fast_launch(
         " and type(x := sizes[0]) is type(y := sizes[1]) is int"
         f" and 0 < (x := -(-x // {across})) <= {most_x} and 0 < (y := -(-y // {down})) <= {most_y}"
         f" and x * y <= {most_cubes}: z = 1",
-        "elif type(count) in (units, tuple, int):",
+        "elif isinstance(count, counts_on_host):",
         "  try: x, y, z = check_count(count)",
         "  except LaunchError: return False",
         "  if not (x and y and z): return False",
