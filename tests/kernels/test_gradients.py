@@ -6,7 +6,7 @@ import pytest
 from cubec import kernels
 from cubec.kernels import gradients
 from cubec.kernels.operations.operation import Operation
-from tests.sampling import sampled, slow
+from tests.sampling import slow
 
 FUNCTIONS = gradients.ArrayFunctions(np.broadcast_to, np.flip, lambda matrix: matrix.flags.f_contiguous)
 
@@ -68,7 +68,7 @@ CASES = {
 }
 
 
-@sampled(one_in=14)
+@slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_rule_agrees_with_finite_differences(name):
     function, *shapes = CASES[name]
@@ -76,6 +76,7 @@ def test_a_rule_agrees_with_finite_differences(name):
     check(function, *(rng.standard_normal(shape) for shape in shapes))
 
 
+@slow
 def test_a_transposed_matrix_gets_a_gradient_of_its_layout():
     a, w = np.arange(12.0).reshape(3, 4), np.arange(20.0).reshape(5, 4)
     check(kernels.matmul, a, w.T)

@@ -206,6 +206,16 @@ def test_a_long_array_gets_a_wide_index():
     assemble("sm_80", scale, phantom((2**17, 2**16), np.float32).T, 2)
 
 
+def test_a_long_array_inside_a_tuple_gets_a_wide_index():
+    q, mask = ArrayView(0, np.dtype("f2"), (1 << 16, 64), (64, 1)), (1 << 16, 1 << 16)
+    views = [q, q, q, ArrayView(3, np.dtype(bool), mask, (1 << 16, 1)), None, None, None]
+    assert kernels.attention  # It is loaded on first use.
+    plan = operation.OPERATIONS["attention"].plan(
+        cubec.properties("sm_90"), views, (False, None, None, False)
+    )
+    assert plan.launches[0].kernel._attributes["index"] == 64
+
+
 def test_views_reshape_as_numpys_do():
     whole = np.arange(720, dtype=np.uint8).reshape(4, 6, 30)
     for array in (whole, whole[:, :3], whole[..., ::2], whole.transpose(1, 0, 2), whole[::2, 1:2]):

@@ -71,6 +71,7 @@ def test_the_first_operand_that_is_not_numpys_decides():
             np.testing.assert_array_equal(np.asarray(total), x.numpy() + 1)
 
 
+@slow
 def test_a_histogram_is_a_tensor(device):
     x = torch.arange(12.0, device=device)
     assert torch.equal(kernels.histogram(x, 3), torch.full([3], 4, device=device))
@@ -81,6 +82,7 @@ def test_a_dtype_that_pytorch_lacks_is_refused():
         kernels.map(abs, randn(4), dtype="float4_e2m1fn")
 
 
+@slow
 def test_a_growing_cache_gives_tensors(device):
     query, cache = randn(1, 4, 1, 64, device=device), randn(1, 4, 100, 64, device=device)
     for length in range(60, 80):
@@ -321,6 +323,7 @@ def test_meta_tensors_give_shapes_and_errors():
         kernels.matmul(x, x)
 
 
+@slow
 def test_other_arrays_are_a_graph_break():
     torch.compiler.reset()
     array = cubec.client("cpu").array(np.full(8, -1, np.float32))

@@ -1,13 +1,13 @@
 """Launches a func whose arguments are nested tuples, so that one func serves any rank and any operands."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cubec.kernels.framework.planning import INDEX_LIMIT, Plan
-from cubec.kernels.framework.views import ArrayView
+from cubec.kernels.framework.views import ArrayView, views_in
 from cubec.lang import Atomic, Buffer, MutBuffer, index, mul_hi
 from cubec.lang.kernels import PythonKernel, kernel
 from cubec.lang.parameters.survey import Typed
@@ -90,7 +90,7 @@ def launch_nested(
     fast_math: tuple[str, ...] = (),
 ) -> None:
     """`args` are nested tuples. Each `Typed` in them is a run-time value, and the rest is compile-time."""
-    sizes = [size for view in _views(args) for size in (view.size, view.span)]
+    sizes = [size for view in views_in(args) for size in (view.size, view.span)]
     # Rounding a size up to whole tiles must not reach the limit either.
     bits = 64 if cubes * units >= INDEX_LIMIT or any(2 * size >= INDEX_LIMIT for size in sizes) else 32
     plan.launch(kernel_of(body, units, bits, fast_math), cubes, _for_index(args, bits))
@@ -103,14 +103,6 @@ def kernel_of(body: Callable[..., None], units: int, bits: int, fast_math: tuple
 
     run.__name__ = body.__name__
     return kernel(cube_dim=units, index=bits, fast_math=fast_math, mode="unchecked")(run)
-
-
-def _views(tree: Any) -> Iterator[ArrayView]:
-    if isinstance(tree, ArrayView):
-        yield tree
-    elif isinstance(tree, tuple):
-        for part in tree:
-            yield from _views(part)
 
 
 def _for_index(tree: Any, bits: int) -> Any:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cubec.diagnostics import LaunchError
-from cubec.kernels.framework.views import ArrayView, Shape, packed_strides
+from cubec.kernels.framework.views import ArrayView, Shape, packed_strides, views_in
 from cubec.lang.kernels import PythonKernel
 from cubec.lang.values.vectors import ELEMENT_OF
 from cubec.runtime.dtypes import named_dtype
@@ -174,7 +174,7 @@ class Plan:
         dims = kernel._sizes["cube_dim"] or self.properties.hardware.max_units_per_cube
         dims = [dims] if isinstance(dims, int | str) else dims
         units = cubes * math.prod(given.arguments[dim] if isinstance(dim, str) else dim for dim in dims)
-        views = [value for value in given.arguments.values() if isinstance(value, ArrayView)]
+        views = views_in(tuple(given.arguments.values()))
         if units >= INDEX_LIMIT or any(
             view.size >= INDEX_LIMIT or view.span >= INDEX_LIMIT for view in views
         ):

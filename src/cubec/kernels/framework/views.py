@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -116,6 +116,15 @@ class ArrayView(ArrayPart):
         """The same bytes as elements of the same size."""
         assert np.dtype(dtype).itemsize == self.dtype.itemsize
         return replace(self, dtype=np.dtype(dtype))
+
+
+def views_in(tree: Any) -> Iterator[ArrayView]:
+    """Of a view, or of nested tuples."""
+    if isinstance(tree, ArrayView):
+        yield tree
+    elif isinstance(tree, tuple):
+        for part in tree:
+            yield from views_in(part)
 
 
 def merge_axes(*views: ArrayView) -> list[ArrayView]:
