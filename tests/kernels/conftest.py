@@ -1,7 +1,8 @@
 import pytest
 
 import cubec
-from tests.kernels.devices import Device
+from tests.kernels.devices import ONE_IN, Device
+from tests.sampling import skip_unless_drawn
 from tests.standin import standin_client
 
 
@@ -17,3 +18,8 @@ def _client(name):
 def device(request):
     """Each device. `@on("cpu", "cuda")` of tests/kernels/devices.py picks fewer."""
     return Device(_client(request.param))
+
+
+@pytest.fixture
+def drawn_by_cost(request):
+    skip_unless_drawn(request.node, ONE_IN[request.node.callspec.params["device"]])

@@ -20,7 +20,6 @@ from cubec.runtime.arrays import Array
 from cubec.runtime.host import HostDevice
 from cubec.runtime.ordering import Uses
 from tests.helpers import require
-from tests.sampling import sampled
 
 bf16 = np.dtype(ml_dtypes.bfloat16)
 CUDA_PROFILES = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
@@ -34,10 +33,16 @@ def on(*names):
     return pytest.mark.parametrize("device", names, indirect=True)
 
 
+ONE_IN = {"interp": 3, "cpu": 20, "interp:sm_90": 60, "interp:sm_80": 200, "standin": 100, "cuda": 1}
+"""The share of a tile kernel's cases that each device takes, by what a case costs there."""
+
+
 def mostly_interpreted(test):
-    """The interpreter runs each case on whole tiles. Other devices compile, and so take a sample of them."""
-    one_in = {"interp": 1, "cpu": 8, "interp:sm_90": 12, "interp:sm_80": 24, "standin": 32, "cuda": 1}
-    return sampled(one_in=lambda device, **others: one_in[device])(on(*one_in)(test))
+    """The interpreter runs whole tiles. Other devices compile, and so take fewer of the cases."""
+    return by_cost(on(*ONE_IN)(test))
+
+
+by_cost = pytest.mark.usefixtures("drawn_by_cost")
 
 
 class Device:

@@ -10,6 +10,7 @@ from tests.kernels.devices import (
     Device,
     assert_close,
     bf16,
+    by_cost,
     mostly_interpreted,
     on,
     phantom,
@@ -17,7 +18,7 @@ from tests.kernels.devices import (
     random,
     tiled_code,
 )
-from tests.sampling import sampled
+from tests.sampling import skip_unless_drawn
 
 f16, f32, f64 = map(np.dtype, (np.float16, np.float32, np.float64))
 
@@ -66,16 +67,15 @@ def operands(dtype, heads, queries, keys, depth, value_depth=None, batches=1, sh
     return q, random((*lead, keys, depth), dtype, 2), random((*lead, keys, value_depth or depth), dtype, 3)
 
 
-@sampled(one_in=2, per=["device"])
-@on("cpu", "interp", "standin", "interp:sm_80", "interp:sm_90", "cuda")
+@mostly_interpreted
 @pytest.mark.parametrize("causal", [False, True])
 def test_ragged_tiny_and_empty_shapes(device, causal):
     for queries, keys in [(131, 133), (0, 4)] if causal else [(3, 133), (1, 1)]:
         check(device, *operands(bf16, 1, queries, keys, 8), causal=causal)
 
 
-@sampled(one_in=3)
-@on("cpu", "cuda")
+@by_cost
+@on("interp", "cpu", "cuda")
 @pytest.mark.parametrize("dtype", [bf16, f16, f32, f64], ids=str)
 @pytest.mark.parametrize("causal", [False, True])
 def test_depths_lengths_and_shared_heads(device, dtype, causal):
@@ -96,7 +96,8 @@ def test_more_tiles_than_cubes(device, causal):
     check(device, *operands(bf16, 40, 650, 650, 128, batches=2), causal=causal)
 
 
-@on("cpu", "cuda")
+@by_cost
+@on("interp", "cpu", "cuda")
 def test_layouts_axes_and_scales(device):
     q, k, v = (random((2, 50, 3, 16), f16, seed).transpose(0, 2, 1, 3) for seed in range(3))
     for scale in (0.3, -0.3, 0.0, 5):
@@ -106,13 +107,14 @@ def test_layouts_axes_and_scales(device):
     check(device, q[..., :0], k[..., :0], v)
 
 
-@on("cpu", "cuda")
+@by_cost
+@on("interp", "cpu", "cuda")
 def test_large_scores_do_not_overflow(device):
     q, k, v = operands(bf16, 2, 140, 300, 64)
     check(device, q * bf16.type(32), k, v, causal=True)
 
 
-@on("cpu", "interp:sm_80", "interp:sm_90", "cuda")
+@mostly_interpreted
 @pytest.mark.parametrize("scale", [None, 1.0, 1e5])
 def test_scores_of_every_size(device, scale):
     """Each query has its own size, up to f32's greatest. Keys of several blocks tie for the peak."""
@@ -123,7 +125,7 @@ def test_scores_of_every_size(device, scale):
     check(device, q, k, random((140, 8), bf16), scale=scale)
 
 
-@on("cpu", "interp:sm_80", "interp:sm_90", "cuda")
+@mostly_interpreted
 def test_large_scores_that_are_close(device):
     """They are whole numbers up to 2**24, so are exact, and their peak grows from block to block."""
     q, k = np.zeros((8, 8), bf16), np.zeros((140, 8), bf16)
@@ -133,14 +135,14 @@ def test_large_scores_that_are_close(device):
     check(device, q, k, v, scale=1.0)
 
 
-@sampled(one_in=2, per=["device"])
-@on("cpu", "interp:sm_80", "interp:sm_90", "cuda")
+@mostly_interpreted
 @pytest.mark.parametrize(("dtype", "size"), [(bf16, 1e5), (f16, 1e4)], ids=str)
 def test_large_random_scores_pick_one_value(device, dtype, size):
     q, k, v = operands(dtype, 1, 40, 140, 8)
     check(device, *((x.astype(f32) * size).astype(dtype) for x in (q, k)), v)
 
 
+@by_cost
 @on("cpu", "cuda")
 def test_many_keys(device):
     check(device, *operands(f32, 1, 2100, 2500, 4), causal=True)
@@ -148,7 +150,8 @@ def test_many_keys(device):
     assert_close(device.call(kernels.attention, q, v, v, like=q), v[:1], ulps=256)
 
 
-@on("cpu", "cuda")
+@by_cost
+@on("interp", "cpu", "cuda")
 @pytest.mark.parametrize("dtype", [bf16, f32], ids=str)
 def test_first_keys_whose_scores_are_minus_infinity_have_no_weight(device, dtype):
     q, k, v = operands(dtype, 1, 3, 140, 8)
@@ -263,12 +266,12 @@ def test_the_gradients_at_other_depths(device, dtype, depths):
     check_gradients(device, *operands(dtype, 2, 70, 90, *depths, 1, 1), causal=True)
 
 
-@sampled(one_in=lambda arch, **others: 6 if arch == "sm_90" else 60)
 @pytest.mark.parametrize("arch", [*CUDA_PROFILES, "apple7"])
 @pytest.mark.parametrize(
     ("dtype", "depth"), [(f16, 64), (f16, 128), (f16, 256), (f32, 128), (f64, 128)], ids=str
 )
-def test_the_blocks_fit_each_profile(arch, dtype, depth):
+def test_the_blocks_fit_each_profile(request, arch, dtype, depth):
+    skip_unless_drawn(request.node, 10 if arch == "sm_90" else 70)
     if not cubec.properties(arch).supports_type(dtype.name.replace("float", "f")):
         pytest.skip("this device has no f64")
     x, lse = phantom((4, 16, 4096, depth), dtype), phantom((4, 16, 4096), f64 if dtype == f64 else f32)

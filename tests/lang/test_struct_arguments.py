@@ -66,11 +66,11 @@ def test_a_slice_of_records_takes_another_shape(device):
     client, x = client_or_skip(device), np.zeros(10, [("at", "f4", 3), ("age", "i2")])
     x["age"] = np.arange(10)
     for start in 1, 7, 30:
-        out, ages = np.full((2, 3), -1, "i2"), x["age"][start : start + 6].tolist()
-        ages_in_rows.launch(2, x, out, start, step=1, client=client)
-        assert out.ravel().tolist() == ages + [-1] * (6 - len(ages))
+        out, ages = client.array(np.full((2, 3), -1, "i2")), x["age"][start : start + 6].tolist()
+        ages_in_rows.launch(2, client.array(x), out, start, step=1)
+        assert out.numpy().ravel().tolist() == ages + [-1] * (6 - len(ages))
     with pytest.raises(cubec.CompileError, match=r"reshape the whole array .* divmod"):
-        ages_in_rows.launch(2, x, out, 0, step=2, client=client)
+        ages_in_rows.launch(2, client.array(x), out, 0, step=2)
 
 
 def particles(dtype):

@@ -78,7 +78,8 @@ def _buffer_regions(kernel, packed):
             argument = arguments[name]
             (items,) = extents(name, "length") or [span(extents(name, "shape"), extents(name, "stride"))]
             size = items * argument["lanes"] * dtype_of(argument["element"]).itemsize
-            alignment, writable = argument["alignment"], argument["mutable"]
+            # A kernel of tiles is lowered for the alignment that its launch has.
+            alignment, writable = 16 if "tiled" in kernel else argument["alignment"], argument["mutable"]
         yield Region(start, start + size, alignment, writable, {param["binding"]: start})
 
 

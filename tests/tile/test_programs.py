@@ -84,7 +84,10 @@ def test_a_program_agrees_with_its_reference(device, name, shape):
     name, _, variant = name.partition("-")
     problem = problem_of(name, shape, **({"causal": bool(variant)} if name == "attention" else {}))
     problem.poison()
-    launches = problem.program.launches(*problem.inputs, *problem.outputs, **SMALL_TILES.get(name, {}))
+    sizes = SMALL_TILES.get(name, {})
+    if name == "linear_attention" and device.properties.hardware.max_shared_memory_size < 48 << 10:
+        sizes = sizes | {"chunk": 32}
+    launches = problem.program.launches(*problem.inputs, *problem.outputs, **sizes)
     for kernel, grid, args, keywords in launches:
         launch(device, kernel, grid, *inspect.signature(kernel).bind(*args, **keywords).args)
     assert problem.error(problem.exact()) <= 1

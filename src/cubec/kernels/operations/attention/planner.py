@@ -23,7 +23,7 @@ from cubec.kernels.operations.attention.tiling import choose_blocks, fewest_quer
 from cubec.kernels.operations.operation import Operation
 
 _MOST_PACKED, _MOST_SPLITS, _SHORTEST_SPLIT = 64, 64, 256
-_JOINED = 64
+_LONGEST_SPLIT, _JOINED = 1 << 15, 64
 
 
 def _result(plan: Plan, shape: Shape, dtype: Any, merged: Shape) -> ArrayView:
@@ -76,6 +76,8 @@ def _plan_forward(plan: Plan, problem: AttentionProblem, out: ArrayView, lse: Ar
     form = form._replace(queries=min(form.queries, fewest_queries(problem.kind, queries)))
     blocks, lines = ceil_div(queries, form.queries), batches * heads * (ceil_div(depth, form.value_side) or 1)
     splits = min(plan.processors // (blocks * lines), power_of_two(keys) // _SHORTEST_SPLIT, _MOST_SPLITS)
+    if not problem.rounds:  # The error of a sum of blocks grows with their number.
+        splits = max(splits, min(power_of_two(keys) // _LONGEST_SPLIT, _MOST_SPLITS))
 
     def launch(results: tuple[Any, Any, Any], splits: int | None) -> None:
         options = visibility, problem.scale, period, splits, form

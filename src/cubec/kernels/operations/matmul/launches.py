@@ -86,6 +86,7 @@ def launch_matmul(
     if splits == 1:
         return launch(kernel, operands, result, None, size, stages)
     wide = np.int32 if dtype.kind in "iu" else sum_dtype(dtype)
-    parts = plan.temporary((batches * splits, m, n + -n % 4), wide)
+    # Rows of whole vectors are stored faster. The padding stays within the last tile.
+    parts = plan.temporary((batches * splits, m, n + -n % min(size.columns, 4)), wide)
     launch(kernel, operands, MatmulResult(parts, Epilogue(), None), splits, size, stages)
     return launch(add_splits, [parts], result, splits, _ADDED)
