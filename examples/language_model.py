@@ -117,16 +117,19 @@ class Layer(nn.Module):
             self.register_parameter(name, nn.Parameter(joined))
 
     def forward(self, x, positions, cache, **visible):
+        """`x` has a row for each token of the batch."""
         heads, shared = self.heads, self.shared_heads
         qkv = kernels.matmul(kernels.rms_norm(x, self.attention_norm, self.eps), self.qkv.T)
-        qkv = rotary(qkv.unflatten(-1, (heads + 2 * shared, -1)), positions, heads + shared, self.theta)
+        qkv = rotary(
+            qkv.view(*positions.shape, heads + 2 * shared, -1), positions, heads + shared, self.theta
+        )
         if cache is None:
             q, k, v = qkv.split([heads, shared, shared], 2)
         else:
             append.launch(positions.shape[::-1], qkv[:, :, heads:], positions, cache, qkv.shape[-1])
             q, (k, v) = qkv[:, :, :heads], cache.chunk(2, 2)
         y = kernels.attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), **visible)
-        x = x + kernels.matmul(y.transpose(1, 2).flatten(2), self.attention_out.T)
+        x = x + kernels.matmul(y.transpose(1, 2).reshape(len(x), -1), self.attention_out.T)
         y = swiglu(kernels.matmul(kernels.rms_norm(x, self.mlp_norm, self.eps), self.gate_up.T))
         return x + kernels.matmul(y, self.down.T)
 
@@ -143,10 +146,10 @@ class Llama(nn.Module):
 
     def forward(self, tokens, positions, caches=None, **visible):
         """`visible` has the options of `kernels.attention` that say which keys a query sees."""
-        x = nn.functional.embedding(tokens, self.embedding)
+        x = nn.functional.embedding(tokens.flatten(), self.embedding)
         for number, layer in enumerate(self.layers):
             x = layer(x, positions, None if caches is None else caches[number], **visible)
-        return x
+        return x.unflatten(0, tokens.shape)
 
     def logits(self, x):
         return kernels.matmul(kernels.rms_norm(x, self.norm, self.config.rms_norm_eps), self.embedding.T)

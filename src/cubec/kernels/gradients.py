@@ -113,8 +113,15 @@ def _as(array: Any, dtype: Any) -> Any:
     return array if array.dtype == dtype else kernels.map(_same, array, dtype=dtype)
 
 
+def _with_rank_of(array: Any, shape: Sequence[int]) -> Any:
+    """For a shape that is the array's if it has as many axes. A needless reshape would cost the host time."""
+    return array if array.ndim == len(shape) else array.reshape(shape)
+
+
 def _summed_to(array: Any, shape: Sequence[int], dtype: Any) -> Any:
     """The gradient of an array of that shape and dtype, from the gradient of its broadcast."""
+    if array.ndim == len(shape) and array.shape == shape:
+        return _as(array, dtype)
     added = array.ndim - len(shape)
     axes = tuple(at for at in range(array.ndim) if at < added or shape[at - added] != array.shape[at])
     if axes:
@@ -147,21 +154,22 @@ def _matmul(call: _Forward, a: Any, b: Any, bias: Any, activation: Any, dtype: A
             b.reshape(*b.shape, 1) if b.ndim == 1 else b,
         )
         batch = dy.shape[: dy.ndim - (a.ndim > 1) - (b.ndim > 1)]
-        dy = dy.reshape(*batch, left.shape[-2], right.shape[-1])
+        dy = _with_rank_of(dy, (*batch, left.shape[-2], right.shape[-1]))
         da = db = None
         dbias = _summed_to(dy, bias.shape, bias.dtype) if "bias" in wanted else None
         dy = _as(dy, a.dtype)
         if "a" in wanted:
-            da = _summed_to(kernels.matmul(dy, right.swapaxes(-1, -2)), left.shape, a.dtype).reshape(a.shape)
+            da = _summed_to(kernels.matmul(dy, right.swapaxes(-1, -2)), left.shape, a.dtype)
+            da = _with_rank_of(da, a.shape)
         if "b" in wanted:
-            if right.ndim == 2:  # The sum over the batch is then part of the product.
+            if right.ndim == 2 < dy.ndim:  # The sum over the batch is then part of the product.
                 rows = math.prod(dy.shape[:-1])
                 left, dy = left.reshape(rows, left.shape[-1]), dy.reshape(rows, dy.shape[-1])
             if functions.is_transposed(right):
                 db = kernels.matmul(dy.swapaxes(-1, -2), left).swapaxes(-1, -2)
             else:
                 db = kernels.matmul(left.swapaxes(-1, -2), dy)
-            db = _summed_to(db, right.shape, b.dtype).reshape(b.shape)
+            db = _with_rank_of(_summed_to(db, right.shape, b.dtype), b.shape)
         return da, db, dbias
 
     return RecordedCall(call.run(), (a, b, bias), backward)

@@ -18,6 +18,13 @@ _Function = Callable[..., Any]
 _RESULT = "result"
 
 
+class _TensorPlace:
+    """Stands where a tensor will go."""
+
+
+_TENSOR = _TensorPlace()
+
+
 def op(
     function: _Function | None = None,
     /,
@@ -81,16 +88,16 @@ class _Backward:
             **dict(zip(self._positional, inputs, strict=True)),
             **(keyword_only_inputs or {}),
         }
-        leaves, ctx.tree = torch.utils._pytree.tree_flatten({name: named[name] for name in self._saved})
-        ctx.save_for_backward(*(each if isinstance(each, torch.Tensor) else None for each in leaves))
-        ctx.constants = [None if isinstance(each, torch.Tensor) else each for each in leaves]
-        leaves, ctx.inputs = torch.utils._pytree.tree_flatten(list(inputs), _holds_no_tensors)
-        ctx.types = [(each.shape, each.dtype) if _is_differentiable(each) else None for each in leaves]
+        saved = [named[name] for name in self._saved]
+        ctx.save_for_backward(*_tensors(saved))
+        ctx.saved = _replaced(saved, lambda tensor: _TENSOR)
+        ctx.inputs = [_replaced(each, _place_for_gradient) if _tensors([each]) else None for each in inputs]
+        ctx.types = [(each.shape, each.dtype) for each in _tensors(inputs) if _place_for_gradient(each)]
 
     def backward(self, ctx: Any, *given: Any) -> tuple[Any, ...]:
-        types = [each for each in ctx.types if each]
+        types = ctx.types
         if self._operator is None:
-            first = next(each for each in torch.utils._pytree.tree_leaves(given) if each is not None)
+            first = _tensors(given)[0]
             found = [missing_gradient(first, *each, f"{self._name} has no gradient") for each in types]
         else:
             if len(given) != self._gradients:
@@ -98,23 +105,44 @@ class _Backward:
                     f"{self._name}: its backward must take a gradient for each of {len(given)} results, "
                     f"and then the function's parameters, but takes {self._gradients} that are none of those"
                 )
-            pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
-            saved = ctx.tree.unflatten([constant if tensor is None else tensor for tensor, constant in pairs])
+            saved = dict(zip(self._saved, _filled(ctx.saved, ctx.saved_tensors), strict=True))
             # A kernel may take only buffers, and autograd gives a sum's gradient as a broadcast.
-            given = torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.contiguous, given)
-            found = torch.utils._pytree.tree_leaves(self._operator(*given, **saved))
+            found = _tensors([self._operator(*_replaced(given, torch.Tensor.contiguous), **saved)])
         if len(found) != len(types):
             raise LaunchError(
                 f"{self._name}: its backward must return a gradient for each of the {len(types)} tensors of "
                 f"floats among the arguments, but returns {len(found)}"
             )
-        rest = iter(found)
-        return tuple(ctx.inputs.unflatten([each and next(rest) for each in ctx.types]))
+        return tuple(_filled(ctx.inputs, found))
 
 
-def _holds_no_tensors(value: object) -> bool:
-    return not any(isinstance(each, torch.Tensor) for each in torch.utils._pytree.tree_leaves(value))
+# A schema nests tensors only in lists and tuples. PyTorch's pytrees would take the host longer than a launch.
 
 
-def _is_differentiable(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and bool(value.is_floating_point() or value.is_complex())
+def _tensors(values: Sequence[Any]) -> list[Any]:
+    found = []
+    for each in values:
+        if isinstance(each, torch.Tensor):
+            found.append(each)
+        elif isinstance(each, (list, tuple)):
+            found += _tensors(each)
+    return found
+
+
+def _replaced(value: Any, function: _Function, kind: type = torch.Tensor) -> Any:
+    """With what the function gives for each value of that kind."""
+    if isinstance(value, kind):
+        return function(value)
+    if isinstance(value, (list, tuple)):
+        items = [_replaced(each, function, kind) for each in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+def _filled(places: list[Any], tensors: Sequence[Any]) -> Any:
+    rest = iter(tensors)
+    return _replaced(places, lambda place: next(rest), _TensorPlace)
+
+
+def _place_for_gradient(tensor: Any) -> _TensorPlace | None:
+    return _TENSOR if tensor.is_floating_point() or tensor.is_complex() else None
