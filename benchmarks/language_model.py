@@ -10,6 +10,7 @@ import argparse
 import copy
 import itertools
 import multiprocessing
+import os
 import runpy
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -44,6 +45,7 @@ QUESTIONS = [
     "Describe the water cycle, step by step, for a child of ten.",
 ]
 NEW_TOKENS = 16
+TRAINING_EFFORT = Effort(rounds=3, calls=2)
 
 
 def random_model(sizes, device):
@@ -144,7 +146,23 @@ def training_row(exact_model, models, shape):
     exact = results(*step(exact_model, tokens))
     runs = {label: partial(step, model, tokens) for label, model in models.items()}
     timer = Timer(partial(torch.get_device_module(device).synchronize))
-    return compare(name, runs, Check(error_of, 0.1), Effort(rounds=3, calls=2), timer)
+    return compare(name, runs, Check(error_of, 0.1), TRAINING_EFFORT, timer)
+
+
+def graph_row(model, shape):
+    def replay():
+        graph.replay()
+        return captured
+
+    tokens, graph = torch.randint(model.config.vocab_size, shape, device="cuda"), torch.cuda.CUDAGraph()
+    exact = results(*step(model, tokens))[1].float()
+    with torch.cuda.graph(graph):
+        captured = results(*step(model, tokens))[1]
+    runs = {"CUDA graph": replay, "eager": lambda: results(*step(model, tokens))[1]}
+    check = Check(lambda run: ((run() - exact).norm() / exact.norm()).item(), 0.01)
+    return compare(
+        "{} x {} tokens".format(*shape), runs, check, TRAINING_EFFORT, Timer(torch.cuda.synchronize)
+    )
 
 
 def compile_part(device, sizes, shape, part):
@@ -184,16 +202,23 @@ def train(device, sizes, shapes):
     # A GPU needs some 35 kernels, so other processes compile them while this one imports transformers.
     # They are forked before CUDA starts here. The step itself meets any error that they do.
     with ProcessPoolExecutor(
-        min(len(jobs), torch.get_num_threads()), multiprocessing.get_context("fork")
+        min(len(jobs), len(os.sched_getaffinity(0))), multiprocessing.get_context("fork")
     ) as pool:
         for job in jobs:
             pool.submit(compile_part, device, sizes, *job)
-        theirs = random_model(sizes, device).bfloat16()
-        exact_model = copy.deepcopy(theirs).float()
+        exact_model = random_model(sizes, device)
+        theirs = copy.deepcopy(exact_model)
+        # `Module.bfloat16` would also round the frequencies of the rotary embedding.
+        for wide, narrow in zip(exact_model.parameters(), theirs.parameters(), strict=True):
+            narrow.data = narrow.data.bfloat16()
+            wide.data = narrow.data.float()
         exact_model.set_attn_implementation("eager")
     print(f"Compiling and building the models took {time.perf_counter() - start:.1f} s", flush=True)
     models = {"cubec": Llama(theirs.config, theirs.state_dict()), "transformers": theirs}
     print_table("A training step in bf16", (training_row(exact_model, models, shape) for shape in shapes))
+    if device == "cuda":
+        rows = (graph_row(models["cubec"], shape) for shape in shapes)
+        print_table("The same step of cubec's, with and without the host's time", rows)
 
 
 if __name__ == "__main__":

@@ -49,6 +49,8 @@ _CPU_FMAS, _CPU_COPIES, _GPU_READS = 5e4, 4e3, 1.6e4
 def step_times(plan: Plan, kind: Multiplier, dtype: np.dtype[Any]) -> Times:
     if kind is Multiplier.CPU:
         tiles = [MatmulTile(rows, columns, 128) for rows, columns in product((4, 16, 64, 256), (16, 64, 256))]
+        # With few rows the time goes into packing b, whose tile should then stay in the first-level cache.
+        tiles += [MatmulTile(rows, 32, 64) for rows in (4, 8, 16)]
         return {
             x: x.depth * (x.rows * x.columns / _CPU_FMAS + (x.rows + x.columns) / _CPU_COPIES) for x in tiles
         }
