@@ -135,10 +135,15 @@ class Layer(nn.Module):
 
 
 class Llama(nn.Module):
-    """Takes the configuration and the `state_dict` of a `LlamaForCausalLM` whose embedding is tied."""
+    """Takes the configuration and the `state_dict` of a `LlamaForCausalLM`."""
 
     def __init__(self, config, weights):
         super().__init__()
+        is_plain = config.rope_parameters["rope_type"] == "default" and config.hidden_act == "silu"
+        if not (is_plain and config.tie_word_embeddings) or any(name.endswith(".bias") for name in weights):
+            raise ValueError(
+                f"this model needs a tied embedding, SiLU, unscaled RoPE and no bias, as in {NAME}"
+            )
         self.config = config
         self.embedding = nn.Parameter(weights["model.embed_tokens.weight"].clone())
         self.layers = nn.ModuleList(Layer(config, weights, at) for at in range(config.num_hidden_layers))

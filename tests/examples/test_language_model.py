@@ -25,7 +25,9 @@ CONFIG = SimpleNamespace(
     num_key_value_heads=2,
     head_dim=DEPTH,
     rms_norm_eps=1e-5,
-    rope_parameters={"rope_theta": THETA},
+    rope_parameters={"rope_type": "default", "rope_theta": THETA},
+    hidden_act="silu",
+    tie_word_embeddings=True,
 )
 LAYER = {
     "input_layernorm": (WIDTH,),
@@ -126,6 +128,11 @@ def test_the_loss_and_its_gradients(device, weights, is_padded):
     close = partial(torch.testing.assert_close, rtol=1e-4, atol=1e-5, check_device=False, check_dtype=False)
     close(loss, expected)
     close({name: each.grad for name, each in model.named_parameters()}, dict(gradients))
+
+
+def test_a_checkpoint_that_it_would_get_wrong_is_refused(weights):
+    with pytest.raises(ValueError, match="tied embedding"):
+        Llama(SimpleNamespace(**vars(CONFIG) | {"tie_word_embeddings": False}), weights)
 
 
 @slow
