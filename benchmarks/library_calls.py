@@ -5,6 +5,7 @@ import sys
 import torch
 from harness import USUAL, compare, print_table
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import cubec
 from cubec import kernels
@@ -62,7 +63,8 @@ def rows(device):
     growing = [cache[:, :, : FIRST_KEYS + number] for number in range(CALLS)]
     for name, keys in {"attention": growing[:1] * CALLS, "attention, with a new length": growing}.items():
         peers = kernels.attention, functional.scaled_dot_product_attention
-        yield row(name, *(attending(attend, keys) for attend in peers), sync)
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # cuDNN would build a plan for each length.
+            yield row(name, *(attending(attend, keys) for attend in peers), sync)
 
     def training(norm):
         return lambda _: torch.autograd.grad(norm(leaf), leaf, x)[0]
