@@ -114,6 +114,12 @@ class KernelManifest(TypedDict):
     params_bytes: int
     params_binding: NotRequired[int]
     """Metal: where the block of lengths, shapes, strides and scalars is bound, if it is not empty."""
+    push_constant_bytes: NotRequired[int]
+    """Vulkan: the size of the range, which holds `first_x` and `count_x`, and then the block of params."""
+    params_in_memory: NotRequired[bool]
+    """Vulkan: whether the range holds the block's address, in place of the block."""
+    subgroup_size: NotRequired[int]
+    """Vulkan: the size that the code needs, if it has subgroup ops."""
     sites: list[Site]
     fault_tag: NotRequired[int]
     """What a fault writes to `FaultWord.TAG`, so that kernels can share one fault buffer."""
@@ -135,6 +141,8 @@ class Manifest(TypedDict):
     triple: NotRequired[str]
     language_version: NotRequired[str]
     """Metal: the least version of the shading language that the code compiles as, such as 3.2."""
+    requires: NotRequired[list[str]]
+    """Vulkan: the members of `features.vulkan` that the code relies on."""
     options: Options
     kernels: list[KernelManifest]
 

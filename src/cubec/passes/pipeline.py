@@ -131,6 +131,7 @@ CUDA = (
 PORTABLE = (*CHECKS, *MIDDLE, *_LATE, *LEGALIZE)
 """For a target that needs no pass of its own."""
 METAL = PORTABLE
+VULKAN = PORTABLE
 
 ORDERING = (
     ("inline", "resolve-comptime", "a comptime constant may be passed to a func"),

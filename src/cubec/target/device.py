@@ -37,6 +37,13 @@ FEATURE_SETS = {
     "plane": ("ops", "sync", "non_uniform_control_flow"),
     "tma": ("base", "im2col_wide", "swizzle_atomicity"),
 }
+VULKAN_FEATURES = (
+    *("float16", "float64", "int64_atomics", "atomic_add_f32", "atomic_add_f64"),
+    *("subnormals_f16", "subnormals_f32", "subnormals_f64"),
+    *("fused_fma", "exact_division_f32", "exact_division_f64"),
+    *("subgroups", "maximal_reconvergence", "cooperative_matrix", "push_constants_256"),
+)
+"""What Vulkan leaves optional or open. docs/vulkan.md says what the compiler does without each."""
 FEATURE_FLAGS = (
     "cube_cluster",
     "copy_async",
@@ -138,6 +145,9 @@ class Features:
     scaled_mma: set[Annotated[MmaConfig, _MMA]] = field(default_factory=set)
     wgmma: set[Annotated[MmaConfig, _MMA]] = field(default_factory=set)
     """Here n may be any multiple up to 256."""
+    vulkan: set[Annotated[str, one_of("vulkan feature", VULKAN_FEATURES)]] = field(default_factory=set)
+    cooperative_matrices: set[Annotated[MmaConfig, _MMA]] = field(default_factory=set)
+    """The products that a Vulkan driver has itself. The compiler makes those of `cmma` with or without them."""
     address_types: set[Annotated[Element, one_of("address type", (U32, U64))]] = field(default_factory=set)
     semantic_types: set[Annotated[Semantic, _SEMANTIC_TYPE]] = field(default_factory=set)
     storage_types: dict[_StorageType, Annotated[TypeUsage, _USAGES]] = field(default_factory=dict)
@@ -244,6 +254,10 @@ class DeviceProperties:
         """The profile as JSON. Equal profiles give the same text."""
         features = self.features
         usages = {str(ty): [usage.name for usage in listed] for ty, listed in features.storage_types.items()}
+        of_vulkan = {
+            "vulkan": OneEachLine(ordered(features.vulkan, VULKAN_FEATURES)),
+            "cooperative_matrices": OneEachLine(sorted(map(str, features.cooperative_matrices))),
+        }
         document: dict[str, object] = {
             "arch": self.arch,
             "timing_method": self.timing_method,
@@ -253,6 +267,7 @@ class DeviceProperties:
                 **{name: ordered(getattr(features, name), order) for name, order in FEATURE_SETS.items()},
                 **{name: getattr(features, name) for name in FEATURE_FLAGS},
                 **{name: OneEachLine(sorted(map(str, getattr(features, name)))) for name in MMA_FEATURES},
+                **{name: listed for name, listed in of_vulkan.items() if listed},
                 "address_types": ordered(features.address_types, STORAGE_TYPES),
                 "semantic_types": ordered(features.semantic_types, SEMANTIC_TYPES),
                 "storage_types": {name: usages[name] for name in ordered(usages, STORAGE_TYPES)},

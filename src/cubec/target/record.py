@@ -87,12 +87,16 @@ class Target:
     """It gives a new DeviceProperties for one of `arches`."""
     native_profile: Lazy[Callable[[], DeviceProperties] | None] = Lazy()
     """That of the machine's own device, for the architecture `native`."""
+    ceiling: Lazy[Callable[[str], DeviceProperties] | None] = Lazy()
+    """The most that an edited profile may offer, if a device can have more than `profile` says."""
     machine: Lazy[Callable[[str], object] | None] = Lazy()
     """Whatever shapes an architecture's code besides its profile. It joins the cache's key."""
     toolchain: Lazy[Callable[[str], object] | None] = Lazy()
     """Identifies the outside programs that make a format's code. It joins the cache's key."""
     max_loop_depth: int | None = None
     """The support check refuses loops that are nested more deeply."""
+    emulates_planes: bool = False
+    """Whether a kernel's planes may have another size than the hardware's."""
 
     pipeline: Lazy[Sequence[Pass]] = Lazy()
     matrices: Lazy[type[MatrixLowering]] = Lazy()

@@ -58,6 +58,24 @@ METAL = Target(
     device_pattern="([a-z]+:)?[0-9]{1,9}",
 )
 
+VULKAN = Target(
+    name="vulkan",
+    formats=("spvasm", "spirv"),
+    binary_formats=("spirv",),
+    arches=("vulkan1.3",),
+    default_arch="vulkan1.3",
+    profile="cubec.target.vulkan:vulkan_properties",
+    ceiling="cubec.target.vulkan:vulkan_ceiling",
+    # SPIR-V's constructs nest 1,023 deep.
+    max_loop_depth=250,
+    emulates_planes=True,
+    pipeline="cubec.passes.pipeline:VULKAN",
+    matrices="cubec.passes.lowering.matrices.subgroups:InSubgroups",
+    emitter="cubec.codegen.spirv.emitter:SpirvEmitter",
+    stages={"code": Language("spvasm", "SPIR-V", r"^  (?:%\w+ = )?Op")},
+    abi=Abi(manifest_keys=("requires",), kernel_keys=("push_constant_bytes",)),
+)
+
 CPU = Target(
     name="cpu",
     formats=("mlir", "llvm", "asm", "obj"),
@@ -81,7 +99,7 @@ CPU = Target(
     requirement="cubec.target.cpu:triple_of",
 )
 
-TARGETS = [CUDA, METAL, CPU]
+TARGETS = [CUDA, METAL, VULKAN, CPU]
 """In the order in which `cubec.client()` prefers their devices. Plugins come last, once loaded."""
 
 

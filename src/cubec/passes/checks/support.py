@@ -37,7 +37,7 @@ _USAGE_WORDS = {
 def check_support(kernel: Kernel, context: Context) -> None:
     # An edited profile can take from its architecture, but cannot make it do more.
     given = context.options.properties
-    stock = profile_of(given.arch)
+    stock = (context.options.target.ceiling or profile_of)(given.arch)
     for device in (given, stock) if stock != given else (stock,):
         faults = [*_setting_faults(kernel, device), *_memory_faults(kernel, device)]
         faults += _nesting_faults(kernel, device)
@@ -170,7 +170,8 @@ def _setting_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagno
     elif not kernel.settings.tiled:
         for op in (op for op in kernel.body.all_ops() if isinstance(op, ops.RequestedCubes)):
             yield diagnostic(op.loc, "requested_cubes needs a persistent kernel", "use cube_count instead")
-    if not hardware.plane_size_min <= kernel.plane_dim <= hardware.plane_size_max:
+    is_native = hardware.plane_size_min <= kernel.plane_dim <= hardware.plane_size_max
+    if not is_native and not target_of(device.arch).emulates_planes:
         sizes = sorted({hardware.plane_size_min, hardware.plane_size_max})
         message = f"{device.arch} does not support plane_dim({kernel.plane_dim})"
         yield diagnostic(kernel.loc, message, f"its planes have {' to '.join(map(str, sizes))} units")
