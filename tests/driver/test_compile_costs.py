@@ -33,7 +33,7 @@ def test_a_compile_to_ptx_loads_only_what_it_uses(tmp_path):
 
 
 def test_a_kernel_in_python_needs_no_parser(tmp_path):
-    script = "import cubec, kernels; cubec.compile(kernels.softmax.module(), target='mlir')"
+    script = "import cubec, in_python; cubec.compile(in_python.softmax.module(), target='mlir')"
     loaded = loaded_by(script, tmp_path)
     assert "cubec.driver.compilation" in loaded and "lark" not in loaded
 

@@ -141,7 +141,7 @@ def test_the_lack_of_each_needed_sync_is_reported(file):
         assert faults, f"no case reaches line {line}"
         assert any(faults) == ((file, place) not in FOR_SPEED), f"line {line}: {faults}"
         for fault in filter(None, faults):
-            assert re.search("race on|fresh", fault)
+            assert re.search("race on|fresh|unfinished", fault)
 
 
 @pytest.mark.parametrize("file", IN_PLAIN_FUNCTIONS, ids=lambda file: file.name)

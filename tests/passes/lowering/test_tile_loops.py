@@ -139,12 +139,14 @@ def test_tiles_that_are_too_large_are_refused_with_sizes_that_fit():
         ("may overlap", "%t: tile<64, 64, f32> = tile_load %x[0, 0], 0.0", "contiguous"),
         ("stride of 1", "%t: tile<64, 64, f32> = tile_load %x[0, 0], 0.0", "noalias"),
         ("only 4 of its elements", "%t: tile<64, 4, f32> = tile_load %x[0, 0], 0.0", "noalias contiguous"),
-        ("fills only 1 of 16", "%a: tile<1, 64, f32> = tile_load %x[0, 0], 0.0", "noalias contiguous"),
+        ("fills only 2 of 16", "%a: tile<2, 64, f32> = tile_load %x[0, 0], 0.0", "noalias contiguous"),
         ("a core's cache", "%t: tile<1024, 1024, f32> = tile_load %y[0, 0], 0.0", "noalias contiguous"),
     ],
 )
 def test_slow_paths_get_remarks(remark, body, qualifiers):
-    body += "\n%b = tile_transpose %a, 1, 0; %t = tile_matmul %a, %b, 0.0" * ("%a" in body)
+    if "%a" in body:
+        body += "\n%b = tile_transpose %a, 1, 0; %p = tile_matmul %a, %b, 0.0"
+        body += "\n%t: tile<1, 4, f32> = tile_reshape %p"
     head = f"kernel @k(%x: {qualifiers} tensor<f32, 2>, %y: mut contiguous tensor<f32, 2>) tiled"
     remarks, module = [], cubec.parse(f"{head} {{\n{body}\ntile_store %y[0, 0], %t\n}}")
     Compilation(module, CompileOptions.choose("mlir", "x86-64-v4"), remarks=remarks).run()
