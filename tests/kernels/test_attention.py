@@ -282,6 +282,9 @@ def test_the_blocks_fit_each_profile(request, arch, dtype, depth):
         assert "wgmma" in artifact.code and "Potential Performance Loss" not in ptxas_report(artifact.code)
 
 
+PADDING_ADVICE = r"for a padding mask .* pass mask\[:, None, None\]\.bool\(\)$"
+
+
 @pytest.mark.parametrize(
     ("shapes", "options", "words"),
     [
@@ -292,7 +295,9 @@ def test_the_blocks_fit_each_profile(request, arch, dtype, depth):
         ([(2, 1, 2, 4), (3, 1, 5, 4), (3, 1, 5, 4)], {}, "the same axes before the heads"),
         ([(3, 4), (0, 4), (0, 4)], {}, "needs at least one key"),
         ([(3, 4)] * 3, {"mask": np.ones((2, 3), bool)}, r"'mask' has the shape \(2, 3\), which does not"),
-        ([(3, 4)] * 3, {"mask": np.ones(3, np.int32)}, "'mask' has the dtype int32"),
+        ([(3, 4)] * 3, {"mask": np.ones(3, np.int32)}, "dtype int32; convert it to bool, true where"),
+        ([(2, 1, 3, 4)] * 3, {"mask": np.ones((2, 3), np.int64)}, f"dtype int64; {PADDING_ADVICE}"),
+        ([(2, 1, 3, 4)] * 3, {"mask": np.ones((2, 3), bool)}, rf"\(2, 1, 3, 3\); {PADDING_ADVICE}"),
         ([(2, 1, 3, 4)] * 3, {"key_lengths": np.ones(3, int)}, r"'key_lengths' must have the shape \(2,\)"),
         ([(2, 1, 3, 4)] * 3, {"key_lengths": np.ones(2)}, "'key_lengths' has the dtype float64"),
         ([(3, 4)] * 3, {"window": 0}, "'window' must be a whole number"),

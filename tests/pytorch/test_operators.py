@@ -1,5 +1,6 @@
 """`cubec.torch.op`."""
 
+import inspect
 from typing import TypeVar
 
 import pytest
@@ -44,7 +45,7 @@ def product(x: Tensor, order: Tensor, y: Tensor, *, factor: float = 2.0) -> Tens
     return times(x, y, factor)
 
 
-def pair_backward(dy: Tensor, dtotal: Tensor, result: list[Tensor]) -> Tensor:
+def pair_backward(dy: "Tensor", dtotal: Tensor, result: list[Tensor]) -> "Tensor":
     return times(dy, result[0].sqrt(), 2.0) + dtotal
 
 
@@ -150,3 +151,29 @@ def test_a_wrong_backward_is_named():
     for backward, words in [(misspelt, "each of 1 results"), (too_few, "2 tensors of floats.*returns 1")]:
         with pytest.raises(cubec.LaunchError, match=words):
             cubec.torch.op(forward, backward=backward)(*inputs()[::2]).sum().backward()
+
+
+@pytest.mark.parametrize("annotation", [Tensor, tuple[Tensor, Tensor], list[Tensor]], ids=str)
+@pytest.mark.parametrize("gradients", [None, (torch.ones(2), None)], ids=["all", "one"])
+def test_a_gradient_of_none_is_named(annotation, gradients):
+    def forward(x: Tensor, y: Tensor) -> Tensor:
+        return x * y
+
+    def backward(dz: Tensor) -> annotation:
+        return gradients
+
+    with pytest.raises(cubec.LaunchError, match=r"forward: its backward returns None .*torch\.zeros_like"):
+        cubec.torch.op(forward, backward=backward)(*inputs()[::2]).sum().backward()
+
+
+def test_an_optional_gradient_is_refused_at_once():
+    def backward(dz: Tensor) -> tuple[Tensor, Tensor | None]: ...
+
+    with pytest.raises(cubec.LaunchError, match=r"backward's annotations; .*torch\.zeros_like"):
+        cubec.torch.op(product.__wrapped__, backward=backward, name="tests::optional")
+
+
+def test_the_plain_function_is_kept():
+    x = torch.arange(3.0)
+    assert inspect.isfunction(product.__wrapped__)
+    assert product.__wrapped__(x, None, x, factor=3.0).tolist() == [0, 3, 12]

@@ -16,6 +16,7 @@ from cubec.torch.autograd import missing_gradient
 
 _Function = Callable[..., Any]
 _RESULT = "result"
+_ONLY_TENSORS = "return only tensors, with torch.zeros_like for an argument that needs no gradient"
 
 
 class _TensorPlace:
@@ -37,7 +38,7 @@ def op(
 
     `backward` takes the gradient of each result, and then by name those of the function's parameters that it
     needs, or `result`. It returns a gradient for each tensor of floats among the arguments. `mutates` names
-    the tensors that the function writes.
+    the tensors that the function writes. The operator's `__wrapped__` is the function itself.
     """
     if function is None:
         return partial(op, backward=backward, mutates=mutates, name=name)
@@ -51,18 +52,41 @@ def op(
     if not mutates:
         rule = _Backward(name, function, backward)
         operator.register_autograd(rule.backward, setup_context=rule.save)
+    operator.__wrapped__ = function
     return operator
 
 
-def _operator(name: str, function: _Function, mutates: Sequence[str]) -> Any:
+def _operator(name: str, function: _Function, mutates: Sequence[str], schema: str | None = None) -> Any:
     @wraps(function)
     def without_launches(*args: Any, **keywords: Any) -> Any:
         with dry_run():
             return function(*args, **keywords)
 
-    operator = torch.library.custom_op(name, function, mutates_args=mutates)
+    operator = torch.library.custom_op(name, function, mutates_args=mutates, schema=schema)
     operator.register_fake(without_launches)
     return operator
+
+
+def _backward_operator(name: str, function: _Function) -> Any:
+    """The dispatcher has no place for a gradient of None, and its own errors do not say so."""
+
+    @wraps(function)
+    def checked(*args: Any, **keywords: Any) -> Any:
+        gradients = function(*args, **keywords)
+        for each in gradients if isinstance(gradients, (list, tuple)) else (gradients,):
+            if not isinstance(each, torch.Tensor):
+                given = "None" if each is None else f"a {type(each).__name__}"
+                raise LaunchError(f"{name}: its backward returns {given} for a gradient; {_ONLY_TENSORS}")
+        return gradients
+
+    try:  # Annotations that are strings need the globals of the function itself.
+        schema = torch.library.infer_schema(function, mutates_args=())
+    except ValueError as error:
+        raise LaunchError(
+            f"{name}: PyTorch refuses its backward's annotations; annotate each parameter and the result, "
+            f"and {_ONLY_TENSORS}"
+        ) from error
+    return _operator(f"{name}_backward", checked, (), schema)
 
 
 class _Backward:
@@ -72,7 +96,7 @@ class _Backward:
         self._operator, self._saved = None, list[str]()
         if function is None:
             return
-        self._operator = _operator(f"{name}_backward", function, ())
+        self._operator = _backward_operator(name, function)
         own = list(inspect.signature(function).parameters)
         self._saved = [each for each in own if each in parameters or each == _RESULT]
         self._gradients = len(own) - len(self._saved)

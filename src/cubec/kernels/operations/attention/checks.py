@@ -75,11 +75,7 @@ class AttentionCall(NamedTuple):
         ):
             raise plan.error(f"'scale' must be a finite number, not {scale!r}")
         if mask is not None:
-            plan.check_dtype("mask", mask.dtype, ("bool", *FLOATS))
-            if broadcast_shape(mask.shape, scores := (*q.shape[:-1], k.shape[-2])) != scores:
-                raise plan.error(
-                    f"'mask' has the shape {mask.shape}, which does not broadcast to the scores' {scores}"
-                )
+            _check_mask(plan, mask, (*q.shape[:-1], k.shape[-2]))
         if lengths is not None:
             plan.check_dtype("key_lengths", lengths.dtype, ("int32", "int64"))
             if lengths.shape != q.shape[:-3]:
@@ -121,6 +117,19 @@ def _is_moderate(scale: Real) -> bool:
         return abs(float(scale)) < 2.0**100
     except OverflowError:
         return False
+
+
+def _check_mask(plan: Plan, mask: ArrayView, scores: Shape) -> None:
+    """Floats are added to the scores, so a mask of ones and zeros would hide nothing as floats."""
+    if mask.dtype.kind in "iu":
+        problem, advice = f"has the dtype {mask.dtype}", "; convert it to bool, true where a key is seen"
+    elif broadcast_shape(mask.shape, scores) != scores:
+        problem, advice = f"has the shape {mask.shape}, which does not broadcast to the scores' {scores}", ""
+    else:
+        return plan.check_dtype("mask", mask.dtype, ("bool", *FLOATS))
+    if len(scores) == 4 and mask.shape == (scores[0], scores[3]):
+        advice = "; for a padding mask of (batch, keys), as in Hugging Face, pass mask[:, None, None].bool()"
+    raise plan.error(f"'mask' {problem}{advice}")
 
 
 def _check_shapes(plan: Plan, q: ArrayView, k: ArrayView, v: ArrayView) -> None:
