@@ -13,6 +13,8 @@ from cubec.passes.lowering.legalize import legalize
 from cubec.passes.lowering.matrices import lower_matrices
 from cubec.passes.lowering.reports import lower_reports
 from cubec.passes.lowering.slices import lower_slices
+from cubec.passes.lowering.subgroups import expand_loops, fit_planes
+from cubec.passes.lowering.subgroups.shuffles import settle_shuffles
 from cubec.passes.lowering.tiles import lower_tiles
 from cubec.passes.prerequisites import Prerequisite, checked, guarded, hoisted, inlined, without_matrices
 from cubec.passes.transforms.comptime import resolve_comptime
@@ -131,7 +133,17 @@ CUDA = (
 PORTABLE = (*CHECKS, *MIDDLE, *_LATE, *LEGALIZE)
 """For a target that needs no pass of its own."""
 METAL = PORTABLE
-VULKAN = PORTABLE
+VULKAN = (
+    *CHECKS,
+    *MIDDLE,
+    Pass("version-loops", version_loops, 2),
+    *_LATE,
+    Pass("fit-planes", fit_planes, needs=(inlined, checked, guarded)),
+    LEGALIZE[0],
+    Pass("settle-shuffles", settle_shuffles),
+    Pass("expand-loops", expand_loops),
+    *_CLEAN_UP,
+)
 
 ORDERING = (
     ("inline", "resolve-comptime", "a comptime constant may be passed to a func"),
@@ -157,6 +169,10 @@ ORDERING = (
     ("prove-bounds", "legalize", "positions have tighter ranges than their expansions"),
     ("prove-bounds", "interchange-loops", "the new loop's counter no longer shows that it is below the stop"),
     ("interchange-loops", "legalize", "it looks for positions, not for their expansions"),
+    ("prove-bounds", "fit-planes", "a mask hides the tests that a proof rests on"),
+    ("fit-planes", "legalize", "a whole reduction is emulated with far fewer barriers than its shuffles"),
+    ("legalize", "settle-shuffles", "expansions make shuffles"),
+    ("legalize", "expand-loops", "expansions make loops"),
     ("fast-math", "legalize", "expansions must stay exact"),
     ("lower-reports", "legalize", "reports use positions and casts that may need expanding"),
 )

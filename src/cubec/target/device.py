@@ -147,7 +147,7 @@ class Features:
     """Here n may be any multiple up to 256."""
     vulkan: set[Annotated[str, one_of("vulkan feature", VULKAN_FEATURES)]] = field(default_factory=set)
     cooperative_matrices: set[Annotated[MmaConfig, _MMA]] = field(default_factory=set)
-    """The products that a Vulkan driver has itself. The compiler makes those of `cmma` with or without them."""
+    """The products that a Vulkan driver has itself. Those of `cmma` work with or without them."""
     address_types: set[Annotated[Element, one_of("address type", (U32, U64))]] = field(default_factory=set)
     semantic_types: set[Annotated[Semantic, _SEMANTIC_TYPE]] = field(default_factory=set)
     storage_types: dict[_StorageType, Annotated[TypeUsage, _USAGES]] = field(default_factory=dict)

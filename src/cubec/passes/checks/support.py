@@ -11,8 +11,9 @@ from cubec.diagnostics import CompileError, Diagnostic, Location, diagnostic
 from cubec.ir import limits, ops
 from cubec.ir.core import Op
 from cubec.ir.functions import Kernel
-from cubec.passes.analysis.arrays import allocations, contents, lay_out
+from cubec.passes.analysis.arrays import ARRAY_ALIGNMENT, allocations, contents, lay_out
 from cubec.passes.analysis.parameters import lay_out_parameters
+from cubec.passes.analysis.subgroups import arrays_for_emulation, involves_plane
 from cubec.passes.analysis.uniformity import Uniformity
 from cubec.passes.checks.matrices import matrix_errors
 from cubec.passes.checks.tiles import tile_errors
@@ -192,11 +193,31 @@ def _nesting_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagno
             around |= dict.fromkeys(op.blocks, loops)
 
 
-def _shared_bytes_of_matrices(kernel: Kernel, device: DeviceProperties) -> int:
-    if not any(map(ops.is_matrix_alloc, kernel.body.all_ops())):
-        return 0
-    arrays = target_of(device.arch).matrices.shared_arrays(kernel)
-    return sum(t.size_of(array, kernel.index_bits) for array in arrays)
+def _added_shared_memory(
+    kernel: Kernel, device: DeviceProperties, limit: int, total: int
+) -> Iterator[Diagnostic]:
+    """Refuses a kernel whose own arrays leave no room for those of the lowerings."""
+    target, all_ops = target_of(device.arch), kernel.body.all_ops()
+    added: list[tuple[Op, list[t.Array], str]] = []
+    if matrix := next(filter(ops.is_matrix_alloc, all_ops), None):
+        added.append(
+            (
+                matrix,
+                target.matrices.shared_arrays(kernel, device),
+                "its matrices take {} of them there; use less shared memory, or fewer planes",
+            )
+        )
+    if target.emulates_planes and (arrays := arrays_for_emulation(kernel, device)):
+        op = next((op for op in all_ops if involves_plane(op)), kernel)
+        added.append((op, arrays, "its planes and barriers take {} of them there; use less shared memory"))
+    for op, arrays, note in added:
+        size = sum(
+            -(-t.size_of(each, kernel.index_bits) // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT for each in arrays
+        )
+        if (total := total + size) > limit:
+            message = f"{kernel} needs {total} bytes of shared memory, but {device.arch} has {limit}"
+            yield diagnostic(op.loc, message, note.format(size))
+            return
 
 
 def _memory_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
@@ -218,9 +239,5 @@ def _memory_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnos
                 f"{kernel} needs {total} bytes of {space} memory, but {device.arch} has {limit}",
                 "this array crosses the limit; make the arrays smaller, or keep the data in a buffer",
             )
-        elif space is t.Space.SHARED and total + (added := _shared_bytes_of_matrices(kernel, device)) > limit:
-            yield diagnostic(
-                next(filter(ops.is_matrix_alloc, kernel.body.all_ops())).loc,
-                f"{kernel} needs {total + added} bytes of shared memory, but {device.arch} has {limit}",
-                f"its matrices take {added} of them there; use less shared memory, or fewer planes",
-            )
+        elif space is t.Space.SHARED:
+            yield from _added_shared_memory(kernel, device, limit, total)

@@ -39,10 +39,10 @@ def remove_barrier_continues(kernel: Kernel, context: Context) -> None:
 
     Such a loop runs once for the whole cube, so no unit can start its next iteration alone.
     """
-    _remove_continues(kernel, holders_of(kernel, ops.SyncCube))
+    remove_continues(kernel, holders_of(kernel, ops.SyncCube))
 
 
-def _remove_continues(kernel: Kernel, among: set[Op]) -> None:
+def remove_continues(kernel: Kernel, among: set[Op]) -> None:
     for loop in kernel.body.all_ops():
         if isinstance(loop, ops.Repetition) and loop in among:
             continues = [jump for jump in ops.escaping_jumps(loop.body) if isinstance(jump, ops.Continue)]
@@ -75,7 +75,7 @@ def expose_plane_exits(kernel: Kernel, context: Context) -> None:
     One ballot at that `if` then tells the units that stay who has left.
     """
     if holders_of(kernel, ops.PlaneOp, ops.SyncPlane):
-        _remove_continues(kernel, PlaneControl(kernel).tracked)
+        remove_continues(kernel, PlaneControl(kernel).tracked)
         # A rewrite can make more values vary, so the analysis is run again until nothing is hidden.
         while _expose(kernel.body, PlaneControl(kernel), kernel.index_bits):
             pass
@@ -90,7 +90,7 @@ def _expose(block: Block, control: PlaneControl, index_bits: int) -> bool:
         exposed = isinstance(op, ops.If) and all(jump.block.holder is op for jump in jumps)
         if jumps and not followed and not exposed:
             for kind in (ops.Return, ops.Break):
-                _hoist(op, [jump for jump in jumps if isinstance(jump, kind)], index_bits)
+                hoist_jumps(op, [jump for jump in jumps if isinstance(jump, kind)], index_bits)
             changed = True
         elif op in control.tracked or followed:
             for inner in op.blocks:
@@ -98,7 +98,8 @@ def _expose(block: Block, control: PlaneControl, index_bits: int) -> bool:
     return changed
 
 
-def _hoist(op: Op, jumps: list[ops.Jump], index_bits: int) -> None:
+def hoist_jumps(op: Op, jumps: list[ops.Jump], index_bits: int) -> None:
+    """Makes jumps of one kind leave `op` first, and jump from an `if` just after it."""
     if jumps:
         writer, taken = JumpRemover(jumps, "leaving", index_bits).to_just_after(op)
         with writer.if_(taken):

@@ -17,7 +17,7 @@ from cubec.driver.compile import compile
 from cubec.ir.loading import parse
 from cubec.target.device import DeviceProperties, TypeUsage
 from cubec.target.profiles import properties
-from cubec.target.registry import METAL, target_of
+from cubec.target.registry import METAL, VULKAN, target_of
 from cubec.tools.conformance.elements import Values, bits_of, is_float, is_subnormal, spell
 
 if TYPE_CHECKING:
@@ -54,6 +54,9 @@ class Trial:
             properties(subject.arch) if subject.arch else subject.client.properties
         )
         self.is_apple = target_of(self.properties.arch) is METAL
+        kept = {"subnormals_f32", "subnormals_f64"} <= self.properties.features.vulkan
+        is_open = self.is_apple or (target_of(self.properties.arch) is VULKAN and not kept)
+        self.may_flush = is_open and not subject.emulated
         self.failures: list[str] = []
         self.notes: dict[str, None] = {}
         self.digests: dict[str, str] = {}
@@ -73,7 +76,8 @@ class Trial:
 
     def require_plane_dim(self, size: int) -> None:
         hardware = self.properties.hardware
-        if not hardware.plane_size_min <= size <= hardware.plane_size_max:
+        is_native = hardware.plane_size_min <= size <= hardware.plane_size_max
+        if not is_native and not target_of(self.properties.arch).emulates_planes:
             raise Skip(f"the device has no planes of {size} units")
 
     def supported(self, elements: Sequence[str], usage: TypeUsage = TypeUsage.Buffer) -> list[str]:
@@ -135,10 +139,10 @@ class Trial:
     ) -> None:
         """Reports the items that are `wrong`."""
         self.checks += 1
-        if flushable and self.is_apple and not self.subject.emulated:
+        if flushable and self.may_flush:
             for values in (*operands, *steps, wanted.astype(got.dtype)):
                 if (tiny := is_subnormal(values)).any():
-                    self.note("subnormals are not compared: Apple leaves them open")
+                    self.note("subnormals are not compared: the device may flush them")
                     if tiny.shape != wrong.shape:
                         tiny = tiny.reshape(len(tiny), -1).any(axis=1).reshape(-1, *[1] * (wrong.ndim - 1))
                     wrong = wrong & ~tiny

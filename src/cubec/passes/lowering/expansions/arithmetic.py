@@ -10,6 +10,7 @@ from cubec.ir.core import Literal, Op
 from cubec.ir.literals import integer_range
 from cubec.ir.ops.generic import Lanewise
 from cubec.ir.terms import Term
+from cubec.passes.lowering.expansions.rounding import divide, fused_multiply_add, square_root
 from cubec.types.floats import FORMATS
 
 Rules = dict[type[Op], Callable[..., Term]]
@@ -125,6 +126,9 @@ def _sign(a: Term) -> int:
 
 
 _FLOAT: Rules = {
+    ops.Div: divide,
+    ops.Sqrt: square_root,
+    ops.Fma: fused_multiply_add,
     ops.Min: _float_min,
     ops.Max: _float_max,
     ops.Minimum: _passing_nan(ops.Min),

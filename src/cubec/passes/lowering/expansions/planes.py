@@ -28,6 +28,16 @@ def expand_plane_op(op: ops.PlaneOp, writer: Writer, plane_dim: int) -> Term:
     return plane.scan(op.combine, x, op.inclusive)
 
 
+def source_lane(op: Op, lane: Term, operand: Term, plane_dim: int) -> Term:
+    """The lane that an exchange names. It is `plane_dim` or more if there is no such lane."""
+    if isinstance(op, ops.PlaneShuffleXor):
+        return lane ^ operand
+    if isinstance(op, ops.PlaneShuffleUp | ops.PlaneShuffleDown):
+        # A huge distance must not wrap round to a lane that exists.
+        return lane.apply(ops.Sub if isinstance(op, ops.PlaneShuffleUp) else ops.Add, operand.min(plane_dim))
+    return operand
+
+
 def _exchange(op: ops.PlaneOp, x: Term, *lane: Term) -> Term:
     """Hardware moves 32-bit words."""
     if isinstance(op, ops.PlaneBroadcast):

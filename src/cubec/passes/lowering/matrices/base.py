@@ -11,6 +11,7 @@ from cubec.ir.writer import Writer
 from cubec.passes.analysis.uniformity import Uniformity
 from cubec.passes.context import Context
 from cubec.passes.utils.evaluate import KnownValues
+from cubec.target.device import DeviceProperties
 
 Corner = tuple[int, int]
 """The row and the column at which a piece starts."""
@@ -30,7 +31,7 @@ class MatrixLowering(ABC):
         self._uniformity = Uniformity.of_gang(kernel, kernel.plane_dim)
 
     @classmethod
-    def shared_arrays(cls, kernel: Kernel) -> list[t.Array]:
+    def shared_arrays(cls, kernel: Kernel, device: DeviceProperties) -> list[t.Array]:
         """The arrays that the lowering adds, which count toward the device's limit."""
         return []
 

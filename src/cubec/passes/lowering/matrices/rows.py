@@ -14,6 +14,7 @@ from cubec.ir.terms import Term
 from cubec.ir.writer import Writer
 from cubec.passes.context import Context
 from cubec.passes.lowering.matrices.base import MatrixLowering
+from cubec.target.device import DeviceProperties
 
 _SUM_REGISTERS = 8
 """Enough to hide the latency of a fused multiply-add on two ports."""
@@ -25,7 +26,7 @@ class InRows(MatrixLowering):
         self._arrays: dict[Value, Value] = {}
 
     @classmethod
-    def shared_arrays(cls, kernel: Kernel) -> list[t.Array]:
+    def shared_arrays(cls, kernel: Kernel, device: DeviceProperties) -> list[t.Array]:
         allocs = filter(ops.is_matrix_alloc, kernel.body.all_ops())
         return [cls._array_type(ops.matrix_type(alloc.result), kernel) for alloc in allocs]
 

@@ -18,6 +18,7 @@ from cubec.ir.writer import Writer
 from cubec.options import Mode
 from cubec.passes.context import Context
 from cubec.passes.lowering.matrices.base import Corner, MatrixLowering
+from cubec.target.device import DeviceProperties
 
 _SIDE = 8
 _ELEMENTS = _SIDE * _SIDE
@@ -38,12 +39,12 @@ class InSimdgroups(MatrixLowering):
         """Each unit handles the elements of a piece that lie this far past its lane."""
         if self._multiplied:
             top = Writer.ahead_of(kernel.body.statements()[0], kernel.index_bits)
-            self._staging = top.op(ops.Alloc, ty=self.shared_arrays(kernel)[0])
+            self._staging = top.op(ops.Alloc, ty=self.shared_arrays(kernel, context.options.properties)[0])
             self._staging.name = "staging"
             self._own_part = (Term(top, top.op(ops.PlanePos)) * _ELEMENTS).value
 
     @classmethod
-    def shared_arrays(cls, kernel: Kernel) -> list[t.Array]:
+    def shared_arrays(cls, kernel: Kernel, device: DeviceProperties) -> list[t.Array]:
         multiplies = any(isinstance(op, ops.MatrixMma) for op in kernel.body.all_ops())
         return [t.Array(t.Space.SHARED, t.F32, cls.planes(kernel) * _ELEMENTS)] * multiplies
 

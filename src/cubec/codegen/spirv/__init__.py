@@ -1,0 +1,1 @@
+"""SPIR-V for Vulkan, written straight from the structured IR."""
