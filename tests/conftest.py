@@ -8,7 +8,7 @@ os.environ["CUBEC_CACHE"] = "off"
 # Its threads spin between products, which is slow where the tests already fill the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-pytest_plugins = ["tests.sampling"]
+pytest_plugins = ["tests.sampling", "tests.validation"]
 pytest.register_assert_rewrite("tests.cli.calling", "tests.ir.texts", "tests.passes.running")
 
 # The same few examples on every run. `pytest --hypothesis-profile=thorough` searches afresh.

@@ -26,9 +26,11 @@ _LLVM_TOOLS = {
 
 
 def require(name):
-    """The path of "clang", "mlir-opt", "mlir-translate" or "ptxas". Without it the test is skipped."""
+    """The path of one of LLVM's or SPIR-V's tools, or of "ptxas". Without it the test is skipped."""
     if path := _find(name):
         return path
+    if name.startswith("spirv-"):
+        return lacks(f"{name} (conda-forge's spirv-tools)")
     return lacks("ptxas (the nvidia-cuda-nvcc wheel)" if name == "ptxas" else _LLVM_TOOLS[name][1])
 
 
@@ -55,6 +57,8 @@ def _find(name):
     if name == "ptxas":
         from_wheel = next(Path(sysconfig.get_path("platlib")).glob("nvidia/*/bin/ptxas"), None)
         return str(from_wheel) if from_wheel else shutil.which(name)
+    if name.startswith("spirv-"):
+        return shutil.which(name)
     majors, _ = _LLVM_TOOLS[name]
     for major in majors:
         if path := shutil.which(f"{name}-{major}"):

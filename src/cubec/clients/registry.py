@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -69,11 +68,11 @@ def devices() -> list[DeviceDescription]:
     return [runtime._describe(device) for runtime, device in present()]
 
 
-def present() -> Iterator[tuple[type[Runtime], DeviceId]]:
+def present() -> list[tuple[type[Runtime], DeviceId]]:
     load_plugins()
-    for runtime in map(runtime_named, device_names()):
-        for device in runtime.enumerate_all_devices():
-            yield runtime, device
+    runtimes = map(runtime_named, device_names())
+    found = [(runtime, device) for runtime in runtimes for device in runtime.enumerate_all_devices()]
+    return sorted(found, key=lambda pair: not pair[0]._beats_cpu(pair[1]))
 
 
 @cache
@@ -82,7 +81,8 @@ def _best_client() -> Client:
     preferred = names[: names.index(last_resort)]
     for platform in preferred:
         try:
-            if runtime_named(platform)._present():
+            runtime = runtime_named(platform)
+            if any(map(runtime._beats_cpu, runtime._present()[:1])):
                 return client(platform)
         except PlatformMissing:
             continue

@@ -22,4 +22,5 @@ from cubec.runtime.metal.ids import MetalDevice as MetalDevice
 from cubec.runtime.streams import Event as Event
 from cubec.runtime.streams import Profile as Profile
 from cubec.runtime.streams import Stream as Stream
+from cubec.runtime.vulkan.discovery import VulkanRuntime as VulkanRuntime
 from cubec.target.mma import TargetProperties as TargetProperties

@@ -33,6 +33,8 @@ class PhysicalDevice:
     """Windows' number for the adapter."""
     registry_entry_id: int | None = None
     """macOS's number for it."""
+    uuid: str | None = None
+    """The driver's, which NVIDIA's CUDA and Vulkan share."""
 
     def is_same_card(self, other: PhysicalDevice) -> bool:
         """The first identity that both have decides. A card with none matches nothing, not even itself."""
@@ -40,6 +42,7 @@ class PhysicalDevice:
             (self.pci_address, other.pci_address),
             (self.luid, other.luid),
             (self.registry_entry_id, other.registry_entry_id),
+            (self.uuid, other.uuid),
         ):
             if ours is not None and theirs is not None:
                 return ours == theirs

@@ -194,6 +194,11 @@ class Runtime(ABC):
         """Called once for each device."""
 
     @classmethod
+    def _beats_cpu(cls, device: DeviceId) -> bool:
+        """If not, it is listed after the CPU, and `cubec.client()` never picks it."""
+        return True
+
+    @classmethod
     def _read_counter(cls, device: DeviceId, quantity: Quantity) -> float:
         """In percent, degrees Celsius or watts."""
         from cubec.runtime.counters import UnavailableReason, UtilizationUnavailable
@@ -201,3 +206,38 @@ class Runtime(ABC):
         raise UtilizationUnavailable(
             UnavailableReason.RUNTIME_READS_NO_COUNTER, f"the {cls.name} runtime reads no {quantity} counter"
         )
+
+
+class RuntimeOfKinds(Runtime):
+    """A platform whose devices are named by kind, as in "vulkan:discrete:0", or by their rank."""
+
+    _chooses_default = True
+    _kinds: ClassVar[tuple[str, ...]]
+    """In the order of their type ids, from "default"."""
+
+    @classmethod
+    def device_id(cls, name: str) -> DeviceId:
+        if name == cls.name:
+            return _DEFAULT
+        parts = re.fullmatch(rf"{cls.name}:(?:({'|'.join(cls._kinds[1:])}):)?([0-9]{{1,9}})", name)
+        if not parts:
+            raise DeviceError(
+                f"unknown device {name!r}; write '{cls.name}', '{cls.name}:0', "
+                f"or a kind and a number, as in '{cls.name}:integrated:0'"
+            )
+        if parts[1]:
+            return DeviceId(cls._kinds.index(parts[1]), int(parts[2]))
+        present = cls._present()
+        if int(parts[2]) >= len(present):
+            raise DeviceNotFound(
+                f"there is no device {name!r}: this machine has {len(present)} of that kind", len(present)
+            )
+        return present[int(parts[2])]
+
+    @classmethod
+    def device_name(cls, device: DeviceId) -> str:
+        if device == _DEFAULT:
+            return cls.name
+        if not 0 < device.type_id < len(cls._kinds):
+            raise DeviceError(f"{device} is no {cls.name} device: their types are 0 to {len(cls._kinds) - 1}")
+        return f"{cls.name}:{cls._kinds[device.type_id]}:{device.index_id}"

@@ -74,6 +74,8 @@ VULKAN = Target(
     emitter="cubec.codegen.spirv.emitter:SpirvEmitter",
     stages={"code": Language("spvasm", "SPIR-V", r"^  (?:%\w+ = )?Op")},
     abi=Abi(manifest_keys=("requires",), kernel_keys=("push_constant_bytes",)),
+    runtime="cubec.runtime.vulkan.discovery:VulkanRuntime",
+    device_pattern="([a-z]+:)?[0-9]{1,9}",
 )
 
 CPU = Target(

@@ -42,7 +42,7 @@ class CudaRuntime(Runtime):
             name=name.partition(b"\0")[0].decode(),
             kind=DeviceKind.INTEGRATED if gpu.attribute("INTEGRATED") else DeviceKind.DISCRETE,
             max_memory=gpu.memory(),
-            physical=PhysicalDevice("NVIDIA", gpu.pci_address()),
+            physical=PhysicalDevice("NVIDIA", gpu.pci_address(), uuid=str(gpu.uuid())),
             architecture=gpu.chip(),
             driver_version=version_text(version),
             cores=gpu.attribute("MULTIPROCESSOR_COUNT"),
@@ -59,8 +59,7 @@ class CudaRuntime(Runtime):
         from cubec.runtime.cuda.counters import read_counter
 
         gpu = _Gpu(device.index_id)
-        identity = checked(driver().cuDeviceGetUuid(gpu.handle), "read the device's UUID")
-        return read_counter(UUID(bytes=identity.bytes), gpu.pci_address(), quantity)
+        return read_counter(gpu.uuid(), gpu.pci_address(), quantity)
 
 
 def native_properties(index: int = 0) -> DeviceProperties:
@@ -103,6 +102,9 @@ class _Gpu:
     def pci_address(self) -> str:
         address = checked(driver().cuDeviceGetPCIBusId(32, self.handle), "read the device's PCI address")
         return str(address.partition(b"\0")[0].decode().lower())
+
+    def uuid(self) -> UUID:
+        return UUID(bytes=checked(driver().cuDeviceGetUuid(self.handle), "read the device's UUID").bytes)
 
     def memory(self) -> int:
         return int(checked(driver().cuDeviceTotalMem(self.handle), "read the size of the device's memory"))

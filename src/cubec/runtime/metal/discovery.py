@@ -2,14 +2,13 @@
 
 import os
 import platform
-import re
 from collections import Counter
 from typing import Any
 
 from cubec.diagnostics import DeviceError
 from cubec.runtime.description import DeviceDescription, DeviceId, DeviceKind, PhysicalDevice
 from cubec.runtime.device import Device
-from cubec.runtime.discovery import DeviceNotFound, Runtime
+from cubec.runtime.discovery import RuntimeOfKinds
 from cubec.runtime.errors import PlatformMissing
 from cubec.runtime.metal.buffers import MAX_BUFFER_BYTES
 from cubec.runtime.metal.device import AppleGpu
@@ -26,10 +25,10 @@ _NEWEST_FAMILY = 11
 _FAMILY_OF = {arch: int(arch.removeprefix("apple")) for arch in METAL.arches}
 
 
-class MetalRuntime(Runtime):
+class MetalRuntime(RuntimeOfKinds):
     name = "metal"
     _profile = "apple7"
-    _chooses_default = True
+    _kinds = KINDS
 
     @classmethod
     def enumerate_devices(cls, type_id: int = 0) -> list[DeviceId]:
@@ -37,25 +36,6 @@ class MetalRuntime(Runtime):
         if type_id == KINDS.index("existing"):
             return [DeviceId(type_id, index) for index in range(len(registered))]
         return super().enumerate_devices(type_id)
-
-    @classmethod
-    def device_id(cls, name: str) -> DeviceId:
-        if name == cls.name:
-            return MetalDevice.default().to_id()
-        parts = re.fullmatch(rf"metal:(?:({'|'.join(KINDS[1:])}):)?([0-9]{{1,9}})", name)
-        if not parts:
-            raise DeviceError(
-                f"unknown device {name!r}; write 'metal', 'metal:0', "
-                "or a kind and a number, as in 'metal:integrated:0'"
-            )
-        if parts[1]:
-            return MetalDevice(parts[1], int(parts[2])).to_id()
-        present = cls._present()
-        if int(parts[2]) >= len(present):
-            raise DeviceNotFound(
-                f"there is no device {name!r}: this machine has {len(present)} of that kind", len(present)
-            )
-        return present[int(parts[2])]
 
     @classmethod
     def device_name(cls, device: DeviceId) -> str:

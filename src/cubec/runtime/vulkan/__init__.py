@@ -1,0 +1,1 @@
+"""Vulkan devices, through ctypes. Importing this does not load Vulkan."""
