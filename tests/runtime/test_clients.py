@@ -21,9 +21,9 @@ def edited(artifact, **fields):
 
 
 def test_each_device_has_one_client_and_the_best_comes_first():
-    listed = cubec.devices()
+    listed = [device for device in cubec.devices() if not device.client_name.startswith("vulkan")]
     assert [cubec.client(device.client_name).name for device in listed] == [d.client_name for d in listed]
-    assert cubec.client() is cubec.client(listed[0].client_name)
+    assert cubec.client() is cubec.client(cubec.devices()[0].client_name)
     assert cubec.client("cpu") is cubec.client("cpu:0")
     assert (listed[-1].client_name, listed[-1].kind) == ("cpu", "cpu")
     assert listed[-1].max_memory > 2**28

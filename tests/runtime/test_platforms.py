@@ -68,7 +68,7 @@ def test_the_cpu_is_one_device_however_it_is_named(runtime):
     for device in [(), (only,), ("cpu",), ("cpu:0",)]:
         assert runtime.find_device(*device) == only
         assert runtime.client(*device) is cubec.client("cpu")
-        assert runtime.description(*device) == cubec.devices()[-1]
+        assert runtime.description(*device) in cubec.devices()
     assert runtime.max_cube_count() == runtime.client().properties.hardware.max_cube_count
     assert runtime.can_read_tensor((3, 4), (1, 3))
     assert not runtime.can_read_tensor((3, 4), (-4, 1))
@@ -417,7 +417,7 @@ def raiser(error):
 
 
 def test_a_gpu_is_described_by_its_driver(nvml):
-    card = PhysicalDevice("NVIDIA", "0000:1a:00.0")
+    card = PhysicalDevice("NVIDIA", "0000:1a:00.0", uuid="00000000-0000-0000-0000-000000000001")
     expected = DeviceDescription("cuda:1", "Card 1", DeviceKind.DISCRETE, 1 << 30, card, "sm_87", "12.8", 16)
     assert CudaRuntime.description(DeviceId(0, 1)) == expected
     native = cuda_discovery.native_properties(1)

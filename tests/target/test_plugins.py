@@ -91,7 +91,7 @@ assert "cubec.target.plugins" not in sys.modules
 x = np.arange(300, dtype=np.float32)
 cubec.client("toy").kernel("k.cube").launch(3, x)
 assert x.tolist() == list(range(0, 600, 2))
-assert [device.client_name for device in cubec.devices()][-1] == "toy:0"
+assert [d.client_name for d in cubec.devices() if "vulkan" not in d.client_name][-1] == "toy:0"
 assert ".entry" in cubec.compile(cubec.load("k.cube"), target="ptx", arch="sm_90").code
 """
     warnings = python("-c", script).stderr

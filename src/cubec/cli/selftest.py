@@ -37,7 +37,8 @@ def command(context: click.Context, names: Sequence[str], only: str) -> None:
     The status is 1 if a case fails, or a device does not start.
     """
     from cubec.cache.store import bypassed
-    from cubec.clients import InterpClient, client, devices
+    from cubec.clients import InterpClient, client
+    from cubec.clients.registry import present
     from cubec.diagnostics import DeviceError, suggestion
     from cubec.tools.conformance.suite import all_cases
     from cubec.tools.conformance.trial import Subject
@@ -50,7 +51,10 @@ def command(context: click.Context, names: Sequence[str], only: str) -> None:
     # The test is of the compiler too, and its many kernels would crowd out the user's.
     context.with_resource(bypassed())
     failed = False
-    for name in names or [device.client_name for device in devices()]:
+    names = names or [
+        runtime._describe(each).client_name for runtime, each in present() if runtime._may_be_default(each)
+    ]
+    for name in names:
         try:
             started = client(name)
         except DeviceError as error:

@@ -72,7 +72,7 @@ def present() -> list[tuple[type[Runtime], DeviceId]]:
     load_plugins()
     runtimes = map(runtime_named, device_names())
     found = [(runtime, device) for runtime in runtimes for device in runtime.enumerate_all_devices()]
-    return sorted(found, key=lambda pair: not pair[0]._beats_cpu(pair[1]))
+    return sorted(found, key=lambda pair: not pair[0]._may_be_default(pair[1]))
 
 
 @cache
@@ -82,7 +82,7 @@ def _best_client() -> Client:
     for platform in preferred:
         try:
             runtime = runtime_named(platform)
-            if any(map(runtime._beats_cpu, runtime._present()[:1])):
+            if any(map(runtime._may_be_default, runtime._present()[:1])):
                 return client(platform)
         except PlatformMissing:
             continue

@@ -194,7 +194,7 @@ class Runtime(ABC):
         """Called once for each device."""
 
     @classmethod
-    def _beats_cpu(cls, device: DeviceId) -> bool:
+    def _may_be_default(cls, device: DeviceId) -> bool:
         """If not, it is listed after the CPU, and `cubec.client()` never picks it."""
         return True
 

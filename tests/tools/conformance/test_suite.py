@@ -183,7 +183,7 @@ def test_selftest_prints_a_table_with_the_reasons(capsys):
 def test_selftest_takes_every_device_present(capsys):
     assert main(["selftest", "--only", "control/branches"]) == 0
     headings = re.findall(r"^(\S+) \(\S+\)$", capsys.readouterr().out, re.MULTILINE)
-    assert headings == [cubec.client(device.client_name).name for device in cubec.devices()]
+    assert headings == [each.client_name for each in cubec.devices() if "vulkan:cpu" not in each.client_name]
 
 
 def test_selftest_fails_with_a_case(capsys, monkeypatch):

@@ -28,7 +28,7 @@ class VulkanRuntime(RuntimeOfKinds):
         return list(_listing())
 
     @classmethod
-    def _beats_cpu(cls, device: DeviceId) -> bool:
+    def _may_be_default(cls, device: DeviceId) -> bool:
         return _is_usable_gpu(_listing()[device])
 
     @classmethod
