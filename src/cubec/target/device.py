@@ -212,6 +212,13 @@ class DeviceProperties:
     hardware: Annotated[HardwareProperties, _HARDWARE]
     timing_method: Annotated[TimingMethod, one_of("timing method", TimingMethod)]
 
+    @property
+    def best_plane_dim(self) -> int:
+        """The size of plane that suits the hardware: 32 if it has that, unless its matrices need another."""
+        hardware = self.hardware
+        wanted = hardware.plane_size_max if self.features.cooperative_matrices else 32
+        return min(max(wanted, hardware.plane_size_min), hardware.plane_size_max, 64)
+
     def type_usage(self, type: Type | str) -> TypeUsage:
         """The usages of a storage type, or of a vector's lanes; empty if the device does not list it."""
         return self.features.storage_types.get(lane_of(_as_type(type)), TypeUsage(0))

@@ -70,7 +70,7 @@ VULKAN = Target(
     max_loop_depth=250,
     emulates_planes=True,
     pipeline="cubec.passes.pipeline:VULKAN",
-    matrices="cubec.passes.lowering.matrices.local_arrays:InLocalArrays",
+    matrices="cubec.passes.lowering.matrices.subgroups:InSubgroups",
     emitter="cubec.codegen.spirv.emitter:SpirvEmitter",
     stages={"code": Language("spvasm", "SPIR-V", r"^  (?:%\w+ = )?Op")},
     abi=Abi(manifest_keys=("requires",), kernel_keys=("push_constant_bytes",)),

@@ -22,11 +22,10 @@ from cubec.lang import (
     u32,
     unit_pos,
 )
-from cubec.lang.blocks.trees import butterfly
+from cubec.lang.blocks.trees import CubeFacts, butterfly
 from cubec.lang.kernels import func
 from cubec.lang.values.annotations import ValueType
 
-PLANE = 32
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "sum": operator.add,
     "prod": operator.mul,
@@ -94,7 +93,7 @@ def reduce_lanes(state: State, combine: Combine) -> State:
 
 def reduce_group(state: State, combine: Combine, group: int) -> State:
     """Gives each of `group` consecutive units their combined state. A group wider than a plane is a cube."""
-    if group <= PLANE:
+    if group <= CubeFacts.here().plane:
         return butterfly(state, combine, group)
     total: State = cube_reduce(state, combine, commutative=True)
     return total

@@ -30,7 +30,9 @@ def multiplier(plan: Plan, element: Any) -> Multiplier:
     for kind, products in ((Multiplier.WGMMA, features.wgmma), (Multiplier.MMA, features.mma)):
         if any(each.a_type is element._ty for each in products):
             return kind
-    return Multiplier.FMA if features.mma else Multiplier.MATRICES
+    if any(each.a_type is element._ty for each in features.cooperative_matrices):
+        return Multiplier.MMA
+    return Multiplier.FMA if features.mma or features.vulkan else Multiplier.MATRICES
 
 
 def grid(along_x: int, lines: int) -> tuple[int, int, int]:

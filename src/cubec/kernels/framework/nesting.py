@@ -93,16 +93,18 @@ def launch_nested(
     sizes = [size for view in views_in(args) for size in (view.size, view.span)]
     # Rounding a size up to whole tiles must not reach the limit either.
     bits = 64 if cubes * units >= INDEX_LIMIT or any(2 * size >= INDEX_LIMIT for size in sizes) else 32
-    plan.launch(kernel_of(body, units, bits, fast_math), cubes, _for_index(args, bits))
+    plan.launch(kernel_of(body, units, bits, fast_math, plan.plane), cubes, _for_index(args, bits))
 
 
 @lru_cache(maxsize=512)
-def kernel_of(body: Callable[..., None], units: int, bits: int, fast_math: tuple[str, ...]) -> PythonKernel:
+def kernel_of(
+    body: Callable[..., None], units: int, bits: int, fast_math: tuple[str, ...], plane: int
+) -> PythonKernel:
     def run(args: Typed) -> None:
         body(*args)
 
     run.__name__ = body.__name__
-    return kernel(cube_dim=units, index=bits, fast_math=fast_math, mode="unchecked")(run)
+    return kernel(cube_dim=units, plane_dim=plane, index=bits, fast_math=fast_math, mode="unchecked")(run)
 
 
 def _for_index(tree: Any, bits: int) -> Any:

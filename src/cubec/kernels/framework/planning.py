@@ -64,6 +64,11 @@ class Plan:
         return self.properties.hardware.plane_size_min == 1
 
     @property
+    def plane(self) -> int:
+        """The `plane_dim` to give a kernel that has plane ops."""
+        return self.properties.best_plane_dim
+
+    @property
     def processors(self) -> int:
         """The CPU's cores or the GPU's multiprocessors; a guess where the properties do not tell."""
         hardware = self.properties.hardware

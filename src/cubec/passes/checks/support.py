@@ -203,7 +203,7 @@ def _added_shared_memory(
         added.append(
             (
                 matrix,
-                target.matrices.shared_arrays(kernel, device),
+                target.matrices.chosen_for(kernel, device).shared_arrays(kernel, device),
                 "its matrices take {} of them there; use less shared memory, or fewer planes",
             )
         )

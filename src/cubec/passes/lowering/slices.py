@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from cubec import types as t
 from cubec.ir import ops
-from cubec.ir.core import Literal, Op, Value, defining_op
+from cubec.ir.core import Literal, Op, Value
 from cubec.ir.functions import Kernel
 from cubec.ir.terms import Term, from_lanes
 from cubec.ir.writer import Writer
+from cubec.passes.analysis.multiples import power_of_two_dividing
 from cubec.passes.context import Context
 
 
@@ -73,7 +74,7 @@ class _SliceLowering:
     def _view(self, op: Op, writer: Writer) -> _Subview:
         parent = self._subview(op.args[0], writer)
         old, new = self._size(op.args[0]), self._size(op.result)
-        grain = min(new, parent.grain * _power_of_two_dividing(parent.offset))
+        grain = min(new, parent.grain * power_of_two_dividing(parent.offset))
         offset = _rescale(Term(writer, parent.offset), parent.grain, grain)
         length = _rescale(Term(writer, parent.length), old, new)
         return _Subview(parent.root, grain, offset.value, length.value)
@@ -148,17 +149,3 @@ def _rescale(count: Term, old_bytes: int, new_bytes: int) -> Term:
     if old_bytes >= new_bytes:
         return count * (old_bytes // new_bytes)
     return count >> (new_bytes // old_bytes).bit_length() - 1
-
-
-def _power_of_two_dividing(value: Value, depth: int = 0) -> int:
-    """What the way a value was computed shows of its alignment, up to the largest item."""
-    most = 512
-    if isinstance(value, Literal):
-        return min(value.value & -value.value, most) or most
-    op = defining_op(value)
-    if op is None or depth > 8 or not isinstance(op, ops.Const | ops.Add | ops.Sub | ops.Mul | ops.Shl):
-        return 1
-    factors = [_power_of_two_dividing(arg, depth + 1) for arg in op.args]
-    if isinstance(op, ops.Shl):
-        return min(factors[0] << (op.args[1].value % 32 if isinstance(op.args[1], Literal) else 0), most)
-    return min(factors[0] * factors[1], most) if isinstance(op, ops.Mul) else min(factors)

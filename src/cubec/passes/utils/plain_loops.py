@@ -3,7 +3,7 @@
 from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Literal
-from cubec.ir.literals import integer_range
+from cubec.ir.literals import integer_range, wrap
 from cubec.ir.terms import Term
 from cubec.ir.writer import Writer
 
@@ -13,6 +13,8 @@ def as_plain_loop(op: ops.For, index_bits: int) -> ops.Loop:
     writer = Writer.ahead_of(op, index_bits)
     start, stop, step = (Term(writer, arg) for arg in op.args)
     known, counter = op.literal_step(index_bits), start.var()
+    if known is not None:
+        step = step.constant(wrap(known, step.element, index_bits))
     counter.memory.name = op.counter.name
     loop = writer.open_loop()
     with writer.inside(loop.body):

@@ -11,7 +11,6 @@ from cubec.clients import Client
 from cubec.diagnostics import LaunchError
 from cubec.kernels.blocks.copies import packed
 from cubec.kernels.blocks.elementwise import in_order_of, plan_zeros
-from cubec.kernels.blocks.groups import PLANE
 from cubec.kernels.framework.nesting import buffer, indices, launch_nested, type_of
 from cubec.kernels.framework.operands import option_value
 from cubec.kernels.framework.planning import FLOATS, INTEGERS, Plan, ceil_div
@@ -131,7 +130,7 @@ def _plan_histogram(
     )
     args: tuple[Any, ...] = *arrays, indices(share, count, cubes_per_part), bins, config
     launch_nested(plan, count_partials, cubes, args, units=config.units)
-    units_per_bin = PLANE if partials.shape[0] > 8 and not plan.is_cpu else 1
+    units_per_bin = plan.plane if partials.shape[0] > 8 and not plan.is_cpu else 1
     args = buffer(partials), buffer(out, writable=True), *indices(partials.shape[0]), units_per_bin, 128
     return launch_nested(plan, sum_partials, ceil_div(count * units_per_bin, 128), args, units=128)
 

@@ -76,7 +76,7 @@ def _returned_dtype(plan: Plan, function: _LaneByLane, dtypes: Sequence[np.dtype
         found.append(function(*operands).ty)
 
     signature = function, *(Typed(type_of(dtype)) for dtype in dtypes)
-    kernel_of.__wrapped__(mapped, 1, 32, ()).module(plan.properties, args=signature)
+    kernel_of.__wrapped__(mapped, 1, 32, (), plan.plane).module(plan.properties, args=signature)
     return np.dtype(np.uint32) if str(found[-1]) == "index" else dtype_of(found[-1])
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubec.kernels.blocks.copies import packed, plan_copy, reshaped
-from cubec.kernels.blocks.groups import IDENTITIES, PLANE, from_aligned, split
+from cubec.kernels.blocks.groups import IDENTITIES, from_aligned, split
 from cubec.kernels.framework.nesting import type_of
 from cubec.kernels.framework.planning import (
     FLOATS,
@@ -23,6 +23,8 @@ from cubec.kernels.framework.planning import (
 from cubec.kernels.framework.views import ArrayView, common_factor, merge_axes
 from cubec.kernels.operations.reduce.kernels import ReduceOp, reduce_columns, reduce_rows
 
+_RUN = 32
+"""Neighbouring units that read so many elements use whole cache lines."""
 _UNITS = 256
 _DEPTH = 4
 """The vectors that a unit loads before it uses any."""
@@ -148,7 +150,7 @@ def _reduce(plan: Plan, task: _Task, items: _Reducible, out: _Reducible) -> None
     """Reduces the middle one of three axes."""
     x, seconds = items
     outer, length, inner = x.shape
-    is_rows = x.strides[1] == 1 and length >= PLANE
+    is_rows = x.strides[1] == 1 and length >= _RUN
     op = task.op._replace(of_partials=seconds is not None, of_bools=x.dtype == np.bool_)
     x = x.bitcast(np.uint8) if op.of_bools else x
     config = (_rows if is_rows else _columns)(plan, x, op)
@@ -196,9 +198,9 @@ def _rows(plan: Plan, x: ArrayView, op: ReduceOp) -> _LaunchConfig:
         common_factor(lanes, lead, length, outer_stride * (outer > 1), inner_stride * (inner > 1)) < lanes
     )
     if plan.is_cpu:
-        units = group = 1 if is_long else PLANE if length >= 4 * PLANE else 8
+        units = group = 1 if is_long else _RUN if length >= 4 * _RUN else 8
         depth = _DEPTH if is_long else 1
-        parts, part_length = split(length, _CPU_PART, PLANE)
+        parts, part_length = split(length, _CPU_PART, _RUN)
     else:
         units, depth = _UNITS, _DEPTH
         # A few long rows are cut finer, to fill the device.
@@ -206,9 +208,9 @@ def _rows(plan: Plan, x: ArrayView, op: ReduceOp) -> _LaunchConfig:
         most = units * depth * lanes * min(max(wanted, 2), _ITERATIONS)
         parts, part_length = split(length, most, units * lanes)
         iterations = ceil_div(min(length, part_length), depth * lanes)
-        group = units if iterations > units else min(max(power_of_two(iterations), 4), PLANE)
+        group = units if iterations > units else min(max(power_of_two(iterations), 4), plan.plane)
     tuning = {"units": units, "group": group, "lanes": lanes, "depth": depth, "ragged": ragged}
-    tuning |= {"spread": spread, "plane": group if plan.is_cpu else PLANE}
+    tuning |= {"spread": spread, "plane": group if plan.is_cpu else plan.plane}
     cubes = ceil_div(outer * inner * parts, units // group)
     return _LaunchConfig(cubes, memory, (lead, inner, outer_stride, inner_stride), parts, part_length, tuning)
 
@@ -224,7 +226,7 @@ def _columns(plan: Plan, x: ArrayView, op: ReduceOp) -> _LaunchConfig:
         most = _LONGEST_CHAIN
     else:
         units = _UNITS
-        width = units if length <= 8 * depth else PLANE
+        width = units if length <= 8 * depth else _RUN
         chain = outer * inner * length // (8 * plan.processors * units)
         most = units // width * min(max(chain, 8 * depth), _LONGEST_CHAIN)
     parts, part_length = split(length, most, depth * units // width)

@@ -1,9 +1,9 @@
 """The scan of contiguous rows. They are tiled as one long array, and the scan starts afresh at each row.
 
 It is a decoupled look-back over a tree. Each tile publishes its total, as a *post*. The tile that ends a
-group of 32 posts the group's total too, and so on up. What comes before a tile is then at most 31 posts of
-each level, which one plane fetches at once. So no wait runs through a chain of tiles, and the order of the
-operations depends on the shape alone.
+group, of one tile for each lane of a plane, posts the group's total too, and so on up. What comes before a
+tile is then less than a group of each level, which one plane fetches at once. So no wait runs through a chain
+of tiles, and the order of the operations depends on the shape and the size of a plane alone.
 
 A total covers only the last row in its range. So an element at `column` of its row takes a total only if that
 ends less than `column` elements before it.
@@ -12,7 +12,6 @@ ends less than `column` elements before it.
 from typing import Any, Literal, NamedTuple
 
 from cubec.kernels.blocks.elementwise import plan_zeros, vector_of
-from cubec.kernels.blocks.groups import PLANE
 from cubec.kernels.framework.nesting import Divisor, buffer, divide, divisor, indices, launch_nested
 from cubec.kernels.framework.planning import Plan, ceil_div
 from cubec.kernels.framework.views import ArrayView
@@ -44,7 +43,6 @@ from cubec.lang.kernels import func
 from cubec.lang.parameters.survey import Typed
 from cubec.runtime.addresses import KNOWN_ALIGNMENT
 
-_DOUBLINGS = (1, 2, 4, 8, 16)
 _FIRST_POST = 16
 """The words before it keep the count of started tiles in a cache line of its own."""
 _POSTED = 1 << 32
@@ -54,6 +52,7 @@ _POST_WORDS = 4
 
 class ScanTiling(NamedTuple):
     units: int
+    plane: int
     repeats: int
     lanes: int
     levels: int
@@ -68,6 +67,13 @@ class ScanTiling(NamedTuple):
     def size(self) -> int:
         return self.units * self.repeats * self.lanes
 
+    @property
+    def doublings(self) -> list[int]:
+        return [1 << step for step in range(self.plane.bit_length() - 1)]
+
+    def level_start(self, count: Any, level: int) -> Any:
+        return sum(count // self.plane**below for below in range(level))
+
 
 def _column(place: Any, row: Divisor | None) -> Any:
     return None if row is None else divide(place, row)[1]
@@ -77,14 +83,10 @@ def _reaches(column: Any, distance: Any) -> Any:
     return True if column is None else distance < column
 
 
-def _plane_total(op: ScanOp, value: Any) -> Any:
-    for distance in _DOUBLINGS:
+def _plane_total(op: ScanOp, value: Any, tiles: ScanTiling) -> Any:
+    for distance in tiles.doublings:
         value = op.combine(value, plane_shuffle_xor(value, distance))
     return value
-
-
-def _level_start(count: Any, level: int) -> Any:
-    return sum(count // PLANE**below for below in range(level))
 
 
 def _publish(posts: Any, number: Any, value: Any, tiles: ScanTiling) -> None:
@@ -117,10 +119,10 @@ def _look_back(posts: Any, count: Any, tile: Any, own: Any, row: Any, op: ScanOp
     lane, column = unit_pos_plane(), _column(tile * tiles.size, row)
     if tiles.part != "results" and lane == 0:
         _publish(posts, tile, own, tiles)
-    spans = [PLANE**level for level in range(tiles.levels)]
-    numbers = [index(_level_start(count, at) + tile // span - 1 - lane) for at, span in enumerate(spans)]
+    spans = [tiles.plane**level for level in range(tiles.levels)]
+    numbers = [index(tiles.level_start(count, at) + tile // span - 1 - lane) for at, span in enumerate(spans)]
     wanted = [
-        (lane < tile // span % PLANE) & _reaches(column, (tile % span + lane * span) * tiles.size)
+        (lane < tile // span % tiles.plane) & _reaches(column, (tile % span + lane * span) * tiles.size)
         for span in spans
     ]
     fetched = [_fetch(posts, *pair, op, tiles) for pair in zip(numbers, wanted, strict=True)]
@@ -130,13 +132,13 @@ def _look_back(posts: Any, count: Any, tile: Any, own: Any, row: Any, op: ScanOp
         if tiles.part == "all":
             while plane_any(missing):
                 value, missing = _fetch(posts, numbers[level], wanted[level], op, tiles)
-        gathered, group = op.combine(gathered, value), spans[level] * PLANE
+        gathered, group = op.combine(gathered, value), spans[level] * tiles.plane
         if tiles.part == "all" and level + 1 < tiles.levels and (tile + 1) % group == 0:
             joins = _reaches(_column((tile + 1) * tiles.size, row), tiles.size)
-            total = op.combine(op.only_if(joins, _plane_total(op, gathered)), own)
+            total = op.combine(op.only_if(joins, _plane_total(op, gathered, tiles)), own)
             if lane == 0:
-                _publish(posts, _level_start(count, level + 1) + tile // group, total, tiles)
-    return _plane_total(op, gathered)
+                _publish(posts, tiles.level_start(count, level + 1) + tile // group, total, tiles)
+    return _plane_total(op, gathered, tiles)
 
 
 @func
@@ -180,36 +182,38 @@ def _running(op: ScanOp, before: Any, values: Any, place: Any, row: Divisor | No
     return [*results, before]
 
 
-def _scan_plane(op: ScanOp, loads: list[Any], places: list[Any], row: Divisor | None) -> list[Any]:
+def _scan_plane(
+    op: ScanOp, loads: list[Any], places: list[Any], row: Divisor | None, tiles: ScanTiling
+) -> list[Any]:
     """The total before each vector, from the start of the plane's share; and then that of the whole share."""
     lane, lanes, befores, carried = unit_pos_plane(), len(loads[0]), [], op.identity()
     for values, place in zip(loads, places, strict=True):
         total, end = _running(op, None, values, place, row)[-1], _column(place + lanes, row)
-        for distance in _DOUBLINGS:
+        for distance in tiles.doublings:
             joins = (lane >= distance) & _reaches(end, distance * lanes)
             total = select(joins, op.combine(plane_shuffle_up(total, distance), total), total)
         total = op.combine(op.only_if(_reaches(end, (lane + 1) * lanes), carried), total)
         befores.append(select(lane == 0, carried, plane_shuffle_up(total, 1)))
-        carried = plane_broadcast(total, PLANE - 1)
+        carried = plane_broadcast(total, tiles.plane - 1)
     return [*befores, carried]
 
 
-def _total_before(op: ScanOp, totals: Any, plane: Any, column: Any, share: int) -> Any:
+def _total_before(op: ScanOp, totals: Any, plane: Any, column: Any, share: int, tiles: ScanTiling) -> Any:
     """Of the planes before this one."""
     lane = unit_pos_plane()
     matters = (lane < plane) & _reaches(column, index(plane - 1 - lane) * share)
-    return _plane_total(op, op.only_if(matters, totals[lane % len(totals)]))
+    return _plane_total(op, op.only_if(matters, totals[lane % len(totals)]), tiles)
 
 
 @func
 def scan_tiles(
     x: Any, out: Any, posts: Any, count: Any, row: Divisor | None, op: ScanOp, tiles: ScanTiling
 ) -> None:
-    planes, share, plane = tiles.units // PLANE, PLANE * tiles.repeats * tiles.lanes, plane_pos()
+    planes, share, plane = tiles.units // tiles.plane, tiles.plane * tiles.repeats * tiles.lanes, plane_pos()
     totals, before_tile = shared(op.total, planes), shared(op.total, 1)
     tile = _next_tile(posts, tiles)
     start = tile * tiles.size + plane * share
-    offsets = [(unit_pos_plane() + repeat * PLANE) * tiles.lanes for repeat in range(tiles.repeats)]
+    offsets = [(unit_pos_plane() + repeat * tiles.plane) * tiles.lanes for repeat in range(tiles.repeats)]
     places, vectors = [start + offset for offset in offsets], x.view(Vec[x.item, tiles.lanes])
     loads = [vectors.padded[each // tiles.lanes] for each in places]
     loads = [_completed(x, *pair, tiles) for pair in zip(places, loads, strict=True)]
@@ -217,19 +221,19 @@ def scan_tiles(
         stashed = shared(vectors.item, tiles.units * tiles.repeats)
         for number, loaded in enumerate(loads):
             stashed[number * tiles.units + unit_pos_x()] = loaded
-    *befores, total = _scan_plane(op, loads, places, row)
+    *befores, total = _scan_plane(op, loads, places, row, tiles)
     if unit_pos_plane() == 0:
         totals[plane] = total
     sync_cube()
     if plane == 0:
-        own = _total_before(op, totals, planes, _column((tile + 1) * tiles.size, row), share)
+        own = _total_before(op, totals, planes, _column((tile + 1) * tiles.size, row), share, tiles)
         earlier = _look_back(posts, count, tile, own, row, op, tiles) if posts is not None else op.identity()
         if unit_pos_plane() == 0:
             before_tile[0] = earlier
     if tiles.part == "totals":
         return
     column = _column(start, row)
-    before_plane = _total_before(op, totals, plane, column, share)
+    before_plane = _total_before(op, totals, plane, column, share, tiles)
     sync_cube()
     before_plane = op.combine(op.only_if(_reaches(column, plane * share), before_tile[0]), before_plane)
     if tiles.stashes:
@@ -241,20 +245,22 @@ def scan_tiles(
 
 
 @func
-def total_groups(posts: Any, below: Any, above: Any, count: Any, span: Any, row: Any, op: ScanOp) -> None:
+def total_groups(
+    posts: Any, below: Any, above: Any, count: Any, span: Any, row: Any, op: ScanOp, tiles: ScanTiling
+) -> None:
     """Fills a level of the tree from the one below, whose posts each cover `span` elements."""
     group, posts = absolute_pos_x(), posts.view(op.total)
     if group < count:
-        column, total = _column((group + 1) * PLANE * span, row), op.identity()
-        for member in range(index(PLANE)):
-            matters = _reaches(column, index(PLANE - 1 - member) * span)
-            total = op.combine(total, op.only_if(matters, posts[below + group * PLANE + member]))
+        column, total = _column((group + 1) * tiles.plane * span, row), op.identity()
+        for member in range(index(tiles.plane)):
+            matters = _reaches(column, index(tiles.plane - 1 - member) * span)
+            total = op.combine(total, op.only_if(matters, posts[below + group * tiles.plane + member]))
         posts[above + group] = total
 
 
 def _shape(plan: Plan) -> tuple[int, int]:
-    """A cube's units, and the vectors of each."""
-    return (1024, 4) if plan.is_cpu else (256, 8)
+    """A cube's units, and the vectors of each. One plane combines the totals of all the planes."""
+    return (1024, 4) if plan.is_cpu else (min(256, plan.plane**2), 8)
 
 
 def plan_rows(plan: Plan, x: ArrayView, out: ArrayView, length: int, op: ScanOp) -> None:
@@ -264,8 +270,8 @@ def plan_rows(plan: Plan, x: ArrayView, out: ArrayView, length: int, op: ScanOp)
         lanes = 1
     units, repeats = _shape(plan)
     count = ceil_div(x.size, units * repeats * lanes)
-    levels = next(levels for levels in (2, 4, 7) if count <= PLANE**levels)
-    tiles = ScanTiling(units, repeats, lanes, levels, x.size % lanes != 0, "all")
+    levels = next(levels for levels in (2, 4, 7, 11, 16, 32) if count <= plan.plane**levels)
+    tiles = ScanTiling(units, plan.plane, repeats, lanes, levels, x.size % lanes != 0, "all")
     row = None if length == x.size else divisor(length)
 
     def launch(posts: Typed | None, tiles: ScanTiling) -> None:
@@ -275,14 +281,14 @@ def plan_rows(plan: Plan, x: ArrayView, out: ArrayView, length: int, op: ScanOp)
     if count == 1:
         return launch(None, tiles._replace(part="results"))
     if plan.properties.features.forward_progress and plan.properties.supports_type("atomic<u64>"):
-        words = plan.temporary([_FIRST_POST + _level_start(count, levels) * _POST_WORDS], "u8")
+        words = plan.temporary([_FIRST_POST + tiles.level_start(count, levels) * _POST_WORDS], "u8")
         plan_zeros(plan, words)
         return launch(buffer(words, writable=True, atomic=True), tiles._replace(stashes=not plan.is_cpu))
-    posts = buffer(op.totals(plan, _level_start(count, levels)), writable=True)
+    posts = buffer(op.totals(plan, tiles.level_start(count, levels)), writable=True)
     launch(posts, tiles._replace(part="totals"))
     for level in range(1, levels):
-        groups, span = count // PLANE**level, tiles.size * PLANE ** (level - 1)
-        numbers = indices(_level_start(count, level - 1), _level_start(count, level), groups, span)
-        args = posts, *numbers, row, op
+        groups, span = count // tiles.plane**level, tiles.size * tiles.plane ** (level - 1)
+        numbers = indices(tiles.level_start(count, level - 1), tiles.level_start(count, level), groups, span)
+        args = posts, *numbers, row, op, tiles
         launch_nested(plan, total_groups, ceil_div(groups, 64), args, units=64)
     return launch(posts, tiles._replace(part="results"))

@@ -7,4 +7,5 @@ from cubec.passes.context import Context
 
 def lower_matrices(kernel: Kernel, context: Context) -> None:
     if any(map(ops.is_matrix_alloc, kernel.body.all_ops())):
-        context.options.target.matrices(kernel, context).run()
+        options = context.options
+        options.target.matrices.chosen_for(kernel, options.properties)(kernel, context).run()

@@ -12,6 +12,7 @@ from cubec.passes.analysis.uniformity import Uniformity
 from cubec.passes.context import Context
 from cubec.passes.utils.evaluate import KnownValues
 from cubec.target.device import DeviceProperties
+from cubec.target.mma import MmaConfig
 
 Corner = tuple[int, int]
 """The row and the column at which a piece starts."""
@@ -29,6 +30,17 @@ class MatrixLowering(ABC):
         self.context = context
         self.known = KnownValues(kernel)
         self._uniformity = Uniformity.of_gang(kernel, kernel.plane_dim)
+
+    @classmethod
+    def chosen_for(cls, kernel: Kernel, device: DeviceProperties) -> "type[MatrixLowering]":
+        """This lowering, or another for a kernel that it cannot take."""
+        return cls
+
+    @classmethod
+    def block_for(cls, whole: MmaConfig, device: DeviceProperties) -> MmaConfig | None:
+        """The product from which to make a matmul of tiles, if that is better than `fma`s."""
+        block = MmaConfig(t.F32, t.F32, whole.cd_type, 8, 8, 8)
+        return block if block in device.features.cmma and min(whole[3:6]) >= 8 else None
 
     @classmethod
     def shared_arrays(cls, kernel: Kernel, device: DeviceProperties) -> list[t.Array]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cubec.kernels.blocks.groups import PLANE, from_aligned
+from cubec.kernels.blocks.groups import from_aligned
 from cubec.kernels.framework.planning import Plan, Scalar, ceil_div, power_of_two
 from cubec.kernels.framework.views import ArrayView
 from cubec.kernels.operations.rowwise.simt.kernels import NormOp, normalise_by_units, shift_table
@@ -39,7 +39,7 @@ def plan_simt(
     sizes = outer, inner, length, ceil_div(length, lanes), x_lead, *x.strides[:2], y_lead, *y.strides[:2]
     cubes = ceil_div(outer * inner, units // tiling.group)
     typed = Typed(f64 if x.dtype.itemsize == 8 else f32, eps)
-    plane = tiling.group if plan.is_cpu else PLANE
+    plane = tiling.group if plan.is_cpu else plan.plane
     plan.launch(normalise_by_units, cubes, source, target, *tables, typed, *sizes, op, tiling, units, plane)
     return True
 
@@ -49,7 +49,7 @@ def _on_cpu(plan: Plan, rows: int, length: int) -> RowTiling | None:
     longest = _CPU_ROW if is_softmax or rows < 2 * plan.processors else 16 * _CPU_ROW
     if not 16 < length <= longest:
         return None
-    group, room = (PLANE, _CPU_ROW) if length >= 4 * PLANE else (8, 4 * PLANE)
+    group, room = (32, _CPU_ROW) if length >= 128 else (8, 128)
     return RowTiling(group, group, stashed=room // group if is_softmax else 0)
 
 
@@ -67,7 +67,7 @@ def _on_gpu(plan: Plan, x: ArrayView, y: ArrayView) -> RowTiling | None:
     if not (shares := _share_row(plan, vectors, lanes * itemsize, lanes == 8, ragged)):
         return None
     group, held, stashed = shares
-    return RowTiling(group if group > PLANE else _UNITS, group, lanes, held, stashed, ragged)
+    return RowTiling(group if group > plan.plane else _UNITS, group, lanes, held, stashed, ragged)
 
 
 def _share_row(

@@ -259,8 +259,12 @@ class LayoutPlan:
         is_plain = product.instruction in (MatmulKind.FMA, MatmulKind.CMMA)
         may_transpose = is_plain or (size == 2 and len(factor.outer) > 3)
         along, across = axes[:: -1 if may_transpose and not is_along_depth(factor, self.facts) else 1]
-        if product.instruction is MatmulKind.CMMA:
-            return SharedCopy(in_rows([*along, *across], 4), self._own_layout(factor.value), t.F32)
+        if product.block:
+            # Panels as wide as a block, whose rows then lie in different banks.
+            element, (down, beside, deep) = t.element_of(product.block.a_type), product.sides()
+            width = deep if along is factor.depth else down if factor is product.left else beside
+            format = in_rows([*along[:width], *across, *along[width:]], element.bits // 8)
+            return SharedCopy(format, self._own_layout(factor.value), element)
         element = tile_of(factor.value).element
         return SharedCopy(in_panels(along, across, size), self._own_layout(factor.value), element)
 

@@ -11,10 +11,12 @@ from cubec.diagnostics import CompileError
 from cubec.ir import ops
 from cubec.ir.core import Op, Value
 from cubec.ir.functions import Kernel
+from cubec.passes.analysis.subgroups import has_native_planes
 from cubec.passes.context import Context
+from cubec.passes.lowering.matrices.pieces import staging_words
 from cubec.passes.lowering.tiles.registers.assembly import StageCounts, assemble
 from cubec.passes.lowering.tiles.registers.boxes import STORE_BOX_BYTES
-from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
+from cubec.passes.lowering.tiles.registers.cube_writer import VECTOR_BYTES, CubeWriter
 from cubec.passes.lowering.tiles.registers.facts import Facts
 from cubec.passes.lowering.tiles.registers.grid import depends_on_x, loop_over_cubes
 from cubec.passes.lowering.tiles.registers.inference import LayoutPlan
@@ -42,11 +44,10 @@ from cubec.passes.lowering.tiles.registers.uses import (
 from cubec.passes.remarks import Remark
 from cubec.passes.utils.jumps import JumpRemover
 from cubec.target.device import DeviceProperties
+from cubec.target.registry import target_of
 
 _MOST_STAGES, _MOST_CUBES, _MOST_REGISTERS = 8, 4, 240
 _BARRIER_BYTES = 8
-_MATRIX_BYTES = 256
-"""Of shared memory, that the lowering of cooperative matrices may take for each plane."""
 _RESERVED_BYTES = 1024
 """Of shared memory, that the driver takes for each cube."""
 _REGISTER_FILE = 1 << 16
@@ -80,8 +81,7 @@ def lower(kernel: Kernel, context: Context) -> None:
         for resources in _resources(kernel, plan, rings, limit, least):
             w = assemble(kernel, device, plan, rings, resources)
             needed = w.shared_bytes + _barrier_bytes(rings, resources.stages)
-            if any(each.instruction is MatmulKind.CMMA for each in products.values()):
-                needed += _MATRIX_BYTES * units // kernel.plane_dim
+            needed += _bytes_added_later(kernel, device, units, products)
             if needed <= limit:
                 _explain(context, plan, w, {**obstacles, **dict.fromkeys(streams.keys() - chosen, _NO_ROOM)})
                 return _adopt(kernel, w, plan, rings, resources, bool(multicast))
@@ -99,8 +99,19 @@ def lower(kernel: Kernel, context: Context) -> None:
 _NO_ROOM = "its stages do not fit in shared memory"
 
 
+def _bytes_added_later(
+    kernel: Kernel, device: DeviceProperties, units: int, products: dict[Op, TileProduct]
+) -> int:
+    """The shared memory that the lowerings of matrices and of planes may take."""
+    staged = max((4 * staging_words(each.block) for each in products.values() if each.block), default=0)
+    is_emulated = target_of(device.arch).emulates_planes and not has_native_planes(kernel, device)
+    return staged * units // kernel.plane_dim + (VECTOR_BYTES + 4 * units) * is_emulated
+
+
 def _prepare(kernel: Kernel, device: DeviceProperties) -> bool:
     """Gives whether some matmul uses `wgmma`."""
+    if (plane := device.best_plane_dim) != kernel.plane_dim:
+        kernel.settings = replace(kernel.settings, plane_dim=plane)
     name_literal_factors(kernel)
     matmuls = [op for op in kernel.body.all_ops() if isinstance(op, ops.TileMatmul)]
     kinds = {op: candidates(op, device, kernel.settings.units)[0].instruction for op in matmuls}
@@ -235,8 +246,11 @@ def _explain(context: Context, plan: LayoutPlan, w: CubeWriter, obstacles: Obsta
 
 def _why_fma(product: Op, device: DeviceProperties) -> str:
     element = tile_of(product.args[0]).element
-    if candidates(product, device, None)[0].instruction is MatmulKind.CMMA:
-        return "its factors would not fit in shared memory as f32; make the tiles 2 times smaller"
+    if block := candidates(product, device, None)[0].block:
+        return f"its factors would not fit in shared memory as {block.a_type}; make the tiles 2 times smaller"
+    if target_of(device.arch).emulates_planes:
+        shapes = sorted(str(x) for x in device.features.cooperative_matrices if x.cd_type is t.F32)
+        return f"the driver multiplies only {', '.join(shapes)}" if shapes else ""
     if not device.features.mma:
         return "they need sides of at least 8" if element.is_float and device.features.cmma else ""
     if any(each.a_type is element for each in device.features.mma):

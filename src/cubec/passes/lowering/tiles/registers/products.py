@@ -19,11 +19,10 @@ from cubec.passes.lowering.tiles.registers.streams import Streams
 from cubec.passes.lowering.tiles.registers.uses import origin, sources
 from cubec.target.device import DeviceProperties
 from cubec.target.mma import MmaConfig
+from cubec.target.registry import target_of
 
 MOST_REGISTERS = 256
 """That one tile may take in each unit."""
-BLOCK_BITS = 3
-"""A cooperative matrix is made of blocks of 8 by 8 `f32`."""
 _PLANE_ROW_BITS = 4
 _NARROW_SUMS, _FITTING_SUMS = 128, 128 * 256
 
@@ -62,6 +61,18 @@ class TileProduct(NamedTuple):
     step: int = 0
     """How many bits of the depth one instruction covers."""
     layout: TileLayout = TileLayout((), ())
+    block: MmaConfig | None = None
+    """The product of cooperative matrices that it is made of."""
+
+    def sides(self) -> tuple[int, int, int]:
+        """The bits of that product's rows, columns and depth."""
+        assert self.block
+        return log2(self.block.m), log2(self.block.n), log2(self.block.k)
+
+    def whole(self, total: t.Element) -> MmaConfig:
+        left, right = (tile_of(each.value).element for each in (self.left, self.right))
+        m, n, k = (1 << len(bits) for bits in (self.rows, self.columns, self.left.depth))
+        return MmaConfig(left, right, total, m, n, k)  # type: ignore[arg-type]
 
     def to_factor(self, factor: Factor) -> dict[int, int]:
         """Where the sum's bits are in it."""
@@ -100,18 +111,14 @@ def candidates(op: Op, device: DeviceProperties, units: int | None) -> list[Tile
     for instruction, configs in ((MatmulKind.WGMMA, wgmma), (MatmulKind.MMA, device.features.mma)):
         found = []
         for each in _orientations(op):
-            elements = (tile_of(x).element for x in (each.left.value, each.right.value, op.result))
-            whole = MmaConfig(*elements, *(1 << len(x) for x in (each.rows, each.columns, each.left.depth)))  # type: ignore[arg-type]
+            whole = each.whole(tile_of(op.result).element)
             if depths := [config.k for config in configs if config.tiles(whole)]:
                 found.append(each._replace(instruction=instruction, step=log2(max(depths))))
         if found:
             return found
-    plain, side = _orientations(op)[0], 1 << BLOCK_BITS
-    is_large = min(map(len, (plain.rows, plain.columns, plain.left.depth))) >= BLOCK_BITS
-    block = MmaConfig(t.F32, t.F32, tile_of(op.result).element, side, side, side)
-    return [
-        plain._replace(instruction=MatmulKind.CMMA) if is_large and block in device.features.cmma else plain
-    ]
+    plain = _orientations(op)[0]
+    block = target_of(device.arch).matrices.block_for(plain.whole(tile_of(op.result).element), device)
+    return [plain._replace(instruction=MatmulKind.CMMA, block=block) if block else plain]
 
 
 def _oriented(choices: Sequence[TileProduct], streams: Streams) -> TileProduct:
@@ -142,7 +149,7 @@ def plan_products(
         if each.instruction is MatmulKind.FMA:
             products[op] = each._replace(layout=_fma_layout(each, facts, log2(units), lane_bits))
         elif each.instruction is MatmulKind.CMMA:
-            products[op] = each._replace(layout=_cooperative_layout(each, log2(units) - lane_bits))
+            products[op] = each._replace(layout=_cooperative_layout(each, log2(units), lane_bits))
         else:
             products[op] = _on_tensor_cores(each, facts, log2(units) - lane_bits, is_chained, streams)
     return units, products
@@ -168,7 +175,7 @@ def _units(kernel: Kernel, device: DeviceProperties, products: list[TileProduct]
         return max(min(kernel.settings.units, most), kernel.plane_dim)
     values = [each for op in kernel.body.all_ops() for each in op.outputs if holds_tile(each)]
     items = max((tile_of(each).items for each in values), default=1)
-    wanted = [_units_for(each, is_chained) for each in products]
+    wanted = [_units_for(each, is_chained, kernel.plane_dim) for each in products]
     if has_wgmma and is_chained and sum(1 << len(each.columns) for each in products) <= _NARROW_SUMS:
         # The work between such matmuls is bound by latency, and four warpgroups have the registers for it.
         wanted.append(min(*(2 << len(each.rows) for each in products), 4 * ops.WARPGROUP_UNITS))
@@ -180,7 +187,7 @@ def _units(kernel: Kernel, device: DeviceProperties, products: list[TileProduct]
     return min(max(*wanted, words // (MOST_REGISTERS // (1 if products else 2)), kernel.plane_dim), most)
 
 
-def _units_for(product: TileProduct, is_chained: bool) -> int:
+def _units_for(product: TileProduct, is_chained: bool, plane: int) -> int:
     rows, columns = 1 << len(product.rows), 1 << len(product.columns)
     if product.instruction is MatmulKind.WGMMA:
         return ops.WARPGROUP_UNITS * (2 if rows > ops.WGMMA_ROWS or columns > 256 else 1)
@@ -188,11 +195,12 @@ def _units_for(product: TileProduct, is_chained: bool) -> int:
         most = 128 if tile_of(product.left.value).element.bits <= 32 and not is_chained else 64
         return max(min(rows * columns // 16, 128), min(rows * columns // most, 512))
     if product.instruction is MatmulKind.CMMA:
-        return 32 * max(min(rows * columns // 256, 4), min(rows * columns // 1024, 16))
+        blocks = rows * columns >> sum(product.sides()[:2])
+        return plane * max(min(blocks // 4, 4), min(blocks // 16, 16))
     if is_chained:
-        return 32 * min(rows // 16, 8)
+        return plane * min(rows // 16, 8)
     each = 2048 if tile_of(product.left.value).element is t.F64 else 4096
-    return 32 * max(min(rows * columns // 128, 4), min(rows * columns // each, 16))
+    return plane * max(min(rows * columns // 128, 4), min(rows * columns // each, 16))
 
 
 def _on_tensor_cores(
@@ -219,11 +227,12 @@ def _on_tensor_cores(
     return product._replace(layout=TileLayout.of([*lanes, *planes], order))
 
 
-def _cooperative_layout(product: TileProduct, plane_bits: int) -> TileLayout:
-    """Each plane has a square of neighbouring blocks, and each unit two columns of a block."""
-    rows, columns = product.rows[BLOCK_BITS:], product.columns[BLOCK_BITS:]
-    planes = [longer.pop() if (longer := max(rows, columns, key=len)) else None for _ in range(plane_bits)]
-    lanes = [*product.columns[1:BLOCK_BITS], *product.rows[:BLOCK_BITS]]
+def _cooperative_layout(product: TileProduct, unit_bits: int, lane_bits: int) -> TileLayout:
+    """Each plane has a square of neighbouring blocks, and each unit a run of a block's elements."""
+    down, across, _ = product.sides()
+    rows, columns = product.rows[down:], product.columns[across:]
+    planes = [x.pop() if (x := max(rows, columns, key=len)) else None for _ in range(unit_bits - lane_bits)]
+    lanes = [*product.columns[:across], *product.rows[:down]][down + across - lane_bits :]
     return TileLayout.of([*lanes, *planes], [*product.columns, *product.rows])
 
 
