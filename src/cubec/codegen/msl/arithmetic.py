@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from cubec import types as t
 from cubec.codegen.msl.values import Expression, MslType
+from cubec.codegen.structured import is_approximate
 from cubec.ir import ops
 from cubec.ir.core import Op
 from cubec.types.floats import FORMATS
@@ -54,10 +55,6 @@ def unsigned_word(element: t.Element) -> t.Element:
 
 def promoted(element: t.Element) -> t.Element:
     return t.SIGNED[max(element.bits, 32)] if element.is_signed else unsigned_word(element)
-
-
-def is_approximate(op: Op) -> bool:
-    return op.detail == ops.APPROXIMATE and t.lane_of(op.result.ty) is t.F32
 
 
 def _formula(op: Op, element: t.Element, result: t.Element) -> Formula:

@@ -10,10 +10,11 @@ from cubec import types as t
 from cubec.artifact import Manifest
 from cubec.codegen.emitter import Described, Dump, Emitter
 from cubec.codegen.msl import planes
-from cubec.codegen.msl.arithmetic import ON_HALVES, is_approximate
+from cubec.codegen.msl.arithmetic import ON_HALVES
 from cubec.codegen.msl.function import KernelPrinter
 from cubec.codegen.msl.helpers import helpers_for
 from cubec.codegen.msl.names import MslNamer
+from cubec.codegen.structured import converts_half, is_approximate
 from cubec.ir import ops
 from cubec.ir.core import Op
 from cubec.ir.functions import Kernel
@@ -52,7 +53,7 @@ def _is_native(op: Op, kernel: Kernel) -> bool:
     if isinstance(op, Lanewise):
         return _is_native_arithmetic(op, kernel.settings.fast_math)
     if isinstance(op, ops.Cast):
-        return {t.element_of(op.args[0].ty), t.element_of(op.result.ty)} == {t.F16, t.F32}
+        return converts_half(op)
     if isinstance(op, ops.PlaneOp):
         return planes.is_native(op, kernel.index_bits)
     if isinstance(op, ops.Topology):

@@ -1,7 +1,5 @@
 """Prints one kernel: its arguments, and a statement for each op."""
 
-from collections import defaultdict
-
 from cubec import types as t
 from cubec.codegen.manifest import fault_tag, site_numbers, slots_of
 from cubec.codegen.msl.arithmetic import bitcast, lanewise
@@ -12,8 +10,9 @@ from cubec.codegen.msl.names import MslNamer
 from cubec.codegen.msl.planes import plane_op
 from cubec.codegen.msl.scope import MslScope
 from cubec.codegen.msl.values import Expression
+from cubec.codegen.structured import Extents, extents_of_parameters
 from cubec.ir import ops
-from cubec.ir.core import Block, Op, Parameter
+from cubec.ir.core import Block, Op
 from cubec.ir.functions import Kernel
 from cubec.ir.ops.generic import Lanewise
 from cubec.passes.analysis.arrays import allocations
@@ -73,8 +72,7 @@ class KernelPrinter:
             slot.param: scope.name(slot.param) for slot in slots if slot.param and slot.role == "pointer"
         }
         block, fields = scope.namer.fresh("params"), MslNamer([self.struct])
-        extents: dict[Parameter, list[Expression]] = defaultdict(list)
-        strides: dict[Parameter, list[Expression]] = defaultdict(list)
+        read: list[tuple[ParameterSlot, Expression]] = []
         for slot in slots:
             if slot.role == "requested":
                 name = fields.fresh(slot.name + slot.suffix)
@@ -86,9 +84,6 @@ class KernelPrinter:
             elif slot.element is None:
                 container, name = ops.container_type(slot.param), pointers[slot.param]
                 self.arguments.append(f"{memory.pointer_type(container)} {name} [[buffer({slot.binding})]]")
-                memory.places[slot.param] = MslArray(
-                    name, memory.stored_form(container), extents[slot.param], strides[slot.param]
-                )
             else:
                 # The slots lie at their natural alignment, as the members of a struct do.
                 form = scope.form(slot.element)
@@ -97,10 +92,11 @@ class KernelPrinter:
                 field = Expression(f"{block}.{name}", form)
                 if slot.role == "scalar":
                     scope.define(slot.param, [field])
-                elif slot.role == "stride" and _is_unit_stride(slot.param.ty, slot.axis):
-                    strides[slot.param].append(Expression(f"{form}(1)", form, 1))
-                else:
-                    (strides if slot.role == "stride" else extents)[slot.param].append(field)
+                read.append((slot, field))
+        extents = extents_of_parameters(read, Expression(f"{scope.index}(1)", scope.index, 1))
+        for param, name in pointers.items():
+            stored = memory.stored_form(ops.container_type(param))
+            memory.places[param] = MslArray(name, stored, extents.get(param, Extents()))
         if self.fields:
             self.params_binding = len(self.arguments)
             self.arguments.append(f"constant {self.struct}& {block} [[buffer({self.params_binding})]]")
@@ -142,8 +138,7 @@ class KernelPrinter:
         """The parts of an op's result."""
         scope = self._scope
         if isinstance(op, ops.Len | ops.TensorAxis):
-            place = self._memory.places[op.args[0]]
-            return [(place.strides if isinstance(op, ops.Stride) else place.extents)[op.detail or 0].text]
+            return [self._memory.places[op.args[0]].extents.asked_by(op).text]
         operands, form = [scope[arg] for arg in op.args], scope.form(op.result.ty)
         match op:
             case Lanewise() | ops.Cast():
@@ -213,7 +208,3 @@ def _lane_at(vector: Expression, index: Expression) -> str:
     if vector.form.part_count == 1:
         return f"{vector}[{index}]"
     return f"{vector}.part[{index} / {width}][{index} % {width}]"
-
-
-def _is_unit_stride(ty: t.Type, axis: int | None) -> bool:
-    return isinstance(ty, t.Tensor) and ty.contiguous and axis == ty.rank - 1

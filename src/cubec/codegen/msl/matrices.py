@@ -22,7 +22,7 @@ def matrix_statement(op: Op, memory: MslMemory) -> str:
     assert isinstance(op, ops.MatrixAccess), f"{op.opcode} is not legal here"
     place = memory.places[op.memory]
     first = place.item([scope[subscript] for subscript in op.subscripts])
-    steps = [scope[step] for step in op.steps] or place.strides[-2:]
+    steps = [scope[step] for step in op.steps] or place.extents.strides[-2:]
     return f"simdgroup_{'store' if op.writes else 'load'}({scope[op.args[0]]}, &{first}, {_layout(*steps)});"
 
 

@@ -8,6 +8,7 @@ from cubec import types as t
 from cubec.artifact import FaultWord
 from cubec.codegen.msl.scope import MslScope
 from cubec.codegen.msl.values import Expression, MslType, is_nan
+from cubec.codegen.structured import Extents
 from cubec.ir import ops
 from cubec.ir.core import Op, Value
 from cubec.passes.analysis.arrays import ARRAY_ALIGNMENT
@@ -39,12 +40,10 @@ class MslArray(NamedTuple):
     name: str
     stored: MslType
     """What one subscript of it gives."""
-    extents: Sequence[Expression] = ()
-    """A slice's view has none: lowering the slices has checked its accesses."""
-    strides: Sequence[Expression] = ()
+    extents: Extents[Expression]
 
     def item(self, subscripts: Sequence[Expression]) -> str:
-        return f"{self.name}[{_offset(subscripts, self.strides)}]"
+        return f"{self.name}[{_offset(subscripts, self.extents.strides)}]"
 
 
 class MslMemory:
@@ -101,10 +100,14 @@ class MslMemory:
 
     def _place_array(self, op: ops.Alloc, name: str, stored: MslType) -> None:
         assert isinstance(op.container, t.Array)
-        self.places[op.result] = MslArray(name, stored, [self.scope.index.literal(op.container.length)])
+        self.places[op.result] = MslArray(
+            name, stored, Extents([self.scope.index.literal(op.container.length)])
+        )
 
     def place_fault_buffer(self, op: Op, name: str) -> None:
-        self.places[op.result] = MslArray(name, MslType(t.U32), [self.scope.index.literal(FaultWord.END)])
+        self.places[op.result] = MslArray(
+            name, MslType(t.U32), Extents([self.scope.index.literal(FaultWord.END)])
+        )
 
     def view(self, op: ops.View) -> None:
         container, name = ops.container_type(op.result), self.scope.name(op.result)
@@ -115,26 +118,11 @@ class MslMemory:
             self.scope.line(f"typedef {stored} __attribute__((may_alias)) {item};")
         pointer = self.pointer_type(container, item)
         self.scope.line(f"{pointer} {name} = ({pointer}){self.places[op.args[0]].name};")
-        layout = () if op.detail is None else self._layout_of_view(op)
-        self.places[op.result] = MslArray(name, stored, *layout)
-
-    def _layout_of_view(self, op: ops.View) -> tuple[list[Expression], list[Expression]]:
-        """The extents and the strides of a tensor's view."""
-        whole, index = self.places[op.args[0]], self.scope.index
-        new, old = (t.size_of(ops.container_type(each).item, index.bits) for each in (op.result, op.args[0]))
-        if not (shift := (new // old).bit_length() - 1):
-            return list(whole.extents), list(whole.strides)
-
-        def scaled(items: Expression) -> Expression:
-            return Expression(f"({items} >> {shift})", index)
-
-        return (
-            [scaled(each) if axis == op.detail else each for axis, each in enumerate(whole.extents)],
-            [
-                index.literal(1) if axis == op.detail else scaled(each)
-                for axis, each in enumerate(whole.strides)
-            ],
+        index = self.scope.index
+        extents = self.places[op.args[0]].extents.viewed(
+            op, index.bits, index.literal(1), lambda items, shift: Expression(f"({items} >> {shift})", index)
         )
+        self.places[op.result] = MslArray(name, stored, extents)
 
     def access(self, op: ops.Access) -> None:
         scope = self.scope
@@ -143,12 +131,11 @@ class MslMemory:
             return
         place, form = self.places[op.memory], scope.form(op.item)
         subscripts = [scope[subscript] for subscript in op.subscripts]
-        tests = _bounds_tests(subscripts, place.extents) if op.detail is ops.Guard.PADDED else []
-        if tests is None:
+        if (tests := place.extents.tests(op, subscripts)) is None:
             if op.outputs:
                 scope.define(op.result, form.literal(0).parts())
             return
-        inside = " && ".join(tests)
+        inside = " && ".join(f"{subscript} < {length}" for subscript, length in tests)
         item = place.item(subscripts)
         if isinstance(op, ops.AtomicAccess):
             parts = [self._atomic(op, Expression(item, place.stored), form)]
@@ -191,17 +178,6 @@ class MslMemory:
 def _alignment(op: ops.Alloc) -> str:
     viewed = any(isinstance(user, ops.View) for user in op.result.users())
     return f"alignas({ARRAY_ALIGNMENT}) " * viewed
-
-
-def _bounds_tests(subscripts: Sequence[Expression], extents: Sequence[Expression]) -> list[str] | None:
-    """What must hold for an access to happen, or None if it never does."""
-    tests = []
-    for subscript, extent in zip(subscripts, extents, strict=True):
-        if subscript.value is None or extent.value is None:
-            tests.append(f"{subscript} < {extent}")
-        elif subscript.value >= extent.value:
-            return None
-    return tests
 
 
 def _offset(subscripts: Sequence[Expression], strides: Sequence[Expression]) -> str:
