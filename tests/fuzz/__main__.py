@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from tests.fuzz.compare import DEVICES, OPT_LEVELS
+from tests.fuzz.compare import ALLOWED, DEVICES, OPT_LEVELS
 from tests.fuzz.generator import DEFAULT_SIZE
 from tests.fuzz.shrink import shrink
 from tests.fuzz.worker import Worker
@@ -37,7 +37,7 @@ class Campaign:
                 finding = worker.examine(case)
                 with self._lock:
                     self.tally[finding.kind if finding else "agreed"] += 1
-                if finding and finding.kind != "too large":
+                if finding and finding.kind not in ALLOWED:
                     self._record(worker, seed, case, finding)
         finally:
             worker.stop()
@@ -120,10 +120,10 @@ def main(device, count, seed, seeds, jobs, size, subscripts, algorithms, tiles, 
                 f"{device}: {tally.total()} kernels ran in {time.monotonic() - started:.0f} s: "
                 f"{tally['agreed']} agreed, {tally['mismatch']} mismatched, {tally['refused']} were refused, "
                 f"{tally['error']} raised an error, {tally['crash']} crashed, {tally['hang']} hung"
-                + f", {tally['too large']} were too large for the device"
-                * tiles
+                + f", {tally['too large']} were too large for the device" * tiles
+                + f", {tally['flushed']} differed after arithmetic on subnormals" * (device == "vulkan")
             )
-    sys.exit(tally["agreed"] + tally["too large"] < len(seeds))
+    sys.exit(sum(tally[kind] for kind in ("agreed", *ALLOWED)) < len(seeds))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ A unit writes only its own items, so long as the sizes fit. The sanitizer weeds 
 """
 
 import math
-import random
 import re
 import runpy
 import tempfile
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 from tests.fuzz.case import Case
 from tests.fuzz.launches import Operand, series
+from tests.fuzz.numbers import Choices
 
 _CUBE_DIMS = {
     1: [(n,) for n in (1, 4, 8, 8, 16, 24, 32, 32, 33, 64, 64, 100, 128, 256)],
@@ -42,7 +42,7 @@ class Axis(NamedTuple):
 
 
 def generate(seed, properties):
-    rng = random.Random(f"algorithms {seed}")
+    rng = Choices(f"algorithms {seed}", properties)
     k = _Kernel(rng, properties)
     _write(k)
     names = [*k.scalars, *k.operands]

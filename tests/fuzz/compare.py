@@ -15,16 +15,20 @@ from cubec.ir.module import Module
 from cubec.options import CompileOptions
 from cubec.runtime.kernel import Kernel
 from cubec.target.registry import by_format
+from tests.fuzz.subnormals import may_flush, watching_for_subnormals
 from tests.fuzz.tiles.exactness import only_exact
+from tests.validation import messages, vulkan_client
 
 DEVICES = (
-    "cpu, cpu:ARCH, cuda, standin, passes:ARCH for the interpreter on the IR that the passes leave, "
+    "cpu, cpu:ARCH, cuda, vulkan, standin, passes:ARCH for the interpreter on the IR that the passes leave, "
     "or interp:ARCH for the interpreter on lowered tiles"
 )
 _TOO_LARGE = re.compile("registers|shared memory|too large|bytes at once")
 """A tiled kernel may be refused for these."""
 _UNDEFINED = re.compile("marked inbounds|race on|reads fresh|may find|_uniform is false|may never end")
 """The faults that no generated kernel may have, before or after any pass."""
+ALLOWED = ("too large", "flushed")
+"""The findings that are no fault."""
 OPT_LEVELS = (0, 3)
 _SERIES_LEVEL = 2
 """A series compiles several times as it is, so it runs only at the default level."""
@@ -33,7 +37,7 @@ _MOST_STEPS = 1000
 
 class Finding(NamedTuple):
     kind: str
-    """too large, refused, mismatch, error, crash or hang."""
+    """too large, flushed, refused, mismatch, error, crash or hang."""
     stage: str
     detail: str
 
@@ -63,6 +67,8 @@ def subject(device):
         from tests.standin import standin_client
 
         client = standin_client()
+    elif device == "vulkan":
+        client = vulkan_client()
     else:
         client = cubec.client(device)
     return Subject(client, client.kernel, cubec.client("interp", properties=client.properties))
@@ -75,7 +81,9 @@ def _for_another_cpu(client, arch, module, specialise=False, **options):
 
 def _after_the_passes(client, module, specialise=False, **options):
     arch = client.properties.arch
-    target = next(target for target in ("msl", "ptx", "mlir") if arch in by_format()[target].arch_choices)
+    target = next(
+        target for target in ("msl", "ptx", "spirv", "mlir") if arch in by_format()[target].arch_choices
+    )
     compiler = _Interpreted(client, module, CompileOptions.choose(target, arch, **options))
     return Kernel(client._device, compiler if specialise else compiler.general())
 
@@ -130,13 +138,23 @@ def examine(case, device, opt_levels=OPT_LEVELS, on_stage=lambda stage: None):
             for launch, expected in runs:
                 if difference := _difference(expected, launch.run(client, kernel)):
                     place = f", in launch {case.launches().index(launch)}" * bool(case.later)
-                    return Finding("mismatch", stage, difference + place)
+                    is_open = may_flush(client.properties) and _meets_subnormals(launch, module, reference)
+                    return Finding("flushed" if is_open else "mismatch", stage, difference + place)
+            if messages:
+                return Finding("error", stage, messages.pop())
     except cubec.CompileError as error:
         is_large = case.is_tiled and all(_TOO_LARGE.search(each.message) for each in error.diagnostics)
         return Finding("too large" if is_large and "bug" not in str(error) else "refused", stage, str(error))
     except Exception as error:
         return Finding("error", stage, f"{type(error).__name__}: {error}")
     return None
+
+
+def _meets_subnormals(case, module, reference):
+    reference = cubec.client("interp") if case.is_tiled else reference
+    with watching_for_subnormals() as found:
+        case.run(reference, reference.kernel(module, mode=case.mode))
+    return bool(found)
 
 
 def defined_launches(case, module, reference):

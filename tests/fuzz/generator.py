@@ -8,6 +8,7 @@ from cubec.target.device import TypeUsage
 from tests.fuzz import counters, guards, statements
 from tests.fuzz.case import Case
 from tests.fuzz.draft import Draft, Launch
+from tests.fuzz.numbers import Choices
 
 DEFAULT_SIZE = 16
 
@@ -61,7 +62,7 @@ func @publish(%hash: var<u32>, %hashes: mut buffer<u32>, %id: index) { // needed
 
 def generate(seed, properties, size=DEFAULT_SIZE, subscripts=False):
     """The same arguments always give the same case. With `subscripts`, it is about nothing else."""
-    rng = random.Random(seed)
+    rng = Choices(seed, properties)
     mixed = not subscripts and random.Random(f"subscripts {seed}").random() < _SUBSCRIPT_SHARE
     features = {"always", *(name for name, share in _FEATURES.items() if rng.random() < share)}
     if not properties.features.has("plane.non_uniform_control_flow"):

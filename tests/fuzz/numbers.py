@@ -1,11 +1,13 @@
 """Numbers that tend to break things, as literals, scalar arguments and the contents of memory."""
 
 import math
+import random
 
 from cubec import types as t
 from cubec.ir.core import Literal
 from cubec.ir.literals import integer_range, literal_text, number_of, wrap
 from cubec.types.floats import FORMATS
+from tests.fuzz.subnormals import least_normal, may_flush
 
 _EDGE_FLOATS = (
     0.0,
@@ -27,13 +29,25 @@ _EDGE_FLOATS = (
 _LIMIT_BITS = (7, 8, 15, 16, 24, 31, 32, 53, 63, 64)
 
 
+class Choices(random.Random):
+    """For a device that may flush subnormals, it draws none."""
+
+    def __init__(self, seed, properties):
+        super().__init__(seed)
+        self.least_float = least_normal if may_flush(properties) else lambda element: 0
+
+
 def draw(rng, lane, index_bits):
     """A `Literal.value` for an element or a packed type."""
     if isinstance(lane, t.Packed):
         return rng.getrandbits(8)
     if lane is t.BOOL:
         return rng.getrandbits(1)
-    return _float_bits(rng, lane) if lane.is_float else _integer(rng, lane, index_bits)
+    if not lane.is_float:
+        return _integer(rng, lane, index_bits)
+    while 0 < abs(FORMATS[lane].decode(bits := _float_bits(rng, lane))) < rng.least_float(lane):
+        pass
+    return bits
 
 
 def _integer(rng, element, index_bits):

@@ -33,7 +33,10 @@ _HARDWARE = HardwareProperties(
     max_cube_dim=(1024, 1024, 64),
     max_vector_size=4,
 )
-_COMMON = ("float16", "float64", "int64_atomics", "fused_fma", "subgroups", "maximal_reconvergence")
+_COMMON = (
+    *("float16", "float64", "int64_atomics", "fused_fma"),
+    *("subgroups", "subgroup_barriers", "maximal_reconvergence"),
+)
 """What the desktop GPUs of recent years have."""
 
 

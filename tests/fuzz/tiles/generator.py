@@ -1,13 +1,13 @@
 """Chooses what a tiled kernel is about, and puts it together."""
 
 import math
-import random
 
 from cubec import types as t
 from cubec.target.device import TypeUsage
 from tests.fuzz.case import Case
 from tests.fuzz.draft import Launch
 from tests.fuzz.generator import DEFAULT_SIZE
+from tests.fuzz.numbers import Choices
 from tests.fuzz.tiles import accesses, statements
 from tests.fuzz.tiles.draft import Counter, TileDraft
 
@@ -20,7 +20,7 @@ _TINY, _SMALL, _LARGE = (1, 2, 2, 4, 4, 8), (8, 16, 16, 32, 32), (16, 32, 64, 64
 
 def generate(seed, properties, size=DEFAULT_SIZE):
     """The same arguments always give the same case."""
-    rng = random.Random(f"tiles {seed}")
+    rng = Choices(f"tiles {seed}", properties)
     theme = rng.choices([None, statements.matmul_loop, statements.attention_loop], [55, 32, 13])[0]
     sides = _sides(rng, theme)
     bits = 64 if t.U64 in properties.features.address_types and rng.random() < 0.1 else 32

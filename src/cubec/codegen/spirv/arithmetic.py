@@ -1,6 +1,6 @@
 """The instructions of each op that works lane by lane."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from cubec import types as t
 from cubec.codegen.spirv.builder import Lane, SpirvBuilder
@@ -23,7 +23,7 @@ _ORDERS: dict[type[Op], str] = {
 }
 
 
-def one_lane(b: SpirvBuilder, op: Op, result: t.Element, *operands: Lane) -> Lane:
+def one_lane(b: SpirvBuilder, op: Op, result: t.Element, fast_math: Sequence[str], *operands: Lane) -> Lane:
     """Of a `Lanewise` op or a cast. `result` is what its lanes are held as."""
     x = operands[0]
     match op:
@@ -43,6 +43,10 @@ def one_lane(b: SpirvBuilder, op: Op, result: t.Element, *operands: Lane) -> Lan
         return _ON_INTEGERS[type(op)](b, *operands)
     if is_approximate(op):
         return _APPROXIMATE[type(op)](b, *operands)
+    if isinstance(op, ops.Min | ops.Max):
+        return _extreme(b, isinstance(op, ops.Max), "unsigned_zero" in fast_math, *operands)
+    if x.element is t.F64 and isinstance(op, ops.Floor | ops.Ceil | ops.Trunc | ops.Round):
+        return _whole_double(b, type(op), x)
     return _ON_FLOATS[type(op)](b, *operands)
 
 
@@ -174,13 +178,31 @@ def _copysign(b: SpirvBuilder, x: Lane, y: Lane) -> Lane:
     return b.op("Bitcast", x.element, b.on("BitwiseOr", *parts))
 
 
-def _extreme(function: Glsl, tie: str) -> Recipe:
-    def recipe(b: SpirvBuilder, x: Lane, y: Lane) -> Lane:
-        """The instruction may give either zero."""
-        tied = b.op("Bitcast", x.element, b.on(tie, _as_bits(b, x), _as_bits(b, y)))
-        return b.select(b.test("FOrdEqual", x, y), tied, _exact(b, b.glsl(function, x, y)))
+def _extreme(b: SpirvBuilder, is_max: bool, any_zero: bool, x: Lane, y: Lane) -> Lane:
+    """The instruction may give either zero, and Mesa drops the sign of a literal one."""
+    x, y = (y, x) if y.value is None else (x, y)
+    if not any_zero and y.value in (0, FORMATS[x.element].sign):
+        wins_ties = is_max == bool(y.value)
+        order = ("Greater" if is_max else "Less") + "Than" + "Equal" * wins_ties
+        return b.select(b.test(f"FOrd{order}", x, y), x, y)
+    result = _exact(b, b.glsl(Glsl.NMax if is_max else Glsl.NMin, x, y))
+    if any_zero or y.value is not None:
+        return result
+    tied = b.on("BitwiseAnd" if is_max else "BitwiseOr", _as_bits(b, x), _as_bits(b, y))
+    return b.select(b.test("FOrdEqual", x, y), b.op("Bitcast", x.element, tied), result)
 
-    return recipe
+
+def _whole_double(b: SpirvBuilder, op: type[Op], x: Lane) -> Lane:
+    """Vulkan asks no more of f64's instructions than f32's precision, and lavapipe's do round wrongly."""
+    huge, one = (FORMATS[t.F64].encode(each) for each in (2.0**52, 1.0))
+    size = _exact(b, b.glsl(Glsl.FAbs, x))
+    nearest = _exact(b, b.on("FSub", _exact(b, b.on("FAdd", size, huge)), huge))
+    whole = b.select(b.test("FOrdLessThan", size, huge), nearest, size)
+    if op is not ops.Round:
+        whole, exact = (whole, size) if op is ops.Trunc else (_copysign(b, whole, x), x)
+        test, step = ("FOrdLessThan", "FAdd") if op is ops.Ceil else ("FOrdGreaterThan", "FSub")
+        whole = b.select(b.test(test, whole, exact), _exact(b, b.on(step, whole, one)), whole)
+    return _copysign(b, whole, x)
 
 
 def _plain(opcode: str) -> Recipe:
@@ -238,8 +260,6 @@ _ON_FLOATS: Recipes = {
     ops.Ceil: _rounded(_extended(Glsl.Ceil)),
     ops.Trunc: _rounded(_extended(Glsl.Trunc)),
     ops.Round: _rounded(_extended(Glsl.RoundEven)),
-    ops.Min: _extreme(Glsl.NMin, "BitwiseOr"),
-    ops.Max: _extreme(Glsl.NMax, "BitwiseAnd"),
     ops.Copysign: _copysign,
 }
 _APPROXIMATE: Recipes = {

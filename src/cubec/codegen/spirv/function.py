@@ -190,11 +190,13 @@ class EntryPoint:
                 assert self._fault
                 holds, *values = map(self._scalar, op.args)
                 self._fault.unless(holds, self._sites[op], values)
-            case ops.SyncCube() | ops.SyncPlane():
-                scope = b.word(
-                    MemoryScope.Workgroup if isinstance(op, ops.SyncCube) else MemoryScope.Subgroup
-                )
-                b.do("ControlBarrier", scope, scope, b.word(_ALL_MEMORY))
+            case ops.SyncCube():
+                b.do("ControlBarrier", *[b.word(MemoryScope.Workgroup)] * 2, b.word(_ALL_MEMORY))
+            case ops.SyncPlane() if "subgroup_barriers" in self._features:
+                self._module.requires.add("subgroup_barriers")
+                b.do("ControlBarrier", *[b.word(MemoryScope.Subgroup)] * 2, b.word(_ALL_MEMORY))
+            case ops.SyncPlane():
+                b.do("MemoryBarrier", b.word(MemoryScope.Subgroup), b.word(_ALL_MEMORY))
             case ops.Fence():
                 b.do("MemoryBarrier", b.word(MemoryScope.QueueFamily), b.word(_ALL_MEMORY))
             case _:
@@ -210,7 +212,14 @@ class EntryPoint:
             self._module.requires.add(feature)
         count, element = t.lanes_of(op.result.ty), self._held(op.result.ty)
         operands = [lanes * (count // len(lanes)) for lanes in map(self._lanes, op.args)]
-        return [one_lane(self._b, op, element, *each) for each in zip(*operands, strict=True)]
+        if isinstance(op, ops.Div | ops.Recip) and element.is_float:
+            operands = [list(map(self._hidden_if_zero, lanes)) for lanes in operands]
+        flags = self._kernel.settings.fast_math
+        return [one_lane(self._b, op, element, flags, *each) for each in zip(*operands, strict=True)]
+
+    def _hidden_if_zero(self, x: Lane) -> Lane:
+        """lavapipe folds a division wrongly once it finds that either operand is the constant 0."""
+        return x if x.value else self._b.select(self._b.test("IEqual", self._pushed.count_x, 0), 1, x)
 
     def _compute(self, op: Op) -> list[Lane]:
         b = self._b

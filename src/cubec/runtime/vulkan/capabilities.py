@@ -169,6 +169,9 @@ def _features(adapter: VulkanAdapter) -> set[str]:
     has_ops = facts["subgroupSupportedOperations"] & _SUBGROUP_OPS == _SUBGROUP_OPS
     if has_ops and facts["subgroupSupportedStages"] & vk.SHADER_STAGE_COMPUTE_BIT and subgroup_sizes(adapter):
         features.add("subgroups")
+        # lavapipe takes any barrier for the workgroup's. It needs none, since a subgroup is one vector.
+        if facts["driverID"] != vk.DRIVER_ID_MESA_LLVMPIPE:
+            features.add("subgroup_barriers")
     return features
 
 

@@ -26,6 +26,12 @@ def expand_cast(x: Term, target: t.Type) -> Term:
     element = t.element_of(target)
     if x.element is t.F32:
         return _encode(x, element)
+    # The least ue8m0 is a subnormal f32, which a device may flush.
+    least = FORMATS[t.UE8M0].decode(0)
+    if (x.element, element) == (t.UE8M0, t.F64):
+        return x.unsigned().eq(0).select(least, x.cast(t.F32).cast(element))
+    if (x.element, element) == (t.F64, t.UE8M0):
+        x = (x > least).select(x.max(2 * least), x)
     if x.element.is_float and x.element is not t.F64:
         return (_decode(x) if element is t.F32 else x.cast(t.F32)).cast(element)
     if element is t.FLEX32 or x.bits <= 16:
