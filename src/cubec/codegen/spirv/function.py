@@ -118,9 +118,19 @@ class EntryPoint:
             elif slot.param is None:
                 self._fault_buffer = value
             elif slot.role == "pointer":
-                self._memory.place_global(slot.param, value, extents.get(slot.param, Extents()))
+                self._memory.place_global(
+                    slot.param, self._guarded(value), extents.get(slot.param, Extents())
+                )
             elif slot.role == "scalar":
                 self._values[slot.param] = [value]
+
+    def _guarded(self, address: Lane) -> Lane:
+        """A driver that cannot tell that all units load from one address must obey each unit's branches."""
+        if "guarded_loads" in self._features:
+            self._module.requires.add("guarded_loads")
+            return address
+        (unit,) = self._b.built_in(BuiltIn.LocalInvocationIndex)
+        return self._b.select(self._pushed.never, self._b.resize(unit, t.U64), address)
 
     def _held(self, ty: t.Type) -> t.Element:
         return held_as(ty, self._kernel.index_bits)
@@ -219,7 +229,7 @@ class EntryPoint:
 
     def _hidden_if_zero(self, x: Lane) -> Lane:
         """lavapipe folds a division wrongly once it finds that either operand is the constant 0."""
-        return x if x.value else self._b.select(self._b.test("IEqual", self._pushed.count_x, 0), 1, x)
+        return x if x.value else self._b.select(self._pushed.never, 1, x)
 
     def _compute(self, op: Op) -> list[Lane]:
         b = self._b

@@ -27,6 +27,8 @@ class PushConstants:
             module.decorate(block, member, Decoration.Offset, 4 * member, opcode="MemberDecorate")
         self._variable = b.variable(StorageClass.PushConstant, block, "pushed")
         self.first_x, self.count_x = self._pushed(_FIRST_X), self._pushed(_COUNT_X)
+        self.never = b.test("IEqual", self.count_x, 0)
+        """False, though the driver's compiler cannot know it."""
 
     def _pushed(self, place: int) -> Lane:
         b = self._b

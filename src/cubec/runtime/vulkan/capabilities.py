@@ -169,9 +169,10 @@ def _features(adapter: VulkanAdapter) -> set[str]:
     has_ops = facts["subgroupSupportedOperations"] & _SUBGROUP_OPS == _SUBGROUP_OPS
     if has_ops and facts["subgroupSupportedStages"] & vk.SHADER_STAGE_COMPUTE_BIT and subgroup_sizes(adapter):
         features.add("subgroups")
-        # lavapipe takes any barrier for the workgroup's. It needs none, since a subgroup is one vector.
-        if facts["driverID"] != vk.DRIVER_ID_MESA_LLVMPIPE:
-            features.add("subgroup_barriers")
+    # lavapipe takes any barrier for the workgroup's, and makes a uniform load in a branch that no unit
+    # takes. A probe for either could crash it.
+    if facts["driverID"] != vk.DRIVER_ID_MESA_LLVMPIPE:
+        features |= {"subgroup_barriers", "guarded_loads"}
     return features
 
 
