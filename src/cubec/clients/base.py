@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -23,6 +22,7 @@ from cubec.runtime.graphs import Graph
 from cubec.runtime.interop import dlpack
 from cubec.runtime.interop.registry import adapter_for, is_foreign_array
 from cubec.runtime.streams import Profile, Stream
+from cubec.support.fork_hooks import register_at_fork
 from cubec.target.device import DeviceProperties
 from cubec.target.registry import CPU, runtime_named, target_of
 
@@ -35,9 +35,7 @@ if TYPE_CHECKING:
 _clients: dict[tuple[str, DeviceId | str], Client] = {}
 starting = threading.Lock()
 # A child must not inherit the lock from a thread that it does not have.
-os.register_at_fork(
-    before=starting.acquire, after_in_parent=starting.release, after_in_child=starting.release
-)
+register_at_fork(before=starting.acquire, after_in_parent=starting.release, after_in_child=starting.release)
 
 
 class Client(Loader):

@@ -1,12 +1,12 @@
 """Raises Python's recursion limit while cubec walks nested blocks, and puts it back."""
 
-import os
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from cubec.ir.limits import MAX_NESTING
+from cubec.support.fork_hooks import register_at_fork
 
 _LIMIT = 40 * MAX_NESTING + 7
 """Each level takes several Python frames, and no C stack. The odd number tells it from a user's limit."""
@@ -48,4 +48,4 @@ def _forget_other_threads() -> None:
     _restore()
 
 
-os.register_at_fork(after_in_child=_forget_other_threads)
+register_at_fork(after_in_child=_forget_other_threads)

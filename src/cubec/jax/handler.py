@@ -21,6 +21,7 @@ from cubec.runtime.cpu.linker import link_ir
 from cubec.runtime.device import Device
 from cubec.runtime.memory import DeviceMemory
 from cubec.runtime.streams import Stream
+from cubec.support.fork_hooks import register_at_fork
 from cubec.target.registry import CPU, CUDA
 
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
@@ -54,7 +55,7 @@ def target() -> str:
         calls = ctypes.c_int64.from_address(library["cubec_xla_calls"])
         ctypes.PYFUNCTYPE(None, ctypes.py_object)(library["cubec_xla_start"])(callback)
         atexit.register(_close, slot, calls)
-        os.register_at_fork(after_in_child=partial(setattr, calls, "value", 0))
+        register_at_fork(after_in_child=partial(setattr, calls, "value", 0))
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library["cubec_xla_handler"]), platform)
     return name
 

@@ -8,6 +8,8 @@ import os
 import sys
 from collections.abc import Callable
 
+from cubec.support.fork_hooks import register_at_fork
+
 _reporters: dict[Callable[[], None], None] = {}
 _unraised: list[str] = []
 
@@ -52,4 +54,4 @@ def _forget() -> None:
     _unraised.clear()
 
 
-os.register_at_fork(after_in_child=_forget)
+register_at_fork(after_in_child=_forget)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -22,6 +21,7 @@ from cubec.runtime.addresses import host_address
 from cubec.runtime.faults import FaultLog
 from cubec.runtime.memory import DeviceMemory, MemoryPool, MemoryUsage
 from cubec.runtime.streams import Event, Stream
+from cubec.support.fork_hooks import register_at_fork
 from cubec.target.device import DeviceProperties
 
 Dispatch = Callable[[int, int, int, bytes, int], None]
@@ -290,4 +290,4 @@ def _after_fork() -> None:
             del device.captures[thread]
 
 
-os.register_at_fork(after_in_child=_after_fork)
+register_at_fork(after_in_child=_after_fork)

@@ -2,10 +2,11 @@
 
 # Fork hooks run in reverse order. logging's takes a lock that a compile's imports need, so it must run last.
 import logging  # noqa: F401
-import os
 import sys
 import threading
 from contextlib import ExitStack
+
+from cubec.support.fork_hooks import register_at_fork
 
 no_fork = threading.RLock()
 """Held while compiling or loading. Those run under the GIL or LLVM's one lock, so threads lose little."""
@@ -26,4 +27,4 @@ def _release() -> None:
     _held.pop().close()
 
 
-os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_release)
+register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_release)

@@ -1,9 +1,10 @@
 """Holds back Python's cyclic garbage collector while the compiler works."""
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from cubec.support.fork_hooks import register_at_fork
 
 _is_paused = False
 
@@ -34,4 +35,4 @@ def _resume() -> None:
 
 
 # The thread that would resume it does not exist in a child.
-os.register_at_fork(after_in_child=_resume)
+register_at_fork(after_in_child=_resume)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,6 +21,7 @@ from cubec.runtime.device import Allocation, Code, Device, GraphNode
 from cubec.runtime.interop import dlpack
 from cubec.runtime.memory import DeviceMemory
 from cubec.runtime.streams import Stream
+from cubec.support.fork_hooks import register_at_fork
 from cubec.target.device import DeviceProperties
 
 _LARGE_BYTES = 1 << 30
@@ -49,7 +49,7 @@ class CudaDevice(Device):
         """Allocations that other frameworks may be using on streams that we cannot hold on to."""
         self._pool = DriverPool(self.context, index) if has_pools else OwnPool(self)
         # No thread has this number. It sends a child's launches down the slow path, where they are refused.
-        os.register_at_fork(after_in_child=lambda: self.captures.setdefault(0, None))
+        register_at_fork(after_in_child=lambda: self.captures.setdefault(0, None))
 
     def check_usable(self) -> None:
         driver()
