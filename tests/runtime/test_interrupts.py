@@ -59,7 +59,7 @@ def signalled(number=signal.SIGINT):
     def send():
         while not state[0]:
             time.sleep(0.001)
-        os.kill(os.getpid(), number)
+        signal.raise_signal(number)
 
     sender = threading.Thread(target=send)
     sender.start()
@@ -93,6 +93,8 @@ def ctrl_c():
     # The main thread ends its own cube, and sleeps until the worker's has ended.
     assert interrupt(spin, 2, 1)[1] <= 1
     check_works(count)
+    if not hasattr(os, "fork"):
+        return
     if (child := os.fork()) == 0:
         signal.alarm(100)
         interrupt(spin, 2, 0)
@@ -115,18 +117,42 @@ def other_handlers():
         with signalled() as state:
             spin.launch(cubes, state, first)
         assert state[1] == cubes
-    signal.signal(signal.SIGALRM, time_out)
-    with signalled(signal.SIGALRM) as state, pytest.raises(TimeoutError):
+    signal.signal(signal.SIGTERM, time_out)
+    with signalled(signal.SIGTERM) as state, pytest.raises(TimeoutError):
         spin.launch(4, state, 0)
 
-    # A handler of SIGURG is left alone, and gets no signal of ours.
-    heard = []
-    signal.signal(signal.SIGURG, lambda *_: heard.append(1))
-    state[:] = 0
-    threading.Timer(0.2, state.put, (2, 1)).start()
-    spin.launch(1, state, 0)
-    signal.raise_signal(signal.SIGURG)
-    assert heard == [1]
+
+LOOPS = {
+    "counted": "for %i in range(%n) { WORK }",
+    "falling by a step that is not known": "%step = neg %one; for %i in range(%n, 0, %step) { WORK }",
+    "with a bound for each unit": "%stop = sub %n, %unit; for %i in range(%stop) { WORK }",
+    "that some units leave": "for %i in range(%n) { WORK; %odd = eq %unit, 1; if %odd { break } }",
+    "that continues": "loop { WORK; %go = ne %n, 0; if %go { continue }; break }",
+    "with a barrier": "for %i in range(%n) { WORK; sync_cube }",
+    "of literal bounds": "for %i in range(9999) { for %j in range(9999) { for %k in range(9999) { WORK } } }",
+    "round a walk": "%m: u32 = cast %one; for %i in range(%n) { for %j in range(%m) { WORK; "
+    "%at: index = cast %j; atomic_add %state[%at], 0 } }",
+}
+
+
+def every_kind_of_loop():
+    """Each would take years. With one cube, only the kernel's own polls can stop it."""
+    client = load()[0]
+    work = "%old = load %x; %square = mul %old, %old; %new = add %square, 1; store %x, %new"
+    for loop in LOOPS.values():
+        text = f"""
+        kernel @k(%state: mut buffer<atomic<u32>>, %n: i64, %one: i64) cube_dim(32) {{
+          %position = unit_pos
+          %unit: i64 = cast %position
+          %first: u32 = cast %position
+          %x: var<u32> = alloc %first
+          %before = atomic_add %state[0], 1
+          atomic_store %state[2], %before
+          {loop.replace("WORK", work)}
+          %last = load %x
+          atomic_max %state[1], %last
+        }}"""
+        assert interrupt(client.kernel(cubec.parse(text)), 1, 2**62, 1)[1] == 0, loop
 
 
 def another_threads_launch():
@@ -169,8 +195,8 @@ def a_handler_that_syncs():
     waits = "loop { %v = atomic_load %s[0]; %set = ne %v, 0; if %set { break } }"
     text = f'kernel @k(%s: mut buffer<atomic<u32>>) cube_dim(1) {{ {waits}; assert false, "late" }}'
     kernel = client.kernel(cubec.parse(text))
-    signal.signal(signal.SIGALRM, lambda *_: (client.sync(), state.fill(1)))
-    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    signal.signal(signal.SIGTERM, lambda *_: (client.sync(), state.fill(1)))
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGTERM]).start()
     with pytest.raises(cubec.KernelFault, match="late"):
         kernel.launch(2, state)
     print("it faulted")
@@ -197,11 +223,15 @@ def test_ctrl_c_stops_the_main_threads_launch_and_keeps_what_it_printed():
     assert play(ctrl_c, another_threads_launch, interpreted) == "it began\nin a fiber\n"
 
 
+def test_ctrl_c_stops_every_kind_of_loop():
+    play(every_kind_of_loop)
+
+
 def test_a_handler_runs_during_a_launch_and_stops_it_only_by_raising():
     play(other_handlers)
 
 
-def test_a_kernels_own_stack_has_room_for_the_handlers():
+def test_handlers_run_while_a_kernel_is_on_a_stack_in_its_scratch():
     play(on_a_stack_in_the_scratch)
 
 

@@ -151,9 +151,9 @@ def test_workers_start_on_first_need_match_the_affinity_and_sleep():
         tasks = lambda: set(Path("/proc/self/task").iterdir())
         before = tasks()
         kernel.launch(1, out, 1)
-        while tasks() - before:  # The watchdog ends, and workers never would.
+        while tasks() - before:  # The ticker ends, and workers never would.
             time.sleep(0.01)
-        with ThreadPoolExecutor(1) as thread:  # Its launch has no watchdog.
+        with ThreadPoolExecutor(1) as thread:  # Its launch has no ticker.
             before = thread.submit(tasks).result()
             thread.submit(kernel.launch, 100, out, 1).result()
             workers = tasks() - before
@@ -219,7 +219,7 @@ def test_a_thread_with_a_small_stack_launches_a_kernel_at_the_limits():
     assert output == "{15}\n"
 
 
-def test_the_stack_for_a_threads_launches_goes_with_the_thread(wide):
+def test_threads_that_launch_in_turn_share_a_stack(wide):
     kernel, out = wide.kernel(counter("cpu")), np.full(1, 7, np.uint32)
     mapped = psutil.Process().memory_info().vms
     for _ in range(256):

@@ -39,7 +39,7 @@ def check_manifest(manifest: Manifest) -> None:
 
 
 def _check_kernel(kernel: KernelManifest) -> None:
-    _require(_is_ascii(kernel["symbol"]), "the symbol is not ASCII")
+    _require(_is_ascii(kernel["symbol"] + kernel.get("polling_symbol", "")), "the symbol is not ASCII")
     for key, sizes in ("cube_dim", kernel["cube_dim"]), ("cluster_dim", kernel.get("cluster_dim", [1, 1, 1])):
         _require(len(sizes) == 3 and all(0 < size < 1 << 32 for size in sizes), f"{key} is not three sizes")
     _require(kernel.get("dynamic_shared_bytes", 0) < 1 << 31, "dynamic_shared_bytes is too large")

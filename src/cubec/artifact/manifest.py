@@ -106,6 +106,8 @@ class KernelManifest(TypedDict):
     """CUDA: it waits for earlier work by itself, so it may be launched with programmatic serialization."""
     scratch_bytes: NotRequired[int]
     """CPU: the working memory that each thread must pass, aligned to 64 bytes."""
+    polling_symbol: NotRequired[str]
+    """CPU: a second entry point, which a host can stop, if a cube may run for long."""
     features: list[str]
     arguments: list[Argument]
     derived_maps: NotRequired[list[MapEntry]]

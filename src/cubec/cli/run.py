@@ -173,7 +173,7 @@ def _check_all_given(given: Mapping[str, str], parameters: Sequence[Argument]) -
 
 @contextmanager
 def _killable() -> Iterator[None]:
-    """Python's own handler of Ctrl-C would wait for the kernel, which may never end."""
+    """Python's own handler of Ctrl-C would wait for a kernel on a GPU, which may never end."""
     handler = signal.getsignal(signal.SIGINT)
     if handler is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

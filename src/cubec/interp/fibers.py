@@ -67,7 +67,9 @@ def run_all(fibers: list[Fiber]) -> list[Fiber]:
             fiber._start()
         while chosen := next((each for each in fibers if not each.ended and each._may_go_on()), None):
             chosen._turn.release()
-            chosen._turn_over.acquire()
+            # A signal ends no wait on Windows, nor elsewhere if another thread receives it.
+            while not chosen._turn_over.acquire(timeout=0.05):
+                pass
             if chosen._failure:
                 raise chosen._failure
         return [fiber for fiber in fibers if not fiber.ended]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from cubec import types as t
 from cubec.codegen.cpu.masks import Mask
 from cubec.codegen.cpu.one_by_one import GangOneByOne
+from cubec.codegen.cpu.polls import GangPolls
 from cubec.codegen.mlir.builder import TRUE, StackSlot
 from cubec.codegen.mlir.model import BasicBlock, V
 from cubec.ir import ops
@@ -20,7 +21,7 @@ _MAX_NESTED_COPIES = 3
 """Each copy holds all the code below it, so without a limit a chain of `else if` grows as its square."""
 
 
-class GangControl(GangOneByOne):
+class GangControl(GangOneByOne, GangPolls):
     idle: BasicBlock
     """Where to go when no unit is active any more."""
     living: StackSlot
@@ -186,6 +187,7 @@ class GangControl(GangOneByOne):
             self.continued = None
             super().control(loop)
         self.continued = outer
+        self.poll_after(loop)
 
     def _masked_loop(self, loop: ops.Repetition, jumps: Sequence[Op]) -> None:
         b, masks = self.b, self.masks
@@ -211,6 +213,7 @@ class GangControl(GangOneByOne):
             continued.set(b.arith("ori", continued.get(), masks.value(self.mask)))
         self.homes |= homes
         b.go_on_at(iteration_end)
+        self.poll_in(loop)
         active.set(continued.get())
         self._next_iteration(active, counting.step() if counting else TRUE, body, exit)
         b.enter(exit)
@@ -263,6 +266,7 @@ class _DivergentCounter:
             covered = b.arith("subi", least, left.get())
             self.define_counter()
             gang.block(self.loop.body)
+            gang.poll_in(self.loop)
             self._advance_counter()
             b.go_on_if(b.invert(gang.count_down(left, self.stride)), body)
             self.distance.set(b.arith("subi", self.distance.get(), b.tile(covered, gang.width)))

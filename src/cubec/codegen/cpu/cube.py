@@ -8,6 +8,7 @@ from cubec.codegen.cpu.interior import Interior, is_early_return
 from cubec.codegen.cpu.layout import GangLayout
 from cubec.codegen.cpu.masks import Mask
 from cubec.codegen.cpu.phases import Phase, Phases, is_cube_wide_array
+from cubec.codegen.cpu.polls import PollPlan
 from cubec.codegen.cpu.prefetch import CACHE_LINE, Prefetcher
 from cubec.codegen.cpu.routines import GangRoutines
 from cubec.codegen.cpu.shuffles import lower_shuffle
@@ -30,7 +31,10 @@ _OPS_PER_CHECK = 16
 
 
 class CubeLowering(GangControl, GangFaults, GangRoutines):
-    """void symbol(void *params, uint32_t count[3], uint64_t first, uint64_t end, void *scratch)"""
+    """void symbol(void *params, uint32_t count[3], uint64_t first, uint64_t end, void *scratch)
+
+    With a plan of polls, it takes a sixth argument for them.
+    """
 
     def __init__(
         self,
@@ -60,12 +64,13 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
         self._once_for_the_cube: dict[object, tuple[StackSlot, StackSlot]] = {}
         """What is kept but uniform: as a phase finds it, and as each gang leaves it."""
 
-    def run(self) -> None:
+    def run(self, polls: PollPlan | None) -> None:
         b = self.b
         params, self.counts_address = b.param(PTR, "params"), b.param(PTR, "cube_count")
         first, end = b.param(I64, "first_cube"), b.param(I64, "end_cube")
         self.scratch = b.param(PTR, "scratch")
         b.function.noalias.append(self.scratch)
+        self.prepare_polls(polls)
 
         def read(slot: ParameterSlot, name: str) -> V:
             ty = PTR if slot.element is None else stored_type(self.type_of(slot.element))
@@ -124,6 +129,7 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
             self._cube_block(self.kernel.body)
             b.go_on_at(self.cube_end)
             self.report_fault(lambda unit: [*self.position, unit])
+            self.poll()
             self._move_on(position, const(1, I32))
 
     def _each_run(self, first: V, end: V) -> None:
@@ -156,6 +162,7 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
             ]
 
         self.report_fault(locate)
+        self.poll()
         self._move_on(position, cubes)
         left.set(b.arith("subi", left.get(), b.resize(cubes, I64)))
         b.go_on_if(b.compare("eq", left.get(), 0), run)

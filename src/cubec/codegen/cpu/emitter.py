@@ -5,6 +5,7 @@ from cubec.artifact import Manifest
 from cubec.codegen.cpu.cube import CubeLowering
 from cubec.codegen.cpu.frames import MOST_STACK_BYTES, SPARE_STACK_BYTES, entry_on_own_stack, frame_bound
 from cubec.codegen.cpu.layout import GangLayout, gang_layout
+from cubec.codegen.cpu.polls import PollPlan, entry_without_polls, plan_polls
 from cubec.codegen.cpu.routines import is_long, repeated_functions
 from cubec.codegen.emitter import Described, Dump, Emitter
 from cubec.codegen.mlir.effort import is_too_large_to_optimise
@@ -58,12 +59,17 @@ class CpuEmitter(Emitter):
         module, level = MlirModule(cpu.triple, self.options.line_info), self.options.opt_level
         for kernel, entry in kernels:
             own = context._replace(remarks=None) if entry.get("tiled") else context
-            lowering = self._lower(module, kernel, entry["symbol"], gang_layout(kernel, cpu, level), own)
+            layout, symbol = gang_layout(kernel, cpu, level), entry["symbol"]
+            if polls := plan_polls(kernel, layout.width):
+                symbol = entry["polling_symbol"] = f"polling_{symbol}"
+            lowering = self._lower(module, kernel, symbol, layout, own, polls)
             entry["scratch_bytes"] = lowering.scratch_bytes
             body = module.functions[-1]
             if (frame := frame_bound(body)) > MOST_STACK_BYTES:
                 entry["scratch_bytes"] += SPARE_STACK_BYTES + frame
                 module.functions.append(entry_on_own_stack(body, entry["scratch_bytes"]))
+            if polls:
+                module.functions.append(entry_without_polls(module.functions[-1], entry["symbol"]))
         quick = is_too_large_to_optimise(module, context.remarks)
         dump("lowered", lambda: to_mlir(module))
         if self.options.format == "mlir":
@@ -84,7 +90,13 @@ class CpuEmitter(Emitter):
         return assemble(optimised, cpu.triple, cpu.cpu, cpu.feature_string, self.options.opt_level)
 
     def _lower(
-        self, module: MlirModule, kernel: Kernel, symbol: str, layout: GangLayout, context: Context
+        self,
+        module: MlirModule,
+        kernel: Kernel,
+        symbol: str,
+        layout: GangLayout,
+        context: Context,
+        polls: PollPlan | None = None,
     ) -> CubeLowering:
         def compile_routine(routine: Kernel, name: str) -> None:
             self._called[routine] = set()
@@ -105,5 +117,5 @@ class CpuEmitter(Emitter):
         if self.cpu.vector_bits == 512:
             attributes["prefer-vector-width"] = "512"
         lowering.remarks, lowering.compile_routine = context.remarks, compile_routine
-        lowering.run()
+        lowering.run(polls)
         return lowering

@@ -5,8 +5,8 @@ from cubec.codegen.mlir.model import I8, I32, PTR, MlirFunction, V
 
 MOST_STACK_BYTES = 4 << 20
 """What a kernel may take of its caller's stack. It is half of what a thread has by default."""
-SPARE_STACK_BYTES = 4 << 20
-"""The other half, for what runs below the frame: the C library, and signal handlers, Python's among them."""
+SPARE_STACK_BYTES = 1 << 20
+"""For what runs below the frame: the C library, and signal handlers."""
 _ALIGNMENT = 64
 
 
@@ -28,8 +28,10 @@ def entry_on_own_stack(body: MlirFunction, stack_top: int) -> MlirFunction:
     b.function.attributes = dict(body.attributes)
     # The optimiser would drop the last restore as needless, and make the call a jump.
     b.function.flags, body.flags = ("noinline", "optnone"), ("noinline",)
+    # Windows' probes would take the scratch for a part of the thread's stack that is yet to be committed.
+    body.attributes["no-stack-arg-probe"] = ""
     params = [b.param(param.ty, param.hint or "") for param in body.params]
-    *_, first_cube, _, scratch = params
+    first_cube, _, scratch = params[2:5]
     # A size that is not constant makes LLVM find this frame through its own register, not the stack pointer.
     anchor = b.op("llvm.alloca", PTR, b.resize(b.arith("andi", first_cube, 1), I32), item=I8, align=1)
     home = b.intrinsic("stacksave", PTR)

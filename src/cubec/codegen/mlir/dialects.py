@@ -155,6 +155,10 @@ FORMS: dict[str, OpForm] = {
         "{0} : {0.ty}, [default: {to[0]}{labels}]", "switch {0.typed}, label {to[0]} [{labels}]"
     ),
     "func.call": OpForm("@{callee}({names}) : ({types}) -> ()", "call void @{callee}({typed})"),
+    # The callee leaves the kernel's memory alone. Upstream's way to say so changes between its releases.
+    "llvm.call indirect": OpForm(
+        "{0}() : {0.ty}, () -> {ty}", "call {ty} {0}() cold nounwind memory(inaccessiblemem: readwrite)"
+    ),
     "func.return": OpForm("", "ret void"),
 }
 """A key is the op's name, and after a space the variant, if it has several forms."""

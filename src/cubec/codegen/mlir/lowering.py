@@ -277,6 +277,7 @@ class Lowering(ABC):
         run(loop.body)
         self.loops.pop()
         b.go_on_at(labels.next_iteration)
+        self.end_iteration(loop)
         if isinstance(loop, ops.For):
             # It may wrap after the last iteration, when nothing reads it.
             rises = (loop.literal_step(self.kernel.index_bits) or 0) > 0
@@ -294,6 +295,9 @@ class Lowering(ABC):
         else:
             b.jump(body)
         b.enter(labels.exit)
+
+    def end_iteration(self, loop: ops.Repetition) -> None:  # noqa: B027
+        """What a target does before a loop's back edge."""
 
     def is_short_loop(self, loop: ops.For) -> bool:
         """Whether its bounds and step are known to be far from the ends of their type, and not negative."""

@@ -26,5 +26,5 @@ class CpuDevice(HostDevice):
         return Pool()
 
     def load(self, artifact: Artifact, kernel: KernelManifest) -> Code:
-        library = link_artifact(artifact, kernel["symbol"])
-        return Code(self.pool.dispatcher(library, kernel["symbol"], kernel.get("scratch_bytes", 0)), kernel)
+        symbol = kernel.get("polling_symbol", kernel["symbol"])
+        return Code(self.pool.dispatcher(link_artifact(artifact, symbol), symbol, kernel), kernel)
