@@ -1,7 +1,7 @@
 """A kernel that may run for long polls a flag, by which the runtime runs signal handlers and stops it.
 
-Its code then takes a sixth argument, a `struct poll { uint64_t flag; uint8_t (*stops)(void); }`. If it finds the
-flag set, it calls `stops`, and returns at once if that says so. docs/manifest.md promises this to any host.
+Its code then takes a sixth argument, a `struct poll { uint64_t flag; uint8_t (*stops)(void); }`. If it finds
+the flag set, it calls `stops`, and returns at once if that says so. docs/manifest.md promises it to any host.
 """
 
 from collections.abc import Callable, Mapping, Sequence, Set
