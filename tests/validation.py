@@ -32,9 +32,15 @@ def _layer_folder():
     return None
 
 
+def installed(path):
+    """A file of the installation that has the layer, if there is one."""
+    folder = _layer_folder()
+    return file if folder and (file := folder.parent.parent.parent / path).exists() else None
+
+
 def _preload(name):
     """A library from the layer's installation, which then stands for the system's of the same name."""
-    if (folder := _layer_folder()) and (library := folder.parent.parent.parent / "lib" / name).exists():
+    if library := installed(f"lib/{name}"):
         ctypes.CDLL(str(library))
 
 
@@ -81,23 +87,17 @@ def _validate_devices():
     discovery.VulkanRuntime._start = start_validated
 
 
-def require_vulkan():
-    """Skips the test unless there is a device, and the layer to check its use."""
-    from cubec.runtime import VulkanRuntime
+def vulkan_client():
+    """Skips the test unless there is a device that starts, and the layer to check its use."""
+    import cubec
 
-    best = VulkanRuntime.is_available() and VulkanRuntime.description(VulkanRuntime.find_device())
-    if not best or best.driver_version.startswith("Mesa 22."):
-        lacks("a Vulkan device, such as lavapipe 26 (see docs/contributing.md)")
     if not _layer_folder():
         lacks("Vulkan's validation layer in VK_LAYER_PATH (see docs/contributing.md)")
     _validate_devices()
-
-
-def vulkan_client():
-    import cubec
-
-    require_vulkan()
-    return cubec.client("vulkan")
+    try:
+        return cubec.client("vulkan")
+    except cubec.DeviceError as error:
+        return lacks(f"a Vulkan device, such as lavapipe 26 (see docs/contributing.md): {error}")
 
 
 @pytest.fixture

@@ -22,4 +22,7 @@ jobs:
       - uses: actions/checkout@v4
       - name: Install the newest Python, for the tests of installation
         run: pip install -q uv && uv python install 3.13
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: .ci/run

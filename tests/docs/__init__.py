@@ -15,7 +15,7 @@ Later words, which a reader does not see, change that. Any other language needs 
 
     file=NAME     First saves the block as NAME. A shell script is only saved.
     arch=A,B      Compiles a `cube` block for these alone.
-    needs=A,B     Skips the block without them: `cuda`, `metal`, `cc`, a Python package or a program.
+    needs=A,B     Skips the block without them: a device such as `cuda`, `cc`, a Python package or a program.
     slow          Skips it without CUBEC_TEST_EXHAUSTIVE=1. A skipped block's commands are still checked.
     fails         It must raise a CubecError, whose text is then its output, or end with a status of 1 or 2.
     output        It is what the block before it printed. For `json`, that output's last line may be it.

@@ -148,7 +148,7 @@ def skip_unless_possible(needs, slow=False):
     for need in filter(None, needs):
         if need == "cc":
             _add_program("cc", shutil.which("cc") or require("clang"))
-        elif need in ("cuda", "metal"):
+        elif need in ("cuda", "metal", "vulkan"):
             try:
                 cubec.client(need)
             except cubec.DeviceError as error:

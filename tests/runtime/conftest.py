@@ -15,6 +15,6 @@ def cuda():
     return cubec.client("cuda")
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", "cuda", "vulkan"])
 def client(request):
     return request.getfixturevalue(request.param)

@@ -14,6 +14,12 @@ from cubec.runtime.cpu.device import CpuDevice
 from tests.runtime.handmade import Echo, buffer, build, counter, scalar, tensor
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def client(request):
+    """The devices that run kernels made from LLVM IR."""
+    return request.getfixturevalue(request.param)
+
+
 def floats(*shape):
     """A writable NumPy array that is aligned to 64 bytes."""
     room = np.zeros(math.prod(shape) + 16, np.float32)

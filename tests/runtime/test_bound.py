@@ -20,6 +20,8 @@ def power(x: Buffer[f32], out: MutBuffer[f32], a: f32 = 1.0, n: Comptime[int] = 
 def make(request, client):
     if request.param == "numpy" and client.name != "cpu":
         pytest.skip("only the CPU takes NumPy's arrays")
+    if request.param == "torch" and client.name.startswith("vulkan"):
+        pytest.skip("PyTorch has no tensors on Vulkan")
     if request.param == "torch":
         torch = pytest.importorskip("torch")
         return lambda value, size=SIZE: torch.full([size], float(value), device=client.name)

@@ -121,6 +121,7 @@ def test_a_tensor_is_readable_unless_it_steps_backwards(cpu):
     assert not cpu.can_read_tensor((3, 4), (1,))
 
 
+@pytest.mark.parametrize("client", ["cpu", "cuda"], indirect=True)
 def test_a_kernel_of_several_is_picked_by_name(client):
     one = counter(client.name)
     (kernel,) = one.manifest["kernels"]

@@ -31,13 +31,13 @@ def stray(at):
     return pytest.raises(KernelFault, match=rf":3:.* index {at}, but %y has length 4 .*cube \(1, 0, 0\)")
 
 
-@pytest.fixture(params=["metal", "cuda"])
+@pytest.fixture(params=["metal", "cuda", "vulkan"])
 def deferred(request):
     """A client whose launches return before they have run."""
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["cpu", "metal", "cuda"])
+@pytest.fixture(params=["cpu", "metal", "cuda", "vulkan"])
 def any_client(request):
     return request.getfixturevalue(request.param)
 

@@ -44,6 +44,12 @@ FAIL = f"""
   done:"""
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def client(request):
+    """The devices that run kernels made from LLVM IR."""
+    return request.getfixturevalue(request.param)
+
+
 def site(kind, text, *types):
     return {"kind": kind, "location": "a.cube:3:5", "text": text, "types": list(types)}
 

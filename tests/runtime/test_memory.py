@@ -163,6 +163,8 @@ def test_launches_and_allocations_leave_nothing_behind(client):
         for _ in range(rounds):
             add.launch(CUBES, x, 1.0)
             add.launch(CUBES, client.empty(SIZE, np.float32), 1.0, stream=stream)
+            if client.name.startswith("vulkan"):
+                client.sync()  # Its command buffers are pooled, and grow with the work in flight.
         client.sync()
         gc.collect()
         return sys.getallocatedblocks(), client.memory_usage().number_allocs

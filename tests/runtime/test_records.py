@@ -13,9 +13,9 @@ PADDED = np.dtype([("id", "u1"), ("at", "f8", (3,)), ("inner", [("z", "c8"), ("o
 DTYPES = [np.dtype("c8"), np.dtype("c16"), PACKED, PADDED]
 
 
-@pytest.fixture(params=["cpu", "interp", "cuda"])
+@pytest.fixture(params=["cpu", "interp", "cuda", "vulkan"])
 def client(request):
-    return request.getfixturevalue("cuda") if request.param == "cuda" else cubec.client(request.param)
+    return cubec.client("interp") if request.param == "interp" else request.getfixturevalue(request.param)
 
 
 def numbered(dtype):

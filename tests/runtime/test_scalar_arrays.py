@@ -20,7 +20,8 @@ def fill(a: f32, n: i32, on: bool, out: MutBuffer[f32]):
 @pytest.fixture(params=["numpy", "cubec", "interp", "torch", "jax"])
 def make(request, client):
     if request.param == "torch":
-        return lambda value: pytest.importorskip("torch").tensor(value, device=client.name)
+        device = "cpu" if client.name.startswith("vulkan") else client.name
+        return lambda value: pytest.importorskip("torch").tensor(value, device=device)
     if request.param == "jax":
         return pytest.importorskip("jax.numpy", reason="needs jax").asarray
     return {"numpy": np.array, "cubec": client.array, "interp": cubec.client("interp").array}[request.param]

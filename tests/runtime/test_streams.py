@@ -187,7 +187,9 @@ def test_the_cube_count_is_read_from_an_array_each_time(client):
 
 def test_a_cube_count_that_a_queued_kernel_writes_is_waited_for(client):
     x, words, stream = filled(client, 0), filled(client, 0), client.stream()
-    slow_fill(client, words, float(np.uint32(3).view(np.float32)), stream=stream)
+    threes = client.array(np.full(SIZE, 3, np.uint32)).view(np.float32)
+    slow_fill(client, words, 2.0, stream=stream)
+    load(client, "copy").launch(CUBES, threes, words, stream=stream)
     load(client, "add").launch(words.view(np.uint32)[:1], x, 1.0)
     assert x.numpy().tolist() == [1] * 192 + [0] * 8
 

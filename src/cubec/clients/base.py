@@ -24,12 +24,14 @@ from cubec.runtime.interop.registry import adapter_for, is_foreign_array
 from cubec.runtime.streams import Profile, Stream
 from cubec.support.fork_hooks import register_at_fork
 from cubec.target.device import DeviceProperties
-from cubec.target.registry import CPU, runtime_named, target_of
+from cubec.target.registry import CPU, VULKAN, runtime_named, target_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
     from cubec.runtime.description import DeviceId
+    from cubec.runtime.device import Device
+    from cubec.runtime.discovery import Runtime
     from cubec.runtime.memory import MemoryUsage
 
 _clients: dict[tuple[str, DeviceId | str], Client] = {}
@@ -137,9 +139,17 @@ def started_client(name: str) -> Client:
         with starting:
             # Several names may lead to one device.
             if (target, device) not in _clients:
-                _clients[target, device] = Client(runtime._start(device))
+                _clients[target, device] = Client(_start(runtime, device))
             _clients[target, name] = _clients[target, device]
     return _clients[target, name]
+
+
+def _start(runtime: type[Runtime], device: DeviceId) -> Device:
+    if runtime.name != VULKAN.name:
+        return runtime._start(device)
+    from cubec.clients.probes import start_probed
+
+    return start_probed(runtime, device)
 
 
 def profiled_client(name: str, profile: str) -> Client:

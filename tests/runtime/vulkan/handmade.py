@@ -3,6 +3,8 @@
 import subprocess
 from functools import cache
 
+import numpy as np
+
 from cubec.artifact import MANIFEST_VERSION, Artifact
 from tests.helpers import require
 from tests.runtime.handmade import _params, buffer, scalar
@@ -107,3 +109,10 @@ def step(in_memory=False, requires=(), units=1, **fields):
     }
     third, block = ("%u64", _IN_MEMORY) if in_memory else ("%params", _PUSHED)
     return Artifact(_assembled(_STEP.format(third=third, block=block, units=units)), manifest)
+
+
+def stepped(y, *amounts):
+    """What `step` makes of a NumPy array, with a cube for each item."""
+    for amount in amounts:
+        y = y * np.uint32(3) + np.uint32(amount) + np.arange(len(y), dtype=np.uint32)
+    return y

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cubec.runtime.description import DeviceKind
 from cubec.runtime.vulkan import structs as vk
 from cubec.runtime.vulkan.instance import VulkanAdapter
-from cubec.target.device import DeviceProperties
+from cubec.target.device import DeviceProperties, TimingMethod
 from cubec.target.mma import MmaConfig
 from cubec.target.vulkan import ARCH, device_properties, vulkan_ceiling, vulkan_properties
 from cubec.types import F16, F32
@@ -67,6 +67,11 @@ def queue_family(adapter: VulkanAdapter) -> int | None:
     return max(ranks, key=ranks.__getitem__, default=None)
 
 
+def timestamp_bits(adapter: VulkanAdapter) -> int:
+    """0 if the queue takes no timestamps."""
+    return int(adapter.queue_families[queue_family(adapter) or 0].timestampValidBits)
+
+
 # Memory
 
 
@@ -78,18 +83,18 @@ class MemoryChoice(NamedTuple):
 
 def array_memory(adapter: VulkanAdapter, allowed: int = -1) -> MemoryChoice:
     """`allowed` has a bit for each type that buffers may use. Only memory that is cached is mapped."""
-    is_discrete, fast = adapter.kind is DeviceKind.DISCRETE, _MAPPABLE | _CACHED
+    shares_ram, fast = adapter.kind in (DeviceKind.INTEGRATED, DeviceKind.CPU), _MAPPABLE | _CACHED
 
     def rank(index: int) -> tuple[int, ...]:
         flags, size = adapter.memory_types[index]
-        if is_discrete:
+        if not shares_ram:
             return flags & _LOCAL, size, not flags & _MAPPABLE
         # An integrated GPU's local heap may be a small part of the same RAM.
         return size, flags & _LOCAL, flags & fast == fast
 
     index = max(_plain_types(adapter, allowed), key=rank)
     flags, size = adapter.memory_types[index]
-    return MemoryChoice(index, size, not is_discrete and flags & fast == fast)
+    return MemoryChoice(index, size, shares_ram and flags & fast == fast)
 
 
 def host_memory(adapter: VulkanAdapter, allowed: int) -> MemoryChoice:
@@ -115,13 +120,15 @@ def _plain_types(adapter: VulkanAdapter, allowed: int) -> list[int]:
 def claimed_properties(adapter: VulkanAdapter) -> DeviceProperties:
     """With every feature that only a probe can rule out."""
     facts, stock, most = adapter.facts, vulkan_properties(ARCH), vulkan_ceiling(ARCH).hardware
-    units = min(facts["maxComputeWorkGroupInvocations"], most.max_units_per_cube)
+    # A workgroup has all of a cube's units along x.
+    units = min(
+        facts["maxComputeWorkGroupInvocations"], facts["maxComputeWorkGroupSize"][0], most.max_units_per_cube
+    )
     sizes = subgroup_sizes(adapter) or [facts["subgroupSize"]]
     if len(sizes) > 1:
         # A pipeline that asks for a size has a limit on its subgroups too.
         units = min(units, sizes[-1] * facts["maxComputeWorkgroupSubgroups"])
         sizes = [size for size in sizes if size * facts["maxComputeWorkgroupSubgroups"] >= units]
-    x, y, z = map(min, facts["maxComputeWorkGroupSize"], most.max_cube_dim, [units] * 3)
     _, count_y, count_z = facts["maxComputeWorkGroupCount"]
     hardware = replace(
         stock.hardware,
@@ -130,14 +137,16 @@ def claimed_properties(adapter: VulkanAdapter) -> DeviceProperties:
         max_shared_memory_size=min(facts["maxComputeSharedMemorySize"], most.max_shared_memory_size),
         max_cube_count=(stock.hardware.max_cube_count[0], count_y, count_z),
         max_units_per_cube=units,
-        max_cube_dim=(x, y, z),
+        max_cube_dim=(units, units, units),
         num_streaming_multiprocessors=adapter.cores,
     )
     largest = min(facts["maxMemoryAllocationSize"], facts["maxBufferSize"], array_memory(adapter).heap_bytes)
     memory = replace(stock.memory, max_page_size=largest - largest % stock.memory.alignment)
     matrices = _cooperative_matrices(adapter, sizes[-1])
     features = _features(adapter) | ({"cooperative_matrix"} if matrices else set())
-    return without(device_properties(features, matrices, memory, hardware), set())
+    timing = TimingMethod.Device if timestamp_bits(adapter) else TimingMethod.System
+    claimed = replace(device_properties(features, matrices, memory, hardware), timing_method=timing)
+    return without(claimed, set())
 
 
 def without(properties: DeviceProperties, failed: set[str]) -> DeviceProperties:
@@ -145,7 +154,8 @@ def without(properties: DeviceProperties, failed: set[str]) -> DeviceProperties:
     left = properties.features.vulkan - failed
     left = {name for name in left if _BUILT_ON.get(name, set()) <= left}
     matrices = properties.features.cooperative_matrices if "cooperative_matrix" in left else set()
-    return device_properties(left, matrices, properties.memory, properties.hardware)
+    derived = device_properties(left, matrices, properties.memory, properties.hardware)
+    return replace(properties, features=derived.features)
 
 
 def subgroup_sizes(adapter: VulkanAdapter) -> list[int]:

@@ -20,6 +20,8 @@ from functools import partial
 
 from cubec.diagnostics import DeviceError
 from cubec.runtime.vulkan import structs as vk
+from cubec.runtime.vulkan.blocks import lasting_block
+from cubec.runtime.vulkan.capabilities import MemoryChoice
 from cubec.runtime.vulkan.context import VulkanContext
 
 # A submission costs as much as several launches, so there is at most one in this many seconds.
@@ -87,7 +89,7 @@ class Batch(Recording):
 class VulkanQueue:
     """Ctrl-C may come after any call. So the state changes first, and the driver's call follows at once."""
 
-    def __init__(self, context: VulkanContext) -> None:
+    def __init__(self, context: VulkanContext, host_memory: MemoryChoice) -> None:
         self._context, self._api = context, context.api
         self._handle = ctypes.c_void_p()
         self._api.GetDeviceQueue(context.handle, context.family, 0, byref(self._handle))
@@ -96,7 +98,10 @@ class VulkanQueue:
             pNext=vk.SemaphoreTypeCreateInfo(semaphoreType=vk.SEMAPHORE_TYPE_TIMELINE)
         )
         self._semaphore = ctypes.c_uint64(context.create(self._api.CreateSemaphore, timeline, "a semaphore"))
-        self.timestamp_bits: int = context.adapter.queue_families[context.family].timestampValidBits
+        self._marker_block = lasting_block(context, host_memory, 4 * _MOST_IN_FLIGHT)
+        self._markers = (ctypes.c_uint32 * _MOST_IN_FLIGHT).from_address(self._marker_block.host)
+        """A batch ends by writing its number here, since a lost device's semaphores may say "done" too."""
+        self._markers[:] = [0] * _MOST_IN_FLIGHT
         self._lock = threading.Lock()
         self._open: Batch | None = None
         self._unfinished: deque[Batch] = deque()
@@ -120,11 +125,11 @@ class VulkanQueue:
             record(batch, *arguments)
             if time.perf_counter() >= self._due:
                 self._submit()
-                if self._context.failure:
-                    self._context.check_usable()
             elif not self._is_watched:
                 self._is_watched = True
                 self._wake.release()
+        if self._context.failure:
+            self._context.check_usable()
 
     def keep(self, thing: object) -> None:
         """Holds a reference until the work so far is done."""
@@ -137,14 +142,12 @@ class VulkanQueue:
         context, api = self._context, self._api
         with self._lock:
             batch = self._open or self._begin()
-            stamp = Timestamp(self.last)
-            if self.timestamp_bits:
-                if not batch.queries:
-                    info = vk.QueryPoolCreateInfo(queryType=vk.QUERY_TYPE_TIMESTAMP, queryCount=1)
-                    batch.queries = context.create(api.CreateQueryPool, info, "a query pool")
-                api.CmdResetQueryPool(batch.commands, batch.queries, 0, 1)
-                api.CmdWriteTimestamp(batch.commands, vk.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, batch.queries, 0)
-                batch.timestamp = stamp
+            if not batch.queries:
+                info = vk.QueryPoolCreateInfo(queryType=vk.QUERY_TYPE_TIMESTAMP, queryCount=1)
+                batch.queries = context.create(api.CreateQueryPool, info, "a query pool")
+            api.CmdResetQueryPool(batch.commands, batch.queries, 0, 1)
+            api.CmdWriteTimestamp(batch.commands, vk.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, batch.queries, 0)
+            stamp = batch.timestamp = Timestamp(self.last)
             self._submit()
             self._due = 0.0  # Time that the next launch spent held would count as the device's.
         context.check_usable()
@@ -190,6 +193,9 @@ class VulkanQueue:
         if (batch := self._open) is None or self._context.failure:
             return
         end, submit, result = self._api.EndCommandBuffer, self._api.QueueSubmit, vk.SUCCESS
+        number, markers = batch.number.value, self._marker_block.buffer
+        batch.barrier()
+        self._api.CmdFillBuffer(batch.commands, markers, number % _MOST_IN_FLIGHT * 4, 4, number % 2**32)
         batch.host_barrier()
         try:
             self._open = None
@@ -220,8 +226,10 @@ class VulkanQueue:
         result = self._api.GetSemaphoreCounterValue(context.handle, self._semaphore, byref(reached))
         # Windows signals the highest value on all of a lost device's semaphores.
         context.check(vk.ERROR_DEVICE_LOST if reached.value > self.last else result, "finish its work")
-        while self._unfinished and (batch := self._unfinished[0]).number.value <= reached.value:
-            if batch.timestamp:
+        while self._unfinished and (number := self._unfinished[0].number.value) <= reached.value:
+            if self._markers[number % _MOST_IN_FLIGHT] != number % 2**32:
+                context.check(vk.ERROR_DEVICE_LOST, "finish its work")
+            if (batch := self._unfinished[0]).timestamp:
                 ticks, flags = ctypes.c_uint64(), vk.QUERY_RESULT_64_BIT | vk.QUERY_RESULT_WAIT_BIT
                 result = self._api.GetQueryPoolResults(
                     context.handle, batch.queries, 0, 1, 8, byref(ticks), 8, flags

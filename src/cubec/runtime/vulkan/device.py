@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -12,6 +11,7 @@ from cubec.artifact import Artifact, KernelManifest
 from cubec.diagnostics import DeviceError
 from cubec.runtime.device import Allocation, Code, Device, GraphNode
 from cubec.runtime.streams import Stream
+from cubec.runtime.vulkan.blocks import ALIGNMENT, buffer_memory_types, lasting_block
 from cubec.runtime.vulkan.capabilities import (
     array_memory,
     claimed_properties,
@@ -21,7 +21,7 @@ from cubec.runtime.vulkan.capabilities import (
 from cubec.runtime.vulkan.code import RecordedGraph, VulkanCode, pipeline_layout
 from cubec.runtime.vulkan.commands import VulkanQueue
 from cubec.runtime.vulkan.context import VulkanContext
-from cubec.runtime.vulkan.heaps import ALIGNMENT, MemoryBlock, VulkanHeap, buffer_memory_types
+from cubec.runtime.vulkan.heaps import VulkanHeap
 from cubec.runtime.vulkan.instance import VulkanAdapter, VulkanInstance
 from cubec.runtime.vulkan.streams import VulkanStream
 from cubec.runtime.vulkan.transfers import HostBytes, Transfers
@@ -43,11 +43,15 @@ class VulkanGpu(Device):
             )
         super().__init__(name, claimed_properties(adapter))
         self.context = context = VulkanContext(name, instance, adapter)
-        self.queue = VulkanQueue(context)
-        self.default_stream = VulkanStream(self)
         allowed = buffer_memory_types(context)
-        self._pool = VulkanHeap(context, self.queue, array_memory(adapter, allowed), _ARRAY_BLOCK_BYTES)
-        self._host = VulkanHeap(context, self.queue, host_memory(adapter, allowed), _HOST_BLOCK_BYTES)
+        for_arrays, for_host = array_memory(adapter, allowed), host_memory(adapter, allowed)
+        params_bytes = self.properties.hardware.max_parameter_bytes + ALIGNMENT
+        self.params_block = lasting_block(context, for_arrays, params_bytes)
+        """Where a launch's params go if the push constants have no room for them."""
+        self.queue = VulkanQueue(context, for_host)
+        self.default_stream = VulkanStream(self)
+        self._pool = VulkanHeap(context, self.queue, for_arrays, _ARRAY_BLOCK_BYTES)
+        self._host = VulkanHeap(context, self.queue, for_host, _HOST_BLOCK_BYTES)
         self._transfers = Transfers(context, self.queue, self._pool, self._host)
         self._layouts: dict[int, int] = {}
 
@@ -79,6 +83,7 @@ class VulkanGpu(Device):
         return memory.address, memory.array(nbytes)
 
     def fill(self, address: int, nbytes: int, byte: int) -> None:
+        self.check_usable()
         self._transfers.fill(address, nbytes, byte)
 
     def write(self, address: int, source: np.ndarray, stream: Stream | None = None) -> None:
@@ -104,14 +109,6 @@ class VulkanGpu(Device):
         if push_bytes not in self._layouts:
             self._layouts[push_bytes] = pipeline_layout(self.context, push_bytes)
         return self._layouts[push_bytes]
-
-    @cached_property
-    def params_block(self) -> MemoryBlock:
-        """Where a launch's params go if the push constants have no room for them."""
-        block = MemoryBlock(self.properties.hardware.max_parameter_bytes + ALIGNMENT)
-        if not block.allocate(self.context, self._pool.memory_type):
-            raise DeviceError(f"{self.name} is out of memory")
-        return block
 
     def new_stream(self) -> Stream:
         return VulkanStream(self, next(_stream_handles))

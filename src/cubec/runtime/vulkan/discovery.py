@@ -10,6 +10,7 @@ from cubec.diagnostics import DeviceError
 from cubec.runtime.description import DeviceDescription, DeviceId, DeviceKind
 from cubec.runtime.discovery import RuntimeOfKinds
 from cubec.runtime.vulkan import loader
+from cubec.support.forks import no_fork
 
 if TYPE_CHECKING:
     from cubec.runtime.device import Device
@@ -65,11 +66,13 @@ def _listing() -> dict[DeviceId, VulkanAdapter]:
     loader.get_instance_proc_addr()
     from cubec.runtime.vulkan.instance import VulkanInstance
 
-    instance = VulkanInstance()
-    try:
-        return _numbered(instance.adapters())
-    finally:
-        instance.destroy()
+    # A child would inherit the loader's lock, held.
+    with no_fork:
+        instance = VulkanInstance()
+        try:
+            return _numbered(instance.adapters())
+        finally:
+            instance.destroy()
 
 
 def _numbered(adapters: list[VulkanAdapter]) -> dict[DeviceId, VulkanAdapter]:

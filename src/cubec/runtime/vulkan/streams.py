@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from cubec.diagnostics import DeviceError
 from cubec.runtime.streams import Event, Stream
+from cubec.runtime.vulkan.capabilities import timestamp_bits
+from cubec.target.device import TimingMethod
 
 if TYPE_CHECKING:
     from cubec.runtime.vulkan.device import VulkanGpu
@@ -30,17 +31,19 @@ class VulkanEvent(Event):
         assert isinstance(start, VulkanEvent)
         if start._stamp.number > self._stamp.number:
             return -start._seconds_since(self)
-        if not (bits := self._device.queue.timestamp_bits):
-            raise DeviceError(f"{self._device.name} takes no timestamps; time a sync with the host's clock")
-        ticks = (self._stamp.ticks - start._stamp.ticks) % (1 << bits)
-        return ticks * float(self._device.context.adapter.facts["timestampPeriod"]) / 1e9
+        adapter = self._device.context.adapter
+        ticks = (self._stamp.ticks - start._stamp.ticks) % (1 << timestamp_bits(adapter))
+        return ticks * float(adapter.facts["timestampPeriod"]) / 1e9
 
 
 class VulkanStream(Stream):
     _device: VulkanGpu
 
     def record(self) -> Event:
-        return VulkanEvent(self._device)
+        if self._device.properties.timing_method is TimingMethod.Device:
+            return VulkanEvent(self._device)
+        self._device.wait()
+        return Event(self._device)
 
     def sync(self) -> None:
         self._device.wait()

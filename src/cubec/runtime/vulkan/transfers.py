@@ -11,9 +11,10 @@ import numpy as np
 from cubec.diagnostics import DeviceError
 from cubec.runtime.addresses import host_address, numpy_at
 from cubec.runtime.vulkan import structs as vk
+from cubec.runtime.vulkan.blocks import MemoryBlock
 from cubec.runtime.vulkan.commands import Recording, VulkanQueue
 from cubec.runtime.vulkan.context import VulkanContext
-from cubec.runtime.vulkan.heaps import MemoryBlock, VulkanHeap
+from cubec.runtime.vulkan.heaps import VulkanHeap
 
 # A large transfer goes in pieces, so that the host copies one while the device copies another.
 _PIECE_BYTES = 4 << 20
