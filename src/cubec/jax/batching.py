@@ -32,7 +32,8 @@ def as_one_call(
         return run(_aligned(operands, are_mapped), tuple(options))
     if (rule := _RULES.get(operation.name)) is None:
         return None
-    named, known = operation.named(operands, options, ()), inspect.signature(rule).parameters
+    named = dict(zip(operation.places, (*operands, *options), strict=False))
+    known = inspect.signature(rule).parameters
     names = list(named)[: len(operands)]
     if any(named[name] is not None and name not in known for name in names):
         return None

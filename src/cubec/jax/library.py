@@ -31,7 +31,7 @@ def call(
     client: object,
     scalars: Sequence[Any],
 ) -> Any:
-    title, first_out = f"kernels.{operation.name}", len(given) - len(operation.outs(None))
+    title, first_out = f"kernels.{operation.name}", len(given) - len(operation.no_outs)
     _check_unplaced(title, out=given[first_out:], stream=[stream], client=[client])
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(options)):
         raise LaunchError(f"{title}: an option is a tracer, but decides which kernels run; make it static")

@@ -10,8 +10,10 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import compress
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import cubec.kernels as kernels
@@ -41,13 +43,14 @@ class RecordedCall(NamedTuple):
     """
 
 
-class _Forward(NamedTuple):
+@dataclass(slots=True)
+class _Forward:
     run: Callable[[], Any]
     wanted: Collection[str]
     """The operands whose gradients are."""
     functions: ArrayFunctions
-    place: dict[str, Any]
-    """Its `stream` and its `client`."""
+    stream: object
+    client: Any
 
 
 class MissingGradient(NotImplementedError):
@@ -65,20 +68,32 @@ def record(
     client: Any = None,
 ) -> RecordedCall:
     """Makes a call, of whose operands those that are `wanted` get gradients, or raises MissingGradient."""
-    if (rule := _RULES.get(operation.name)) is None:
-        raise MissingGradient(f"kernels.{operation.name} has no gradient")
-    named = operation.named(operands, options, scalars)
-    names = list(compress(named, wanted))
-    for name in named.keys() - _parameters(rule):
-        if (value := named.pop(name)) is not None and value is not False:
+    values = (*operands, *options, *scalars)
+    rule, taken, others, names = _binding(operation, *wanted)
+    for name, place in others:
+        if values[place] is not None and values[place] is not False:
             raise MissingGradient(f"kernels.{operation.name} has no gradient if it is given '{name}'")
-    run = partial(operation, (*operands, *operation.outs(None)), options, stream, client, scalars)
-    return rule(_Forward(run, names, functions, {"stream": stream, "client": client}), **named)
+    run = partial(operation.__call__, (*operands, *operation.no_outs), options, stream, client, scalars)
+    return rule(_Forward(run, names, functions, stream, client), *taken(values))
+
+
+class _Binding(NamedTuple):
+    rule: Callable[..., RecordedCall]
+    taken: Callable[[Sequence[Any]], Sequence[Any]]
+    """Picks the rule's arguments from the planner's."""
+    others: Sequence[tuple[str, int | slice]]
+    """The names and the places of the rest."""
+    wanted: Collection[str]
 
 
 @cache
-def _parameters(rule: Callable[..., RecordedCall]) -> set[str]:
-    return set(inspect.signature(rule).parameters)
+def _binding(operation: Operation, *wanted: bool) -> _Binding:
+    if (rule := _RULES.get(operation.name)) is None:
+        raise MissingGradient(f"kernels.{operation.name} has no gradient")
+    places = dict(operation.places)
+    names = set(compress(places, wanted))
+    taken = itemgetter(*(places.pop(name) for name in list(inspect.signature(rule).parameters)[1:]))
+    return _Binding(rule, taken, list(places.items()), names)
 
 
 # Elementwise steps
@@ -179,9 +194,8 @@ def _attention(
     call: _Forward, q: Any, k: Any, v: Any, mask: Any, key_lengths: Any, causal: Any, window: Any, scale: Any
 ) -> RecordedCall:
     options = {"causal": causal, "window": window, "scale": scale}
-    y, lse = kernels.attention(
-        q, k, v, mask=mask, key_lengths=key_lengths, return_lse=True, **options, **call.place
-    )
+    attention = partial(kernels.attention, stream=call.stream, client=call.client)
+    y, lse = attention(q, k, v, mask=mask, key_lengths=key_lengths, return_lse=True, **options)
 
     def backward(given: Any, mask: Any, key_lengths: Any, *saved: Any) -> Sequence[Any]:
         found = kernels.attention_backward(given[0], *saved, mask=mask, key_lengths=key_lengths, **options)

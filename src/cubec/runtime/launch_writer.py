@@ -5,8 +5,10 @@ autograd needs at most new versions. Otherwise it does nothing and returns False
 work. No text of the user's goes into the code.
 """
 
+import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import groupby
 from types import CodeType
 from typing import Any
 
@@ -45,6 +47,7 @@ class LaunchWriter:
         """Lines that may give up. They can use `stream`, which is a handle."""
         self.lengths: dict[object, tuple[str, Length]] = {}
         """Each with its name, by its formula."""
+        self._constants: set[str] = set()
         self._with_streams: dict[Adapter, None] = {}
         self._autograd: Autograd | None = None
         self._tensors: dict[str, bool] = {}
@@ -53,6 +56,7 @@ class LaunchWriter:
     def constant(self, value: object) -> str:
         name = f"constant{len(self.names)}"
         self.names[name] = value
+        self._constants.add(name)
         return name
 
     def value(self, number: object) -> str:
@@ -101,8 +105,21 @@ class LaunchWriter:
         given = [*values, *map(applied, variant.maps), *count]
         # A tiled kernel's variant was chosen for this layout.
         views = () if variant.counts else map(applied, variant.views)
-        packing = f"{self.constant(variant.pack)}({', '.join(given[place] for place in variant.order)})"
+        packing = self._packing(variant.formats, [given[place] for place in variant.order])
         return f"({' or '.join([*views, packing])})"
+
+    def _packing(self, formats: Sequence[str], values: Sequence[str]) -> str:
+        """Most params of the library's kernels are constants, so each run of those is packed now."""
+        layout, given = "=", list[str]()
+        fields = zip(formats, values, strict=False)
+        for are_constant, run in groupby(fields, lambda field: field[1] in self._constants):
+            codes, names = zip(*run, strict=True)
+            if are_constant:
+                packed = struct.pack("=" + "".join(codes), *(self.names[name] for name in names))
+                codes, names = (f"{len(packed)}s",), (self.constant(packed),)
+            layout += "".join(codes)
+            given += names
+        return f"{self.constant(struct.Struct(layout + formats[-1]).pack)}({', '.join(given)})"
 
     def dispatch(self, variant: LoadedVariant, count: Sequence[str], params: str) -> str:
         if variant.launcher is None:

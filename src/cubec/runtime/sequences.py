@@ -5,13 +5,13 @@ from __future__ import annotations
 import atexit
 import copy
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cubec.diagnostics import DeviceError, LaunchError
-from cubec.runtime.addresses import span
+from cubec.runtime.addresses import span, word_at
 from cubec.runtime.arrays import Array
 from cubec.runtime.borrowing import callers_stream
 from cubec.runtime.device import Device
@@ -115,7 +115,7 @@ class LaunchSequence:
             raise self._error(str(error)) from None
         for part, maker in zip(self._new, self._makers, strict=True):
             arrays[part.slot] = maker.new(part.shape, part.strides, maker.dtype)
-            addresses[part.slot] = _address(arrays[part.slot])
+            addresses[part.slot] = _address_reader(maker.address)(arrays[part.slot])
         uses = Uses(frameworks={type(arrays[at]): arrays[at] for at in self._with_streams}, others=[arrays])
         for slot, array in enumerate(arrays):
             writes = slot >= self._first_result
@@ -124,9 +124,9 @@ class LaunchSequence:
             if isinstance(array, Array):
                 uses.add(array._memory, writes)
         if self._scratch_bytes and self._scratch_maker:
-            new, byte, _ = self._scratch_maker
+            new, byte, address = self._scratch_maker
             uses.others.append(scratch := new((self._scratch_bytes,), (1,), byte))
-            addresses.append(_address(scratch))
+            addresses.append(_address_reader(address)(scratch))
         elif self._scratch_bytes:
             uses.add(scratch := device.allocate(self._scratch_bytes), writes=True)
             addresses.append(scratch.address)
@@ -227,9 +227,7 @@ def _write_new(writer: LaunchWriter, slot: int, shape: Any, strides: Any, maker:
     writer.check(slot, f"@ = {writer.constant(maker.new)}({given})", f"address# = {maker.address}")
 
 
-def _address(array: Any) -> int:
-    if isinstance(array, Array):
-        return array.address
-    signature = adapter_for(type(array)).signature
-    assert signature
-    return signature(array)[1]
+@cache
+def _address_reader(expression: str) -> Callable[[Any], int]:
+    reader: Callable[[Any], int] = eval(f"lambda a0: {placed(expression, 0)}", {"word_at": word_at})
+    return reader

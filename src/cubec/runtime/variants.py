@@ -44,7 +44,8 @@ class LoadedVariant:
     def __init__(self, device: Device, artifact: Artifact, name: str, arguments: ArgumentCheck) -> None:
         self.artifact, self._device = artifact, device
         self.manifest = next(each for each in artifact.manifest["kernels"] if each["name"] == name)
-        self.pack, self.order = _packer(self.manifest, arguments.fields)
+        self.formats, self.order = _formats(self.manifest, arguments.fields)
+        self._pack = struct.Struct("=" + "".join(self.formats)).pack
         self.maps, self.views = map_rules(self.manifest, arguments), view_rules(self.manifest, arguments)
         self.code = device.load(artifact, self.manifest)
         self.counts = CubeCountCheck(self.manifest, device.properties) if "tiled" in self.manifest else None
@@ -79,7 +80,7 @@ class LoadedVariant:
         values = [*values, *(each.of(values) for each in self.maps), *count]
         if self.resident:
             count = min(-(-math.prod(count) // self.cluster) * self.cluster, self.resident), 1, 1
-        return PackedLaunch(self, count, self.pack(*[values[place] for place in self.order]))
+        return PackedLaunch(self, count, self._pack(*[values[place] for place in self.order]))
 
 
 @dataclass(slots=True)
@@ -213,25 +214,25 @@ def check_fit(artifact: Artifact, device: Device) -> None:
         raise DeviceError(f"{device.name} cannot run an artifact for the target '{target}'; {remedy}")
 
 
-def _packer(kernel: KernelManifest, fields: Sequence[Field]) -> tuple[Callable[..., bytes], list[int]]:
-    """What packs the params before the fault buffer, and the place of each one's value.
+def _formats(kernel: KernelManifest, fields: Sequence[Field]) -> tuple[list[str], list[int]]:
+    """The `struct` format of each param before the fault buffer, and the place of each one's value.
 
-    The values are those of `fields`, then the derived maps, and then the cube count.
+    One more format pads the end. The values are those of `fields`, the derived maps, and the cube count.
     """
 
     def offset_of(param: Param) -> int:
         return param["offset"] if "offset" in param else kernel["params_bytes"] + 8 * param["binding"]
 
-    layout, end, places = "=", 0, list[int]()
+    formats, end, places = list[str](), 0, list[int]()
     added = itertools.count(len(fields))
     for param in sorted(kernel["params"], key=offset_of):
-        layout += f"{offset_of(param) - end}x"
+        padding = f"{offset_of(param) - end}x"
         if param["role"] == "fault_buffer":
-            return struct.Struct(layout).pack, places
-        layout += _OPAQUE_CODES.get(param["type"]) or struct_code(parse_type(param["type"]))
-        end = struct.calcsize(layout)
+            return [*formats, padding], places
+        formats.append(padding + (_OPAQUE_CODES.get(param["type"]) or struct_code(parse_type(param["type"]))))
+        end += struct.calcsize(f"={formats[-1]}")
         if param["role"] in ("derived_map", "requested"):
             places.append(next(added))
         else:
             places.append(fields.index((param["name"], param["role"], param.get("axis"))))
-    return struct.Struct(f"{layout}{max(kernel['params_bytes'] - end, 0)}x").pack, places
+    return [*formats, f"{max(kernel['params_bytes'] - end, 0)}x"], places

@@ -31,9 +31,9 @@ class CubecOperation(torch.autograd.Function):  # type: ignore[misc]
     def forward(context: Any, call: Any, *operands: Any) -> Any:
         operation, options, scalars, stream, client = call
         wanted = context.needs_input_grad[1:]
-        context.types = [
-            (each.shape, each.dtype) if need else None for each, need in zip(operands, wanted, strict=True)
-        ]
+        context.types = types = []
+        for place, is_wanted in enumerate(wanted):
+            types.append((operands[place].shape, operands[place].dtype) if is_wanted else None)
         try:
             result, saved, context.rule = gradients.record(
                 operation, operands, options, scalars, wanted, _FUNCTIONS, stream, client
@@ -41,7 +41,7 @@ class CubecOperation(torch.autograd.Function):  # type: ignore[misc]
         except gradients.MissingGradient as error:
             missing = [error.with_traceback(None)] * len(operands)
             context.rule = lambda gradient: missing
-            return operation((*operands, *operation.outs(None)), options, stream, client, scalars)
+            return operation((*operands, *operation.no_outs), options, stream, client, scalars)
         context.save_for_backward(*saved)
         return result
 

@@ -39,22 +39,28 @@ def call(
     """For a call with a tensor that is traced or requires grad."""
     count, is_traced = len(operation._outs), False
     for array in given:
-        if isinstance(array, TRACED):
+        if array is not None:
+            if not isinstance(array, TRACED):
+                return operation.run(given, options, stream, client, scalars)
             is_traced = is_traced or needs_operator(array)
-        elif array is not None:
-            return operation.run(given, options, stream, client, scalars)
     if is_traced:
         numbers = int, float, torch.SymInt, torch.SymFloat
         if stream is None and client is None and all(isinstance(each, numbers) for each in scalars):
             return call_operator(operation.name, count, given, option_value(operation.name, options), scalars)
-    elif not (
-        any(out is not None for out in given[-count:])
-        or any(getattr(scalar, "requires_grad", False) for scalar in scalars)
-        or is_capturing()
-    ):
+    elif _can_differentiate(given[-count:], scalars):
         return call_with_gradient(operation, given[:-count], options, scalars, stream, client)
     # It runs as a launch does: a tracer is refused, and backward raises.
     return operation.run(given, options, stream, client, scalars)
+
+
+def _can_differentiate(outs: Sequence[Any], scalars: Sequence[Any]) -> bool:
+    for out in outs:
+        if out is not None:
+            return False
+    for scalar in scalars:
+        if getattr(scalar, "requires_grad", False):
+            return False
+    return not is_capturing()
 
 
 def prepare(name: str, options: tuple[Any, ...]) -> str:
@@ -74,7 +80,7 @@ def _define(name: str) -> None:
 
 def _run(name: str, operands: list[Any], options: str, scalars: list[Any], device: Any) -> list[Any]:
     operation = OPERATIONS[name]
-    outs = operation.outs(None) if operands else _empty_results(name, operands, options, scalars, device)
+    outs = operation.no_outs if operands else _empty_results(name, operands, options, scalars, device)
     return _listed(operation.run((*operands, *outs), options_in(options), None, None, scalars))
 
 

@@ -20,21 +20,17 @@ PACKAGE = Path(cubec.__file__).parent
 FRAMEWORKS = ("torch", "cupy", "jax")
 
 TOY = """
-from cubec.runtime.addresses import SKEW_MASK
 from cubec.runtime.interop.adapter import Adapter, ArrayExpressions
 
 
 class ToyAdapter(Adapter):
     packages = ("toy",)
     on_host = ArrayExpressions("@.values.dtype is dtype#", "@.pointer", "True", size="@.values.size")
+    signature = "@.values.shape, @.values.strides, @.dtype"
 
     def check_concrete(self, array):
         if array.is_symbolic:
             raise BufferError("it is a toy's symbol")
-
-    @staticmethod
-    def signature(a):
-        return (a.values.shape, a.values.strides, a.dtype, a.pointer & SKEW_MASK), a.pointer
 
     @staticmethod
     def tuning_key(a):

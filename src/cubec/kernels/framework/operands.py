@@ -1,4 +1,4 @@
-"""A call's arrays: a signature of each on every call, and the full checks when a plan is made."""
+"""A call's arrays: their client, and the full checks when a plan is made."""
 
 from __future__ import annotations
 
@@ -18,40 +18,8 @@ from cubec.runtime.addresses import SKEW_MASK
 from cubec.runtime.arrays import Array
 from cubec.runtime.borrowing import borrow, callers_stream
 from cubec.runtime.device import is_capturing
-from cubec.runtime.interop.adapter import ArraySignature
-from cubec.runtime.interop.frameworks.numpy import NumPyAdapter
-from cubec.runtime.interop.registry import adapter_for, is_foreign_array
+from cubec.runtime.interop.registry import is_foreign_array
 from cubec.runtime.readback import is_scalar_array, number_in
-
-
-def _ours(a: Array) -> tuple[tuple[Any, ...], int]:
-    address = a.address
-    return (
-        a.shape,
-        a.strides,
-        a._device,
-        a.dtype,
-        a.writable,
-        address & SKEW_MASK,
-        a._memory.tensor is None,
-    ), address
-
-
-SIGNATURES: dict[type, ArraySignature] = {
-    Array: _ours,
-    np.ndarray: NumPyAdapter.signature,
-}
-"""By class. An array whose adapter has no `signature` is borrowed for each call."""
-
-
-def learn_class(array: object) -> bool:
-    """Whether its class is in `SIGNATURES` now."""
-    if array is None:
-        return True
-    kind = type(array)
-    if kind not in SIGNATURES and is_foreign_array(array) and (signature := adapter_for(kind).signature):
-        SIGNATURES[kind] = signature
-    return kind in SIGNATURES
 
 
 def operand_class(operands: Sequence[object]) -> type:

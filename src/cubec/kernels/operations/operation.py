@@ -30,7 +30,7 @@ function passes `(dy, x, *_OPERATION.outs(out))`, and the call gives a tuple.
 """
 
 import inspect
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from importlib import import_module
@@ -40,21 +40,15 @@ from cubec.clients import Client
 from cubec.diagnostics import CubecError, LaunchError
 from cubec.kernels.blocks.copies import packed, plan_copy
 from cubec.kernels.framework.families import CallFamily
-from cubec.kernels.framework.operands import (
-    SIGNATURES,
-    as_array,
-    choose_client,
-    learn_class,
-    operand_class,
-    option_value,
-    view_of,
-)
+from cubec.kernels.framework.keys import CallKey, KeyReader, key_reader, learn_class
+from cubec.kernels.framework.operands import as_array, choose_client, operand_class, option_value, view_of
 from cubec.kernels.framework.planning import Plan, ResultsKnown, Scalar, TypingPlan, is_plain
 from cubec.kernels.framework.programs import FastProgram, Program
 from cubec.kernels.framework.views import ArrayType, ArrayView, packed_strides
 from cubec.runtime.addresses import may_overlap_itself
 from cubec.runtime.arrays import Array
 from cubec.runtime.interop.registry import adapter_for, entry_point, operation_call
+from cubec.runtime.launch_writer import never
 from cubec.target.device import DeviceProperties
 from cubec.target.profiles import properties as profile_of
 
@@ -62,8 +56,6 @@ _MAX_PROGRAMS = 512
 
 Overlaps = tuple[tuple[int, int, bool], ...]
 """The slots of an `out` and of an array that shares its bytes, and whether the two start together."""
-_Key = tuple[Any, ...]
-"""The client and the options, and then the signature of each array."""
 
 OPERATIONS: dict[str, "Operation"] = {}
 """Those that have been imported, by name."""
@@ -71,21 +63,7 @@ OPERATIONS: dict[str, "Operation"] = {}
 _module = cache(import_module)
 
 
-def _key(given: Sequence[Any], options: tuple[Any, ...], client: object) -> tuple[_Key, list[int]]:
-    """With the addresses."""
-    common = [client, options]
-    for option in options:  # 1, 1.0 and True are equal, but not all are an axis.
-        common.append(tuple(map(type, option)) if type(option) is tuple else type(option))
-    parts: list[object] = [tuple(common)]
-    addresses = []
-    for array in given:
-        signature, address = (None, 0) if array is None else SIGNATURES[type(array)](array)
-        parts.append(signature)
-        addresses.append(address)
-    return tuple(parts), addresses
-
-
-def _split(key: _Key, overlaps: Overlaps) -> tuple[Hashable, list[int]]:
+def _split(key: CallKey, overlaps: Overlaps) -> tuple[Hashable, list[int]]:
     """What a call shares with its family, and its shapes and strides."""
     alike, numbers = [key[0], overlaps], list[int]()
     for signature in key[1:]:
@@ -119,33 +97,29 @@ class Operation:
         OPERATIONS[name] = self
         self._results = results
         self._outs = ["out"] if len(results) == 1 else [f"out[{place}]" for place in range(len(results))]
+        self.no_outs = (None,) * len(results)
         self._planner, self._operands, self._optional = planner, operands, {*optional, *self._outs}
         self._scalars = [Scalar(*scalar) for scalar in enumerate(scalars)]
         self._programs: dict[Hashable, FastProgram] = {}
         self._families: dict[Hashable, CallFamily] = {}
+        self._read_key: KeyReader = never
+        """That of the last call, since the next most often has arrays of the same classes."""
 
     def outs(self, out: Any) -> Sequence[Any]:
         """What was given as `out=` to an operation with several results, with an entry for each."""
         if out is None:
-            return (None,) * len(self._outs)
+            return self.no_outs
         if type(out) not in (tuple, list) or len(out) != len(self._outs):
             wanted = f"a tuple with an array or None for each of ({', '.join(self._results)})"
             raise LaunchError(f"kernels.{self.name}: 'out' must be {wanted}")
         return tuple(out)
 
     @cached_property
-    def _parameters(self) -> tuple[Sequence[str], str | None]:
-        """Of the planner, after the plan. The second takes any further values."""
+    def places(self) -> Mapping[str, int | slice]:
+        """Where each argument of the planner lies among a call's operands, options and scalars."""
         found = inspect.getfullargspec(self._planner)
-        return found.args[1:], found.varargs
-
-    def named(
-        self, operands: Sequence[Any], options: Sequence[Any], scalars: Sequence[Any]
-    ) -> dict[str, Any]:
-        """A call's arguments, by the names of the planner's parameters."""
-        values, (names, rest) = [*operands, *options, *scalars], self._parameters
-        named = dict(zip(names, values, strict=False))
-        return named | {rest: values[len(names) :]} if rest else named
+        places: dict[str, int | slice] = {name: place for place, name in enumerate(found.args[1:])}
+        return places | {found.varargs: slice(len(places), None)} if found.varargs else places
 
     @operation_call
     def __call__(
@@ -159,7 +133,7 @@ class Operation:
         """`given` is the operands, then each `out`. Other `options` get another plan; `scalars` do not."""
         try:
             try:
-                key, addresses = _key(given, options, client)
+                key, addresses = self._read_key(given, options, client) or self._key(given, options, client)
                 program = self._programs.get(key) or self._from_family(key, ())
                 if program and program.overlap_ranges and (overlaps := _overlaps(program, addresses)):
                     program = self._programs.get((key, overlaps)) or self._from_family(key, overlaps)
@@ -186,9 +160,9 @@ class Operation:
         scalars: Sequence[Any],
     ) -> Any:
         """A call that no framework takes over."""
-        key: _Key | None
+        key: CallKey | None
         try:
-            key, addresses = _key(given, options, client)
+            key, addresses = self._key(given, options, client)
         except (KeyError, RuntimeError):
             return self._run_borrowed(given, options, stream, client, scalars)
         try:
@@ -273,6 +247,14 @@ class Operation:
             self._planner(plan, *views, *options, *self._scalars)
         return [ArrayType(made.shape, made.dtype) if made else None for made in plan.made]
 
+    def _key(
+        self, given: Sequence[Any], options: tuple[Any, ...], client: object
+    ) -> tuple[CallKey, list[int]]:
+        """With the addresses."""
+        self._read_key = read = key_reader(len(options), *map(type, given))
+        found: tuple[CallKey, list[int]] = read(given, options, client)
+        return found
+
     def _plan_on(
         self, client: Client, options: tuple[Any, ...], overlaps: Overlaps, views: Sequence[ArrayView | None]
     ) -> Plan:
@@ -280,7 +262,7 @@ class Operation:
             client.properties, views, options, overlaps, client._device.takes_overlapping_arguments
         )
 
-    def _from_family(self, key: _Key, overlaps: Overlaps) -> FastProgram | None:
+    def _from_family(self, key: CallKey, overlaps: Overlaps) -> FastProgram | None:
         alike, lengths = _split(key, overlaps)
         if (family := self._families.get(alike)) and (program := family.find(lengths)):
             self._keep((key, overlaps) if overlaps else key, program)
@@ -307,7 +289,7 @@ class Operation:
 
     def _prepare(
         self,
-        key: _Key | None,
+        key: CallKey | None,
         given: Sequence[Any],
         options: tuple[Any, ...],
         named: object,
@@ -354,7 +336,7 @@ class Operation:
         client, arrays = self._arrays(given, named)
         taken = tuple(own if learn_class(own) else array for own, array in zip(given, arrays, strict=True))
         try:
-            _key(taken, options, client)
+            self._key(taken, options, client)
         except RuntimeError as error:
             raise LaunchError(f"kernels.{self.name}: cannot take an array: {error}") from None
         result = self.run(taken, options, stream, client, scalars)

@@ -16,7 +16,6 @@ import numpy as np
 from cubec.runtime.array_base import ArrayBase
 from cubec.runtime.memory import ArrayAccess, DeviceMemory
 
-ArraySignature = Callable[[Any], tuple[tuple[Any, ...], int]]
 ArrayAllocator = Callable[[tuple[int, ...], tuple[int, ...], Any], Any]
 """Takes a shape, its contiguous strides in elements, and one of the framework's dtypes."""
 
@@ -106,8 +105,11 @@ class Adapter:
     on_host: ArrayExpressions | None = None
     on_cuda: ArrayExpressions | None = None
     """A framework that has this must have a `current_stream`."""
-    signature: ArraySignature | None = None
-    """Gives all that a plan of the library may depend on, shape and strides first, and then the address."""
+    signature: str | None = None
+    """Expressions for the shape, the strides, and all else that a plan of the library may depend on.
+
+    The address is added from `on_host` or `on_cuda`, so a framework that has this must have one of those.
+    """
     tuning_key: Callable[[Any], tuple[Any, ...] | None] | None = None
     """Gives the dtype and shape, and then all else that may decide the fastest candidate."""
 

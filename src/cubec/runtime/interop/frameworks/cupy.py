@@ -16,6 +16,7 @@ class CuPyAdapter(Adapter):
         "@._c_contiguous",
         lacks_memory="not address#",
     )
+    signature = "@.shape, @.strides, @.data.device_id, @.dtype"
 
     def as_words(self, array: Any, word: Any, has_own_axis: bool) -> Any:
         return (array[..., None] if has_own_axis else array).view(word)
@@ -26,11 +27,6 @@ class CuPyAdapter(Adapter):
     def stream_handle(self, index: int) -> Callable[[], int]:
         current = sys.modules["cupy"].cuda.get_current_stream
         return lambda: current(index).ptr
-
-    @staticmethod
-    def signature(a: Any) -> tuple[tuple[Any, ...], int]:
-        data = a.data
-        return (a.shape, a.strides, data.device_id, a.dtype, data.ptr & SKEW_MASK), data.ptr
 
     @staticmethod
     def tuning_key(a: Any) -> tuple[Any, ...]:

@@ -40,6 +40,7 @@ class TorchAdapter(Adapter):
     on_cuda = _ON_HOST._replace(
         fits="@.dtype is dtype# and @.is_cuda and @.get_device() == index and not @.is_neg()"
     )
+    signature = "@.shape, @.stride(), @.device, @.dtype, @.is_neg()"
 
     def check_concrete(self, array: Any) -> None:
         self._tracing.check_real(array)
@@ -68,11 +69,6 @@ class TorchAdapter(Adapter):
 
     def stream_handle(self, index: int) -> Callable[[], int]:
         return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, index)
-
-    @staticmethod
-    def signature(a: Any) -> tuple[tuple[Any, ...], int]:
-        address = a.data_ptr()
-        return (a.shape, a.stride(), a.device, a.dtype, a.is_neg(), address & SKEW_MASK), address
 
     def lacks_memory(self, array: Any) -> bool:
         return bool(self._tracing.lacks_storage(array) or (array.numel() and not array.data_ptr()))

@@ -15,6 +15,8 @@ _CUSTOM_OP = "make the call in a cubec.torch.op, which is a torch.library.custom
 
 _is_jit_tracing = torch._C._is_tracing
 _dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_transforming = torch._C._are_functorch_transforms_active
+_grad_enabled = torch.is_grad_enabled
 TRACED = torch.Tensor, torch.fx.Proxy
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
@@ -44,8 +46,8 @@ def has_listeners(value: Any) -> bool:
     """Whether a tracer or autograd must hear of a call of the library. The transforms are refused."""
     return (
         isinstance(value, TRACED)
-        and (needs_operator(value) or (value.requires_grad and torch.is_grad_enabled()))
-        and not (torch._C._are_functorch_transforms_active() or _is_jit_tracing())
+        and ((value.requires_grad is True and _grad_enabled()) or needs_operator(value))
+        and not (_is_transforming() or _is_jit_tracing())
     )
 
 
