@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,9 @@ SNAPSHOTS = ROOT / "tests" / "snapshots"
 FORMATS = ROOT / "tests" / "release" / "formats"
 """Files that stand for those that users already have. None is ever made again."""
 EXAMPLES = sorted((ROOT / "examples").glob("*.cube"))
+
+WINDOWS = sys.platform == "win32"
+forks = pytest.mark.skipif(WINDOWS, reason="Windows has no fork")
 
 # The major versions that will do, the best first, and where to get one.
 _LLVM_TOOLS = {
@@ -55,7 +59,9 @@ def known_to_ptxas(arch):
 @cache
 def _find(name):
     if name == "ptxas":
-        from_wheel = next(Path(sysconfig.get_path("platlib")).glob("nvidia/*/bin/ptxas"), None)
+        from_wheel = next(
+            Path(sysconfig.get_path("platlib")).glob(f"nvidia/*/bin/ptxas{'.exe' * WINDOWS}"), None
+        )
         return str(from_wheel) if from_wheel else shutil.which(name)
     if name.startswith("spirv-"):
         return shutil.which(name)

@@ -11,7 +11,7 @@ import pytest
 
 import cubec
 from cubec import KernelFault, kernels
-from tests.helpers import ROOT, require
+from tests.helpers import ROOT, forks, require
 from tests.runtime.metal.conftest import gpu, install, metal  # noqa: F401
 from tests.sampling import sampled
 
@@ -271,7 +271,7 @@ def test_the_fault_of_a_thread_that_has_ended_goes_to_no_other(program):
 
 
 @sampled(one_in=2)
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=forks), "spawn"])
 def test_a_worker_that_ends_first_fails(program, method):
     body = f"""
         for at in (3, 7):

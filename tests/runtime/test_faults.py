@@ -122,9 +122,10 @@ def test_a_program_that_never_syncs_prints_once_as_it_ends(device):
         sys.stdout, sys.stderr = io.StringIO(), sys.stdout
         sys.stdout.close()
         load(cubec.client("{device}"), "checked").launch(2, np.array([2], np.float32))
-        if not os.fork():
-            sys.exit()
-        os.wait()
+        if hasattr(os, "fork"):
+            if not os.fork():
+                sys.exit()
+            os.wait()
         print("the end", file=sys.stderr)
     """)
     assert output[output.index("the end") :].splitlines() == ["the end", "x[0] = 2.0", "x[0] = 2.0"]

@@ -37,6 +37,7 @@ from cubec.runtime.cuda import counters as cuda_counters
 from cubec.runtime.cuda import discovery as cuda_discovery
 from cubec.target import cgroups
 from cubec.target.registry import CPU, registered
+from tests.helpers import WINDOWS
 from tests.runtime.handmade import run_python
 
 MIB = 1 << 20
@@ -268,6 +269,7 @@ def plant(folder, mounts, groups, files):
     return str(folder)
 
 
+@pytest.mark.skipif(WINDOWS, reason="Windows has no cgroups")
 @pytest.mark.parametrize("name", TREES)
 def test_the_cpu_respects_its_cgroups(name, tmp_path, monkeypatch):
     *tree, (cores, memory) = TREES[name]
@@ -286,7 +288,8 @@ def test_the_pool_and_the_allocator_keep_to_the_limits(tmp_path):
         import os, numpy as np, cubec
         from concurrent.futures import ThreadPoolExecutor
         from cubec.target import cgroups
-        from tests.runtime.handmade import counter
+        from tests.helpers import WINDOWS
+from tests.runtime.handmade import counter
         cgroups._PROCESS = {plant(tmp_path, *TREES["version 2"][:3])!r}
         os.sched_getaffinity = lambda pid: set(range(8))
         client = cubec.client("cpu")

@@ -15,9 +15,11 @@ from cubec import DeviceError
 from cubec.clients import Client
 from cubec.runtime.cpu.device import CpuDevice
 from cubec.runtime.cpu.pool import Pool, pool_ir
+from tests.helpers import WINDOWS, forks
 from tests.runtime.handmade import buffer, build, counter, run_python
 
 THREADS = 8
+SLEEP, MILLISECOND, YIELD = ("Sleep", 1, "SwitchToThread") if WINDOWS else ("usleep", 1000, "sched_yield")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -40,7 +42,7 @@ def rendezvous(cubes, then="", **fields):
         %all = icmp uge i64 %arrived, {cubes}
         br i1 %all, label %met, label %again
       again:
-        call i32 @usleep(i32 1000)
+        call void @{SLEEP}(i32 {MILLISECOND})
         %next = add i32 %tries, 1
         %hopeless = icmp eq i32 %next, 20000
         br i1 %hopeless, label %leave, label %wait
@@ -51,7 +53,7 @@ def rendezvous(cubes, then="", **fields):
         br label %leave
       leave:"""
     arguments = [buffer("state", "u64", mutable=True)]
-    return build("cpu", arguments, body, declarations="declare i32 @usleep(i32)", **fields)
+    return build("cpu", arguments, body, declarations=f"declare void @{SLEEP}(i32)", **fields)
 
 
 @pytest.mark.parametrize("cubes", [1, 2, 7, 8, 9, 33, 257, 1009, 65537])
@@ -74,10 +76,10 @@ def test_sleeping_workers_wake_and_all_take_part(wide):
 
 
 def test_a_cube_may_wait_for_the_one_before_it(wide):
-    body = """
+    body = f"""
         br label %wait
       wait:
-        call i32 @sched_yield()
+        call i32 @{YIELD}()
         %turn = load atomic i64, ptr %turn.pointer acquire, align 8
         %mine = icmp eq i64 %turn, %cube
         br i1 %mine, label %go, label %wait
@@ -85,7 +87,7 @@ def test_a_cube_may_wait_for_the_one_before_it(wide):
         atomicrmw add ptr %turn.pointer, i64 1 release"""
     arguments = [buffer("turn", "u64", mutable=True)]
     turn = np.zeros(1, np.uint64)
-    wide.kernel(build("cpu", arguments, body, declarations="declare i32 @sched_yield()")).launch(500, turn)
+    wide.kernel(build("cpu", arguments, body, declarations=f"declare i32 @{YIELD}()")).launch(500, turn)
     assert turn[0] == 500
 
 
@@ -164,6 +166,7 @@ def test_workers_start_on_first_need_match_the_affinity_and_sleep():
     assert int(output) == min(3, len(os.sched_getaffinity(0))) - 1
 
 
+@forks
 def test_a_child_forked_during_a_launch_has_a_pool_of_its_own():
     output = run_python("""
         import os, signal, threading, numpy as np
@@ -258,7 +261,12 @@ def at_the_limits(client):
 
 @pytest.mark.parametrize(
     ("triple", "hint"),
-    [("aarch64-unknown-linux-gnu", "isb"), ("arm64-apple-darwin", "isb"), ("x86_64-apple-darwin", "pause")],
+    [
+        ("aarch64-unknown-linux-gnu", "isb"),
+        ("arm64-apple-darwin", "isb"),
+        ("x86_64-apple-darwin", "pause"),
+        ("x86_64-pc-windows-msvc", "pause"),
+    ],
 )
 def test_the_pool_compiles_for_other_machines(triple, hint):
     llvm.initialize_all_targets()

@@ -87,7 +87,8 @@ def command(
 @contextmanager
 def _ending_as_on_ctrl_c() -> Iterator[None]:
     """The runs have process groups of their own, so they would outlive a signal that ended us at once."""
-    fatal = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) is signal.SIG_DFL]
+    ending = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
+    fatal = [each for each in ending if signal.getsignal(each) is signal.SIG_DFL]
     for each in fatal:
         signal.signal(each, signal.default_int_handler)
     try:

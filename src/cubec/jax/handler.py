@@ -17,8 +17,8 @@ from cubec.diagnostics import CubecError, LaunchError
 from cubec.jax import ffi
 from cubec.runtime.addresses import ArrayLayout
 from cubec.runtime.arrays import Array
-from cubec.runtime.cpu.linker import link_ir
 from cubec.runtime.device import Device
+from cubec.runtime.jit import link_ir
 from cubec.runtime.memory import DeviceMemory
 from cubec.runtime.streams import Stream
 from cubec.support.fork_hooks import register_at_fork

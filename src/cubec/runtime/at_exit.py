@@ -10,6 +10,13 @@ from collections.abc import Callable
 
 from cubec.support.fork_hooks import register_at_fork
 
+_FAIL = """
+declare void @_exit(i32)
+define void @cubec_fail() nounwind {
+  call void @_exit(i32 1)
+  ret void
+}"""
+
 _reporters: dict[Callable[[], None], None] = {}
 _unraised: list[str] = []
 
@@ -39,8 +46,15 @@ def _report(fail: Callable[[], None]) -> None:
 
 def _fail_after_finalising() -> None:
     """Python's exit handlers cannot change the status. One of C's can, and lets the others run first."""
-    library = ctypes.CDLL(None)
-    getattr(library, "__cxa_atexit")(library._exit, ctypes.c_void_p(1), None)
+    if sys.platform == "win32":  # Its handlers take no argument.
+        from cubec.runtime.jit import link_ir
+
+        library = link_ir(_FAIL, "cubec_fail")
+        library.keep_for_ever()
+        ctypes.pythonapi.Py_AtExit(ctypes.c_void_p(library["cubec_fail"]))
+    else:
+        library = ctypes.CDLL(None)
+        getattr(library, "__cxa_atexit")(library._exit, ctypes.c_void_p(1), None)
 
 
 def _fail_now() -> None:

@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 from cubec.diagnostics import CompileError
+
+_PTXAS = "ptxas.exe" if sys.platform == "win32" else "ptxas"
 
 
 def find_ptxas() -> str | None:
@@ -13,7 +16,7 @@ def find_ptxas() -> str | None:
     package = find_spec("nvidia")
     folders = (package and package.submodule_search_locations) or ()
     # nvidia/cu13 is the wheel of CUDA 13, and nvidia/cuda_nvcc that of CUDA 12.
-    in_wheels = (path for folder in folders for path in sorted(Path(folder).glob("*/bin/ptxas")))
+    in_wheels = (path for folder in folders for path in sorted(Path(folder).glob(f"*/bin/{_PTXAS}")))
     found = next(in_wheels, None) or shutil.which("ptxas")
     return found and os.path.abspath(found)
 

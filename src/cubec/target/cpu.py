@@ -93,6 +93,10 @@ def usable_cores() -> int:
 
 def usable_memory() -> int:
     """The bytes of RAM that this process may fill, by the machine and its cgroups."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.virtual_memory().total
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min(installed, memory_limit() or installed)
 

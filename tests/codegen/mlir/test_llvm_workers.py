@@ -1,7 +1,6 @@
 """LLVM gives the same code wherever it runs, stops when it is told to, and gives its memory back."""
 
 import ctypes
-import os
 import signal
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import pytest
 import cubec
 from cubec.codegen.mlir import workers
 from cubec.diagnostics import InternalError
-from tests.helpers import ROOT
+from tests.helpers import ROOT, WINDOWS
 from tests.runtime.handmade import run_python
 
 
@@ -66,7 +65,7 @@ def test_a_process_that_dies_is_an_error(monkeypatch, started, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(workers, "_SLOW_TEXT", 0)
     monkeypatch.setattr(workers.pickle, "dump", lambda *_: started[0].terminate())
-    with pytest.raises(InternalError, match="LLVM's process ended with status -15"):
+    with pytest.raises(InternalError, match=f"LLVM's process ended with status {1 if WINDOWS else -15}"):
         cubec.compile(scale(3), target="ptx")
 
 
@@ -76,7 +75,7 @@ def interrupt_llvm():
 
     def waiting(file):
         workers.pickle.load = load
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
         return load(file)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -87,8 +86,11 @@ def test_ctrl_c_ends_llvm_and_the_session_goes_on(started):
     interrupt_llvm()
     with pytest.raises(KeyboardInterrupt):
         cubec.compile(cubec.parse(slow()), target="ptx")
-    assert [process.returncode for process in started] == [-signal.SIGKILL]
-    assert "cubec-llvm" not in [thread.name for thread in threading.enumerate()]
+    assert [process.returncode for process in started] == [1 if WINDOWS else -signal.SIGKILL]
+    for thread in threading.enumerate():
+        if thread.name == "cubec-llvm":
+            thread.join(5)
+            assert not thread.is_alive()
     x = np.arange(4, dtype=np.uint32)
     cubec.client("cpu").kernel(scale(3)).launch(2, x)
     assert x.tolist() == [0, 3, 6, 9]
@@ -126,7 +128,7 @@ def growth_of_each():
 
 
 def test_compiles_and_loads_give_their_memory_back():
-    if not hasattr(ctypes.CDLL(None), "mallinfo2"):
+    if WINDOWS or not hasattr(ctypes.CDLL(None), "mallinfo2"):
         pytest.skip("it counts the heap with glibc's mallinfo2")
     output = run_python("from tests.codegen.mlir.test_llvm_workers import growth_of_each; growth_of_each()")
     for_cpu, for_gpu, loading = map(int, output.split())
@@ -141,3 +143,24 @@ def test_a_kernel_outlives_those_that_were_linked_with_it():
     for kernel in kept:
         kernel.launch(2, x)
     assert x.tolist() == [0, 9, 18, 27]
+
+
+def test_code_for_windows_reaches_its_constants_from_any_distance(monkeypatch):
+    body = "%i = absolute_pos; %v = load %x[%i]; %w = mul %v, 1.7; store %x[%i], %w"
+    module = cubec.parse(f"kernel @k(%x: mut buffer<f32>) cube_dim(8) {{ {body} }}")
+    for system, is_relative in (("unknown-linux-gnu", True), ("pc-windows-msvc", False)):
+        monkeypatch.setattr("cubec.target.cpu._triple", f"{{}}-{system}".format)
+        assert ("(%rip)" in cubec.compile(module, target="asm", arch="x86-64-v3").code) == is_relative
+
+
+def test_a_symbol_of_eight_letters_links_wherever_it_is():
+    """Windows' object files end such a name with its address, and not with a zero."""
+    names = {"add": 1, "two": 2, "six": 6, "ten": 10}
+    kernel = "kernel @{}(%x: mut buffer<atomic<u32>>) cube_dim(1) {{ atomic_add %x[0], {} }}\n"
+    artifact = cubec.compile(
+        cubec.parse("".join(kernel.format(*each) for each in names.items())), target="obj"
+    )
+    x = np.full(1, 7, np.uint32)
+    for name in names:
+        cubec.client("cpu").kernel(artifact, name).launch(2, x)
+    assert x[0] == 7 + 2 * 19

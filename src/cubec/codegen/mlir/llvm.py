@@ -26,9 +26,12 @@ class LlvmModule:
 
     def load(self, text: str, triple: str, cpu: str, features: str, opt_level: int, quick: bool) -> None:
         _initialize()
+        # The only linker that llvmlite has on Windows may put the sections any distance apart.
+        is_far = triple == "x86_64-pc-windows-msvc"
+        reloc, model = ("static", "large") if is_far else ("pic", "small")
         # LLVM's level 0 picks instructions by a simpler selector that few vector programs test.
         self._machine = llvm.Target.from_triple(triple).create_target_machine(
-            cpu, features, opt=0 if quick else max(opt_level, 1), reloc="pic", codemodel="small"
+            cpu, features, opt=0 if quick else max(opt_level, 1), reloc=reloc, codemodel=model
         )
         self._module = llvm.parse_assembly(text, llvm.create_context())
         # In a cycle, such as a traceback makes, the collector might free the context before its module.

@@ -18,7 +18,10 @@ _SMALL_TEXT = 128 << 10
 """The bytes of LLVM IR that any thread's stack has room for."""
 _SLOW_TEXT = 1 << 20
 """These take LLVM over a second, and a process starts in a twentieth of that."""
-_STACK_BYTES = 256 << 20
+_STACK_BYTES = 255 << 20
+"""Python on Windows takes no more."""
+_BROKEN_PIPE = OSError if sys.platform == "win32" else BrokenPipeError
+"""Windows reports one as an invalid argument."""
 _setting = threading.Lock()
 
 _Outcome = tuple[Any, Exception | None]
@@ -76,14 +79,7 @@ def _here(is_large: bool) -> Iterator[_Ask]:
 
     def ask(method: str, *arguments: object) -> Any:
         work = partial(getattr(module, method), *arguments)
-        if not is_large:
-            return work()
-        from queue import SimpleQueue
-
-        replies: SimpleQueue[_Outcome] = SimpleQueue()
-        _start(work, replies.put)
-        # Not `join`: once that is interrupted, Python no longer waits for the thread at exit.
-        return _result(*replies.get())
+        return _on_a_thread(work) if is_large else work()
 
     yield ask
 
@@ -100,6 +96,7 @@ def _in_a_process() -> Iterator[_Ask]:
         env=os.environ | {"PYTHONPATH": os.pathsep.join([*map(str, sys.path), home])},
         # What Ctrl-C means is for the caller's handler to say.
         start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
     requests, replies = process.stdin, process.stdout
     assert requests and replies
@@ -108,14 +105,14 @@ def _in_a_process() -> Iterator[_Ask]:
         try:
             pickle.dump(request, requests)
             requests.flush()
-            reply = pickle.load(replies)
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            reply = _on_a_thread(partial(pickle.load, replies))
+        except (_BROKEN_PIPE, EOFError, pickle.UnpicklingError):
             status = process.wait()
-            error = MemoryError if status == -signal.SIGKILL else RuntimeError
+            error = MemoryError if sys.platform != "win32" and status == -signal.SIGKILL else RuntimeError
             raise error(f"LLVM's process ended with status {status}") from None
         return _result(*reply)
 
-    with suppress(BrokenPipeError), process:
+    with suppress(_BROKEN_PIPE), process:
         try:
             yield ask
         finally:
@@ -138,6 +135,18 @@ def serve() -> None:
             method, *arguments = pickle.load(sys.stdin.buffer)
             _start(partial(getattr(module, method), *arguments), reply)
     os._exit(0)
+
+
+def _on_a_thread(work: Callable[[], Any]) -> Any:
+    """Ctrl-C ends the wait. On Windows it would end neither a read nor a wait that has no timeout."""
+    from queue import Empty, SimpleQueue
+
+    replies: SimpleQueue[_Outcome] = SimpleQueue()
+    _start(work, replies.put)
+    # Not `join`: once that is interrupted, Python no longer waits for the thread at exit.
+    while True:
+        with suppress(Empty):
+            return _result(*replies.get(timeout=0.05))
 
 
 def _start(work: Callable[[], Any], reply: Callable[[_Outcome], None]) -> None:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from cubec.artifact import KernelManifest
 from cubec.diagnostics import DeviceError
-from cubec.runtime.cpu.linker import Library, link_ir
 from cubec.runtime.device import Dispatch
+from cubec.runtime.jit import Library, link_ir
 from cubec.support.fork_hooks import register_at_fork
 from cubec.target.cpu import cpu_target, usable_cores
 

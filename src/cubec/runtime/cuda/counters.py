@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from functools import cache
 from typing import Any
 from uuid import UUID
@@ -44,7 +45,8 @@ def _temperature(nvml: Any, card: int) -> int:
         return int(nvml.device_get_temperature_v(card, _GPU_SENSOR))
     except RuntimeError:
         # Drivers before R565 have only the form that later ones deprecate, and that the bindings leave out.
-        celsius, read = ctypes.c_uint(), ctypes.CDLL("libnvidia-ml.so.1").nvmlDeviceGetTemperature
+        library = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
+        celsius, read = ctypes.c_uint(), ctypes.CDLL(library).nvmlDeviceGetTemperature
         nvml.check_status(read(ctypes.c_void_p(card), _GPU_SENSOR, ctypes.byref(celsius)))
         return celsius.value
 

@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections import deque
@@ -13,6 +14,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
+
+import psutil
 
 from cubec.diagnostics import CompileError
 from cubec.support.files import save_file
@@ -58,7 +61,7 @@ class _CommandRun:
                 stderr=self._output,
                 # What a run leaves there, such as a crash's reproducer, goes with the variant.
                 env={**os.environ, "TMPDIR": self._folder.name},
-                process_group=0,
+                process_group=None if sys.platform == "win32" else 0,
             )
         except OSError as error:
             self._clean_up()
@@ -77,8 +80,15 @@ class _CommandRun:
 
     def close(self) -> None:
         """Ends whatever the command has started, too."""
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        if sys.platform == "win32":  # It has no way to kill a process group.
+            with suppress(psutil.Error):
+                for child in psutil.Process(self._process.pid).children(recursive=True):
+                    with suppress(psutil.Error):
+                        child.kill()
+            self._process.kill()
+        else:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         self._clean_up()
 
