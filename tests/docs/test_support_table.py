@@ -19,6 +19,7 @@ from cubec.ir import ops
 from cubec.ir.core import OPS
 from cubec.ir.ops.generic import Generic, Lanewise, Slot
 from cubec.target.registry import by_format
+from tests.codegen.spirv.profiles import validate
 from tests.helpers import require
 from tests.ir.formed import map_of, use_of
 from tests.sampling import sampled
@@ -26,7 +27,7 @@ from tests.standin import type_check
 
 PROFILES = {
     arch: target
-    for target in ("ptx", "msl", "obj")
+    for target in ("ptx", "msl", "spirv", "obj")
     for arch in by_format()[target].arch_choices
     if arch != "native"
 }
@@ -218,6 +219,8 @@ def undefined_symbols(code):
 def judge(artifact, arch, folder):
     if PROFILES[arch] == "msl":
         type_check(artifact.code)
+    elif PROFILES[arch] == "spirv":
+        validate(artifact.code)
     elif PROFILES[arch] == "ptx":
         (folder / "table.ptx").write_text(artifact.code)
         command = [

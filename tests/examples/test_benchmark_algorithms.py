@@ -20,8 +20,8 @@ def load(name):
         return importlib.import_module("algorithms").load(name), importlib.import_module("algorithms.running")
 
 
-@sampled(one_in=6)
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@sampled(lambda device, **_: 16 if device == "vulkan" else 6)
+@pytest.mark.parametrize("device", ["cpu", "cuda", "vulkan"])
 @pytest.mark.parametrize("mode", ["default", pytest.param("unchecked", marks=slow)])
 @pytest.mark.parametrize("name", NAMES)
 def test_a_program_is_right(name, mode, device):

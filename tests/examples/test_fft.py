@@ -17,7 +17,7 @@ fft = runpy.run_path(SCRIPT)["fft"]
 @pytest.mark.parametrize(
     ("device", "n", "inverse"),
     [
-        *((device, 512, False) for device in ("cpu", "interp", "standin", "cuda")),
+        *((device, 512, False) for device in ("cpu", "interp", "standin", "cuda", "vulkan")),
         *((device, n, True) for device in ("cpu", "cuda") for n in (1, 2, 2048)),
     ],
 )

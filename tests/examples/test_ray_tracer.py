@@ -22,7 +22,7 @@ def test_it_matches_numpy(device):
     assert error.mean() < 0.001
 
 
-@pytest.mark.parametrize("device", ["interp", "standin", "cuda"])
+@pytest.mark.parametrize("device", ["interp", "standin", "cuda", "vulkan"])
 def test_it_matches_the_cpu(device):
     """The first two are too slow for enough samples to compare with NumPy."""
     picture = render(any_client(device), *SIZE, samples=2)

@@ -11,7 +11,7 @@ from cubec.ir.core import OPS
 from cubec.passes.analysis import ranges
 from cubec.passes.transforms import fold
 from cubec.target.cpu import cpu_target
-from tests.fuzz.compare import examine, subject
+from tests.fuzz.compare import ALLOWED, examine, subject
 from tests.fuzz.generator import generate
 from tests.fuzz.shrink import shrink
 from tests.sampling import share
@@ -26,6 +26,8 @@ SEEDS = {
     "standin": range(500, 508),
     "passes:host": range(600, 605),
     "passes:sm_90": range(700, 715),
+    "passes:vulkan1.3": range(800, 806),
+    "vulkan": range(900, 918),
 }
 
 
@@ -33,7 +35,7 @@ def findings(device, seeds, **options):
     properties = subject(device).reference.properties
     for seed in seeds:
         case = generate(seed, properties)
-        if finding := examine(case, device, **options):
+        if (finding := examine(case, device, **options)) and finding.kind not in ALLOWED:
             yield seed, case, finding
 
 

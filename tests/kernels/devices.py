@@ -29,11 +29,16 @@ _phantom_addresses = itertools.count(1 << 48, 1 << 44)
 
 
 def on(*names):
-    """Runs a test on these devices only. "interp:sm_90" runs a GPU's variants, and checks every access."""
-    return pytest.mark.parametrize("device", names, indirect=True)
+    """Runs a test on these devices only. "interp:sm_90" runs a GPU's variants, and checks every access.
+
+    What CUDA and another device can do, Vulkan must too.
+    """
+    vulkan = ["vulkan"] * ("cuda" in names and len(names) > 1 and "vulkan" not in names)
+    return pytest.mark.parametrize("device", [*names, *vulkan], indirect=True)
 
 
 ONE_IN = {"interp": 3, "cpu": 20, "interp:sm_90": 60, "interp:sm_80": 200, "standin": 100, "cuda": 1}
+ONE_IN["vulkan"] = 120
 """The share of a tile kernel's cases that each device takes, by what a case costs there."""
 
 

@@ -12,6 +12,7 @@ import pytest
 import cubec
 from cubec import lang
 from tests.standin import standin_client
+from tests.validation import vulkan_client
 
 SENTINEL = -77
 _numbers = count()
@@ -52,6 +53,8 @@ def results(kernel, device="interp"):
 
 
 def client_or_skip(device):
+    if device == "vulkan":
+        return vulkan_client()
     try:
         return cubec.client(device)
     except cubec.DeviceError as error:

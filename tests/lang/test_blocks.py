@@ -7,8 +7,7 @@ import pytest
 
 import cubec
 from cubec import kernels
-from tests.lang.running import SENTINEL, client_or_skip, define
-from tests.standin import standin_client
+from tests.lang.running import SENTINEL, any_client, define
 
 SEED = 0x123456789ABCDEF
 KINDS = [("bits", "u32"), ("bits", "u64"), ("uniform", "f32"), ("uniform", "f64"), ("uniform", "f16")]
@@ -22,7 +21,7 @@ def rows(body, element, columns, device="interp", units=16):
 def k(out: MutTensor[{element}, 2], seed: u64):
     i = absolute_pos()
 """
-    client = standin_client() if device == "standin" else client_or_skip(device)
+    client = any_client(device)
     dtype = f"{element[0]}{int(element[1:]) // 8}"
     out = client.array(np.full((units, columns), SENTINEL).astype(dtype))
     define(source + "".join(f"    {line}\n" for line in body))["k"].launch(2, out, SEED, client=client)
@@ -41,7 +40,7 @@ def test_an_item_is_that_of_the_librarys_array_at_every_width(kind, element):
     assert (found == np.hstack([whole.numpy()[: 16 * n].reshape(16, n) for n in widths])).all()
 
 
-@pytest.mark.parametrize("device", ["interp", "cpu", "standin", "cuda"])
+@pytest.mark.parametrize("device", ["interp", "cpu", "standin", "cuda", "vulkan"])
 def test_a_generator_reads_its_subsequence_through_loops_and_funcs(device):
     body = ["def draw(generator): return generator.uniform()", "rng = RandomState(seed, i)", "n = 0"]
     body += ["while n < i % 7:", "    rng.bits()", "    n += 1", "for at in range(6):"]

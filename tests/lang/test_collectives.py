@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import cubec
-from tests.lang.running import SENTINEL, client_or_skip, define
+from tests.lang.running import SENTINEL, any_client, define
 from tests.sampling import sampled
-from tests.standin import standin_client
 
 CUBES = 2
 PRELUDE = """
@@ -31,7 +30,7 @@ def k(x: Buffer[T], out: MutTensor[{dtype or "T"}, 2]):
     v = x[i]
 """
     kernel = define(source + "".join(f"    {line}\n" for line in body))["k"]
-    client = standin_client() if device == "standin" else client_or_skip(device)
+    client = any_client(device)
     out = client.array(np.full((x.size, columns), SENTINEL).astype({None: x.dtype, "f32": "f4"}[dtype]))
     kernel.launch(CUBES, client.array(x.ravel()), out, client=client)
     return out.numpy().reshape(*x.shape, columns)
@@ -40,6 +39,7 @@ def k(x: Buffer[T], out: MutTensor[{dtype or "T"}, 2]):
 SHAPES = [("interp", 1, 32), ("interp", 20, 32), ("interp", 64, 32), ("interp", (5, 7, 3), 32)]
 SHAPES += [("interp", 70, 1), ("interp", 128, 64), ("cpu", (16, 16), 32), ("cpu", 200, 4), ("cpu", 96, 32)]
 SHAPES += [("standin", 100, 32), ("cuda", 100, 32), ("cuda", 256, 32), ("cuda", 1024, 32)]
+SHAPES += [("vulkan", 100, 8), ("vulkan", 100, 32)]
 
 
 @sampled(one_in=6, per=["device"])
@@ -97,7 +97,7 @@ def test_a_call_that_only_some_units_reach_is_refused(cube_dim):
         run(["if u < 3:", "    out[i, 0] = cube_sum(v)"], "interp", np.ones((2, cube_dim), "i4"), 1, cube_dim)
 
 
-@pytest.mark.parametrize("device", ["cpu", "standin", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", "standin", "cuda", "vulkan"])
 def test_floats_have_the_same_bits_everywhere(device):
     x = np.random.default_rng(2).normal(size=(CUBES, 160)).astype(np.float32)
     body = ["out[i, 0], out[i, 1] = cube_sum(v), cube_inclusive_sum(v)"]
@@ -133,7 +133,7 @@ def test_a_combine_with_other_fields_is_refused():
         run(["cube_reduce((v, v), lambda a, b: a[0])"], "interp", np.ones((2, 4), "i4"), 1, 4)
 
 
-@pytest.mark.parametrize("device", ["interp", "cpu", "standin", "cuda"])
+@pytest.mark.parametrize("device", ["interp", "cpu", "standin", "cuda", "vulkan"])
 def test_plane_reductions_cover_the_active_units_and_keep_a_nan(device):
     x = np.arange(CUBES * 32, dtype=np.float32).reshape(CUBES, -1)
     x[0, 3] = x[1, 4] = np.nan

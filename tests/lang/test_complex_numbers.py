@@ -11,7 +11,7 @@ from cubec.lang import complex64, complex128
 from tests.lang.running import SENTINEL, any_client, define, kernel_of, results
 from tests.sampling import sampled
 
-DEVICES = ["cpu", "interp", "standin", "cuda"]
+DEVICES = ["cpu", "interp", "standin", "cuda", "vulkan"]
 FUNCTIONS = "exp log log10 sqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh".split()  # noqa: SIM905
 
 

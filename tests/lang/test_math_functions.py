@@ -14,9 +14,8 @@ from cubec import lang
 from cubec.lang.translator.numpy_functions import _BY_NAME
 from cubec.lang.translator.python_functions import _AT_RUN_TIME
 from scripts import math_errors as errors
-from tests.lang.running import SENTINEL, client_or_skip, define, kernel_of, results
+from tests.lang.running import SENTINEL, any_client, define, kernel_of, results
 from tests.sampling import sampled
-from tests.standin import standin_client
 
 each_float = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -35,7 +34,7 @@ def kernel_for(expression, count, item="T"):
 
 
 def apply(expression, *arrays, device="interp", item="T"):
-    client = standin_client() if device == "standin" else client_or_skip(device)
+    client = any_client(device)
     out = client.array(np.full(arrays[0].size, SENTINEL).astype(arrays[0].dtype))
     kernel_for(expression, len(arrays), item).launch(
         -(-out.size // 32), *map(client.array, arrays), out, client=client
@@ -63,7 +62,7 @@ def test_error_is_within_the_bound(name, element):
     assert error <= errors.FRONTEND_BOUNDS[name], f"at {arguments}"
 
 
-@pytest.mark.parametrize("device", ["cpu", "standin", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", "standin", "cuda", "vulkan"])
 def test_vectors_and_every_target_give_the_same_bits(device):
     x = np.linspace(-9.3, 9.1, 256, dtype=np.float32)
     text = "log10(abs(x)) + cbrt(x) + erfc(x) + math.lgamma(x) + math.gamma(x) + remainder(x, 0.7)"

@@ -111,7 +111,7 @@ ACROSS_LANES = {
 }
 
 
-@pytest.mark.parametrize("device", ["cpu", "interp", "standin", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", "interp", "standin", "cuda", "vulkan"])
 def test_what_crosses_lanes_agrees_with_numpy(device):
     rows, _ = computed([f"V({each})" for each in ACROSS_LANES], 3, device)
     for (expression, reference), found in zip(ACROSS_LANES.items(), rows, strict=True):

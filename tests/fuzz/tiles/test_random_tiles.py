@@ -10,7 +10,7 @@ from cubec.ir import ops
 from cubec.ir.core import OPS, Literal
 from cubec.passes.transforms import simplify_tiles
 from tests.fuzz.case import Block, Case, Part
-from tests.fuzz.compare import examine, subject
+from tests.fuzz.compare import ALLOWED, examine, subject
 from tests.fuzz.shrink import shrink
 from tests.fuzz.test_long_mode import long_mode
 from tests.fuzz.test_random_kernels import skip_if_missing
@@ -22,6 +22,7 @@ SEEDS = {
     "interp:sm_80": range(20, 27),
     "standin": range(30, 32),
     "cuda": range(100, 130),
+    "vulkan": range(40, 42),
 }
 
 
@@ -32,7 +33,7 @@ def test_random_tiles_agree_with_the_interpreter(device):
     findings = {seed: examine(generate(seed, properties), device) for seed in SEEDS[device]}
     for seed, finding in findings.items():
         command = f"python -m tests.fuzz --tiles --device {device} --seeds {seed}:{seed + 1}"
-        assert not finding or finding.kind == "too large", f"{finding}\nto shrink it: {command}"
+        assert not finding or finding.kind in ALLOWED, f"{finding}\nto shrink it: {command}"
     assert None in findings.values()
 
 

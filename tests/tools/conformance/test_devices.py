@@ -10,15 +10,19 @@ from cubec.tools.conformance.suite import Status, all_cases
 from cubec.tools.conformance.trial import Subject
 from tests.sampling import sampled
 from tests.standin import standin_client
+from tests.validation import vulkan_client
 
 ARCHES = ("x86-64", "x86-64-v3", "x86-64-v4")
-DEVICES = ("interp", "cpu", *ARCHES, "standin", "cuda", "cuda-O0", "cpu-huge", "cuda-huge")
+DEVICES = ("interp", "cpu", *ARCHES, "standin", "vulkan", "cuda", "cuda-O0", "cpu-huge", "cuda-huge")
 """The last two compile each case as they would a huge kernel: unoptimised, and on a stack of its own."""
 
 
 def one_in(case, device):
     if device == "interp":
         return 1
+    if device == "vulkan":
+        # A software rasteriser takes minutes over 2^32 units, and seconds to compile matrices.
+        return 10**6 if "positions_past" in case.name else 40 if case.family == "matrices" else 6
     if case.family == "matrices":  # Each takes about half a second to compile.
         return 8 if device in ("cpu", "standin") else 48
     # The baseline lacks instructions for floats that the host has, so those get other code.
@@ -44,6 +48,8 @@ def subject(device):
         return Subject(cubec.client("interp"), emulated=True)
     if device == "standin":
         return Subject(standin_client(), emulated=True)
+    if device == "vulkan":
+        return Subject(vulkan_client())
     if device in ARCHES:
         return Subject(cubec.client("cpu"), arch=device)
     name, _, level = device.removesuffix("-huge").partition("-O")
