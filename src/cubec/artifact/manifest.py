@@ -145,6 +145,8 @@ class Manifest(TypedDict):
     """Metal: the least version of the shading language that the code compiles as, such as 3.2."""
     requires: NotRequired[list[str]]
     """Vulkan: the members of `features.vulkan` that the code relies on."""
+    cooperative_matrices: NotRequired[list[str]]
+    """Vulkan: likewise, of `features.cooperative_matrices`."""
     options: Options
     kernels: list[KernelManifest]
 

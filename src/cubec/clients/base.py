@@ -24,7 +24,7 @@ from cubec.runtime.interop.registry import adapter_for, is_foreign_array
 from cubec.runtime.streams import Profile, Stream
 from cubec.support.fork_hooks import register_at_fork
 from cubec.target.device import DeviceProperties
-from cubec.target.registry import CPU, VULKAN, runtime_named, target_of
+from cubec.target.registry import CPU, TARGETS, runtime_named, target_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -145,11 +145,8 @@ def started_client(name: str) -> Client:
 
 
 def _start(runtime: type[Runtime], device: DeviceId) -> Device:
-    if runtime.name != VULKAN.name:
-        return runtime._start(device)
-    from cubec.clients.probes import start_probed
-
-    return start_probed(runtime, device)
+    start = next(target.start for target in TARGETS if target.name == runtime.name)
+    return start(runtime, device) if start else runtime._start(device)
 
 
 def profiled_client(name: str, profile: str) -> Client:

@@ -20,7 +20,7 @@ class Interface:
     """What a kernel asks of a launch, read before optimisation so that every level asks the same."""
 
     def __init__(self, kernel: Kernel, device: DeviceProperties, is_tiled: bool) -> None:
-        self.is_tiled = is_tiled
+        self.is_tiled, self.plane_dim = is_tiled, kernel.plane_dim
         self.views = [view for param in kernel.params for view in _views(param, kernel.index_bits)]
         self.features = sorted(features_needed(kernel))
         self.arguments = [_argument(param, kernel, device) for param in kernel.params]
@@ -31,7 +31,7 @@ class Interface:
             "name": kernel.symbol,
             "symbol": symbol,
             "cube_dim": list(kernel.cube_dim),
-            "plane_dim": kernel.plane_dim,
+            "plane_dim": self.plane_dim,
             "index_bits": kernel.index_bits,
             "shared_bytes": lay_out(allocations(kernel, t.Space.SHARED), kernel.index_bits)[1],
             "features": self.features,

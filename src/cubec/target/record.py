@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from cubec.codegen.emitter import Emitter
     from cubec.passes.lowering.matrices.base import MatrixLowering
     from cubec.passes.pipeline import Pass
+    from cubec.runtime.description import DeviceId
+    from cubec.runtime.device import Device
     from cubec.runtime.discovery import Runtime
     from cubec.target.device import DeviceProperties
 
@@ -107,6 +109,8 @@ class Target:
 
     runtime: Lazy[type[Runtime] | None] = Lazy()
     """None for a target that only compiles."""
+    start: Lazy[Callable[[type[Runtime], DeviceId], Device] | None] = Lazy()
+    """It starts a device in the runtime's stead, if that takes the compiler, as Vulkan's probes do."""
     dlpack_type: int | None = None
     """DLPack's number for the devices' own memory. A kernel that is given such an array runs there."""
     device_pattern: str = "[0-9]{1,9}"

@@ -75,6 +75,7 @@ VULKAN = Target(
     stages={"code": Language("spvasm", "SPIR-V", r"^  (?:%\w+ = )?Op")},
     abi=Abi(manifest_keys=("requires",), kernel_keys=("push_constant_bytes",)),
     runtime="cubec.runtime.vulkan.discovery:VulkanRuntime",
+    start="cubec.clients.probes:start_probed",
     device_pattern="([a-z]+:)?[0-9]{1,9}",
 )
 

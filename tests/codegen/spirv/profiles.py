@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import replace
+from functools import cache
 
 import cubec
 from cubec.clients.interp import InterpClient
@@ -13,6 +14,7 @@ from cubec.target.mma import MmaConfig
 from cubec.target.vulkan import ARCH, device_properties, vulkan_ceiling
 from cubec.types import F16, F32
 from tests.helpers import require
+from tests.validation import vulkan_client
 
 _STOCK = cubec.properties(ARCH)
 
@@ -34,6 +36,14 @@ PROFILES = {
     "none": profile(drop=["subgroups"]),
 }
 """By their subgroups."""
+
+
+@cache
+def bare_client():
+    """The machine's device, given code that emulates all that can be."""
+    own = vulkan_client().properties
+    features = own.features.vulkan & {"float64", "subnormals_f32", "subnormals_f64"}
+    return cubec.client("vulkan", properties=device_properties(features, (), own.memory, own.hardware))
 
 
 def validate(code):

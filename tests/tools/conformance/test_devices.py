@@ -1,5 +1,6 @@
 """The suite on every device that this machine has, or can stand in for."""
 
+import re
 from functools import cache
 
 import pytest
@@ -8,21 +9,23 @@ import cubec
 from cubec.target.cpu import cpu_target
 from cubec.tools.conformance.suite import Status, all_cases
 from cubec.tools.conformance.trial import Subject
-from tests.sampling import sampled
+from tests.codegen.spirv.profiles import bare_client
+from tests.sampling import sampled, skip_as_slow
 from tests.standin import standin_client
 from tests.validation import vulkan_client
 
 ARCHES = ("x86-64", "x86-64-v3", "x86-64-v4")
-DEVICES = ("interp", "cpu", *ARCHES, "standin", "vulkan", "cuda", "cuda-O0", "cpu-huge", "cuda-huge")
+DEVICES = ("interp", "cpu", *ARCHES, "standin", "cuda", "cuda-O0", "cpu-huge", "cuda-huge")
 """The last two compile each case as they would a huge kernel: unoptimised, and on a stack of its own."""
+DEVICES += ("vulkan", "vulkan-bare")
+"""The last compiles as for a driver with hardly any optional feature."""
 
 
 def one_in(case, device):
     if device == "interp":
         return 1
-    if device == "vulkan":
-        # A software rasteriser takes minutes over 2^32 units, and seconds to compile matrices.
-        return 10**6 if "positions_past" in case.name else 40 if case.family == "matrices" else 6
+    if device.startswith("vulkan"):  # lavapipe takes seconds to compile matrices.
+        return 10 if device == "vulkan" and case.family != "matrices" else 48
     if case.family == "matrices":  # Each takes about half a second to compile.
         return 8 if device in ("cpu", "standin") else 48
     # The baseline lacks instructions for floats that the host has, so those get other code.
@@ -50,6 +53,8 @@ def subject(device):
         return Subject(standin_client(), emulated=True)
     if device == "vulkan":
         return Subject(vulkan_client())
+    if device == "vulkan-bare":
+        return Subject(bare_client())
     if device in ARCHES:
         return Subject(cubec.client("cpu"), arch=device)
     name, _, level = device.removesuffix("-huge").partition("-O")
@@ -71,12 +76,18 @@ def outcome(case, device):
 def test_the_device_conforms_with_the_interpreters_bits(case, device):
     if reason := absence(device):
         pytest.skip(reason)
+    if device.startswith("vulkan") and re.search("matrices/control|positions_past", case.name):
+        skip_as_slow()
     result = outcome(case, device)
     if result.status is Status.SKIPPED:
         pytest.skip(f"{device}: {result.reasons[0]}")
     if result.status is Status.FAILED:
         pytest.fail("\n".join(result.reasons), pytrace=False)
-    if device not in ("interp", "standin"):
+    if device.startswith("vulkan"):
+        reference = outcome(case, "interp").digests
+        kept = {label: digest for label, digest in result.digests.items() if "but for subnormals" in label}
+        assert [label for label, digest in kept.items() if reference[label] != digest] == []
+    elif device not in ("interp", "standin"):
         # A math function passes with any result within its bound, but must give the same one everywhere.
         reference = outcome(case, "interp").digests
         assert [

@@ -33,5 +33,7 @@ class SpirvEmitter(Emitter):
         for kernel, entry in kernels:
             EntryPoint(module, kernel, self.options).write(entry)
         manifest["requires"] = sorted(module.requires)
+        if module.matrix_products:
+            manifest["cooperative_matrices"] = sorted(module.matrix_products)
         dump("code", module.text)
         return module.text() if self.options.format == "spvasm" else module.binary()

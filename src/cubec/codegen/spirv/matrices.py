@@ -9,6 +9,7 @@ from cubec.codegen.spirv.module import Id
 from cubec.codegen.spirv.spec import Capability, MemoryScope, StorageClass
 from cubec.ir import ops
 from cubec.ir.core import Op, Value
+from cubec.target.mma import MmaConfig
 
 _USES = {t.Word.A: 0, t.Word.B: 1, t.Word.ACC: 2}
 _ROW_MAJOR, _COLUMN_MAJOR = 0, 1
@@ -31,6 +32,9 @@ class SpirvMatrices:
             result = b.make("CompositeConstruct", type, b.regroup([scalar(op.args[1])], element)[0].id)
         else:
             assert isinstance(op, ops.MatrixMma), f"{op.opcode} is not legal here"
+            left, right = map(ops.matrix_type, op.args[1:3])
+            product = MmaConfig(left.item, right.item, element, left.rows, right.columns, left.columns)
+            b.module.matrix_products.add(str(product))
             result = b.make("CooperativeMatrixMulAddKHR", type, *map(self._read, op.args[1:]))
         return b.do("Store", self._variables[matrix], result)
 

@@ -78,6 +78,8 @@ class SpirvModule:
         self.extensions: dict[str, None] = {}
         self.requires: set[str] = set()
         """The members of `features.vulkan` that it relies on."""
+        self.matrix_products: set[str] = set()
+        """Likewise, of `features.cooperative_matrices`."""
         self.glsl = self.id("glsl")
         self.entry_points: list[Instruction] = []
         self.modes: list[Instruction] = []

@@ -43,7 +43,9 @@ def _obstacle(device: VulkanGpu, artifact: Artifact, kernel: KernelManifest) -> 
     """A driver checks none of this, and may crash or give wrong results."""
     hardware, facts = device.properties.hardware, device.context.adapter.facts
     remedy = "compile it from its source, or for this device's properties"
-    if lacking := sorted(set(artifact.manifest["requires"]) - device.properties.features.vulkan):
+    features, manifest = device.properties.features, artifact.manifest
+    offered = {*features.vulkan, *map(str, features.cooperative_matrices)}
+    if lacking := sorted({*manifest["requires"], *manifest.get("cooperative_matrices", ())} - offered):
         return f"its code requires {', '.join(lacking)}, which the device lacks; {remedy}"
     size, least, most = kernel.get("subgroup_size"), hardware.plane_size_min, hardware.plane_size_max
     if size and not least <= size <= most:

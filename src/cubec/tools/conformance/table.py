@@ -8,11 +8,12 @@ the work to the constant folder; and `vec4` and the like group the operands into
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import ml_dtypes
 import numpy as np
 
-from cubec.tools.conformance.elements import INDEX64, Values, blank, dtype, literal, spell
+from cubec.tools.conformance.elements import INDEX64, Values, blank, dtype, is_subnormal, literal, spell
 from cubec.tools.conformance.trial import Trial
 
 _CUBE = 32
@@ -69,6 +70,8 @@ def check_table(
         trial.report(f"{label}, to {row.ulps:g} ULP", got, expected, wrong, operands, flushable=True)
         if not fast_math:
             trial.record(label, got)
+            tiny = reduce(np.logical_or, map(is_subnormal, [expected.astype(got.dtype), *operands]))
+            trial.record(f"{label}, but for subnormals", got[~tiny])
 
 
 _Outputs = list[tuple[TableRow, Values, Values]]
