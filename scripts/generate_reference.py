@@ -51,11 +51,11 @@ _SLOTS = {Slot.LANE: "lane", Slot.BOOLS: "bools", Slot.U32S: "u32s", Slot.I32S: 
 # The two profiles that are left out depend on the machine.
 _PROFILES = {
     arch: properties(arch)
-    for target in ("obj", "ptx", "msl")
+    for target in ("obj", "ptx", "msl", "spirv")
     for arch in sorted(by_format()[target].arch_choices, key=lambda arch: (len(arch), arch))
     if arch not in ("host", "native")
 }
-_PLATFORMS = {"CPU": "obj", "CUDA": "ptx", "Metal": "msl"}
+_PLATFORMS = {"CPU": "obj", "CUDA": "ptx", "Metal": "msl", "Vulkan": "spirv"}
 
 
 def ops_page() -> str:

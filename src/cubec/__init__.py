@@ -1,4 +1,4 @@
-"""A kernel compiler: one typed IR with one meaning, for the CPU, CUDA and Metal."""
+"""A kernel compiler: one typed IR with one meaning, for the CPU, CUDA, Metal and Vulkan."""
 
 from cubec.support.lazy import lazy_exports
 

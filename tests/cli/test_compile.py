@@ -24,7 +24,7 @@ def test_each_target_gives_what_python_gives(cli, target):
     outcome = cli(f"compile saxpy.cube --target {target} --kernel saxpy4 -o out --manifest out.json")
     assert outcome == (0, "", "")
     assert Path("out").read_bytes() == (
-        artifact.code if target in ("obj", "cubin") else artifact.code.encode()
+        artifact.code if target in ("obj", "cubin", "spirv") else artifact.code.encode()
     )
     assert json.loads(Path("out.json").read_text()) == artifact.manifest
 

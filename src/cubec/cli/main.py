@@ -58,7 +58,7 @@ class _Subcommands(UserDict[str, Any]):
 )
 @click.version_option(__version__, message="cubec %(version)s")
 def cubec() -> None:
-    """Compile and run kernels for the CPU, CUDA and Metal."""
+    """Compile and run kernels for the CPU, CUDA, Metal and Vulkan."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

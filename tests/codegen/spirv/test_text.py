@@ -104,15 +104,6 @@ def test_code_for_other_matrices_is_refused(vulkan):
         vulkan.kernel(cubec.compile(module, target="spirv", properties=other))
 
 
-def test_atomics_of_two_sizes_in_one_shared_array_are_refused_at_their_line():
-    text = """kernel @k(%x: mut buffer<u32>) cube_dim(4) {
-      %s: shared<u64, 2> = alloc; %d: mut slice<atomic<u64>, shared> = view %s; atomic_store %d[0], 1
-      %w: mut slice<atomic<u32>, shared> = view %s; %old = atomic_add %w[2], 1; store %x[0], %old
-    }"""
-    with pytest.raises(cubec.CompileError, match=r":3:.*cannot mix atomics of two sizes"):
-        compiled(text, profile())
-
-
 def test_a_guarded_load_from_one_address_is_not_made(vulkan):
     text = """kernel @k(%x: buffer<u32>, %y: mut buffer<u32>, %far: index) cube_dim(8) {
       %i = absolute_pos

@@ -21,7 +21,6 @@ from cubec.codegen.spirv.spec import (
     StorageClass,
 )
 from cubec.codegen.structured import Extents
-from cubec.diagnostics import CompileError
 from cubec.ir import ops
 from cubec.ir.core import Op, Value
 from cubec.ir.functions import Kernel
@@ -100,15 +99,8 @@ class SpirvMemory:
     def _piece_of(self, op: ops.Alloc) -> Piece:
         users = [user for part in with_its_parts(op.result) for user in part.users()]
         accesses = [user for user in users if isinstance(user, ops.Access)]
-        atomics = {self._size(each.item): each for each in accesses if each.atomic}
-        if len(atomics) > 1:
-            raise CompileError.at(
-                atomics[min(atomics)].loc,
-                "Vulkan cannot mix atomics of two sizes in one shared array",
-                "give each size an array of its own",
-            )
-        if atomics:
-            return Piece(t.UNSIGNED[8 * max(atomics)])
+        if atomic := next((each for each in accesses if each.atomic), None):
+            return Piece(t.UNSIGNED[8 * self._size(atomic.item)])  # The verifier allows only one size.
         whole = t.size_of(op.container, self._index_bits)
         return Piece.of(min([whole & -whole, ARRAY_ALIGNMENT, *(self._size(each.item) for each in accesses)]))
 

@@ -13,12 +13,14 @@ from cubec.passes.lowering.subgroups.convergence import converge
 from cubec.passes.lowering.subgroups.emulation import EmulatedPlanes
 from cubec.passes.remarks import Remark
 from cubec.passes.utils.plain_loops import as_plain_loop
+from cubec.target.registry import target_of
 
 
 def fit_planes(kernel: Kernel, context: Context) -> None:
     """Brings every unit to each barrier, and makes a plane of several subgroups if it must."""
     device, all_ops = context.options.properties, kernel.body.all_ops()
-    emulated = [] if has_native_planes(kernel, device) else list(filter(involves_plane, all_ops))
+    is_native = not target_of(device.arch).emulates_planes or has_native_planes(kernel, device)
+    emulated = [] if is_native else list(filter(involves_plane, all_ops))
     for promise in [op for op in emulated if isinstance(op, ops.PlaneUniform)]:
         promise.replace_with(promise.args[0])
         emulated.remove(promise)
