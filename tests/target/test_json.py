@@ -45,7 +45,8 @@ def test_an_edited_profile_round_trips():
 
 
 def test_every_feature_is_written():
-    assert list(json.loads(TEXT)["features"]) == [field.name for field in fields(Features)]
+    written = json.loads(properties("vulkan1.3").to_json())["features"]
+    assert list(written) == [field.name for field in fields(Features)]
 
 
 def test_the_order_does_not_depend_on_the_order_of_edits():
