@@ -188,7 +188,8 @@ def test_hard_rows(device, name, length):
     x[1] *= 1e20
     x[2] *= 3e17
     x[3, -1] = -1e30
-    x[4], x[5] = 3e38, 1234567.8
+    # The inverse of 3e38 is subnormal, which Vulkan may flush.
+    x[4], x[5] = 3e36 if device.name.startswith("vulkan") else 3e38, 1234567.8
     check_norm(device, name, x, weight)
     x[:6] = x[6] * 1e-30
     check_norm(device, name, x, weight, eps=0.0)
