@@ -15,7 +15,8 @@ from tests.helpers import ROOT
 
 _COMMAND = re.compile(r"(\w+=\S+ )*(cubec|python3?|pytest|pip|pygmentize) ")
 _THE_READERS_FILES = {"passes/transforms/shifts.py", "tests/passes/filecheck/shifts.cube"}
-_SLOW = re.compile(r"cubec (bench|selftest)|python (benchmarks/|scripts/|-m tests)")
+_SLOW = re.compile(r"cubec (bench|selftest)|python (benchmarks/|scripts/|-m tests|-m benchmarks)")
+_NEEDS = {"python -m benchmarks.tiles": ["cuda", "torch"]}
 
 
 def _commands_in_prose():
@@ -46,7 +47,8 @@ def test_a_command_in_prose(name, command, folder):
         if command.startswith("pygmentize") and not entry_points(group="pygments.lexers", name="cube"):
             pytest.skip("cubec is not installed, so Pygments does not know it")
         Reader(PAGES[name])
-        skip_unless_possible(re.findall("cuda|metal", command), slow=bool(_SLOW.search(command)))
+        needs = _NEEDS.get(command) or re.findall("cuda|metal", command)
+        skip_unless_possible(needs, slow=bool(_SLOW.search(command)))
         shell(command)
 
 
