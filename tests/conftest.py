@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -16,3 +17,10 @@ _untimed = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow],
 settings.register_profile("quick", _untimed, max_examples=50, derandomize=True)
 settings.register_profile("thorough", _untimed, max_examples=2000, derandomize=False)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _freeze_survivors():
+    """Imports, collected tests and caches live to the end, and searching them all would take seconds."""
+    gc.collect()
+    gc.freeze()
