@@ -42,6 +42,18 @@ with b.kernel("k", {"x": "mut buffer<f32>"}, cube_dim=1) as (x,), b.for_(4) as i
     b.neg(b.inline_ptx("trap;"))  # arg-type
 """
 
+# The Builder's types owe nothing to these packages, which take most of the time to read.
+MYPY_CONFIG = f"""\
+[mypy]
+strict = true
+follow_imports = silent
+cache_dir = {os.devnull}
+
+[mypy-jax.*,lark.*,llvmlite.*,numpy.*,torch.*,xdsl.*]
+follow_imports = skip
+follow_imports_for_stubs = true
+"""
+
 
 def test_the_stub_is_current():
     assert GENERATOR["stub"]() == STUB, "run scripts/generate_stub.py"
@@ -66,18 +78,11 @@ def test_mypy_accepts_right_calls_and_rejects_wrong_ones(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "program.py").write_text(PROGRAM)
     (tmp_path / "example.py").write_text((ROOT / "examples" / "expression_compiler.py").read_text())
+    (tmp_path / "mypy.ini").write_text(MYPY_CONFIG)
     # mypy cannot follow an editable install, and refuses to be pointed at site-packages.
     home = Path(cubec.__file__).parent.parent
     paths = {} if home.name == "site-packages" else {"MYPYPATH": str(home)}
-    command = [
-        sys.executable,
-        "-m",
-        "mypy",
-        "--strict",
-        "--follow-imports=silent",
-        "program.py",
-        "example.py",
-    ]
+    command = [sys.executable, "-m", "mypy", "program.py", "example.py"]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | paths, capture_output=True, text=True)
     found = set(re.findall(r"^(\w+)\.py:(\d+): error: .*\[([\w-]+)\]$", done.stdout, re.MULTILINE))
     assert found == {
