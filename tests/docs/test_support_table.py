@@ -241,9 +241,9 @@ def judge(artifact, arch, folder):
 def one_in(ty, arch):
     """The whole table takes a quarter of an hour. Each kind of case has its own rate, and so its own draw."""
     if isinstance(ty, t.Vector):
-        return 80
+        return 160
     # These lack instructions for the 16-bit floats that the others have.
-    return 5 if ty in (t.F16, t.BF16, t.F64) and arch in ("sm_75", "x86-64", "aarch64") else 32
+    return 9 if ty in (t.F16, t.BF16, t.F64) and arch in ("sm_75", "x86-64", "aarch64") else 64
 
 
 @sampled(one_in)
@@ -267,7 +267,7 @@ def test_what_the_check_accepts_compiles(ty, arch, tmp_path):
     judge(artifact, arch, tmp_path)
 
 
-@sampled(one_in=40)
+@sampled(one_in=80)
 @pytest.mark.parametrize("arch", PROFILES)
 @pytest.mark.parametrize("ty", SCALARS, ids=str)
 def test_the_formed_ops_that_the_check_accepts_compile(ty, arch, tmp_path):

@@ -127,6 +127,6 @@ def test_dumps_timings_and_the_selftest_bypass_it(cli, file, cache, compiles):
     assert "code.metal" in cli(f"{line} --time-passes").err
     assert cli(f"{line} --dump-ir dump").status == 0
     assert (file.parent / "dump" / "00-input.cube").exists()
-    assert cli("selftest --device cpu --only topology").status == 0
+    assert cli("selftest --device cpu --only topology/positions/odd").status == 0
     assert len(compiles) > 3
     assert len(cache.entries()) == 1

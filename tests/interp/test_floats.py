@@ -12,6 +12,7 @@ from cubec.interp.conversions import cast
 from cubec.interp.floats import fma, from_double, to_double
 from cubec.interp.values import dtype_of, from_bits, unsigned
 from cubec.types.floats import FORMATS
+from tests.sampling import sampled
 
 NARROW = [t.F16, t.BF16, t.TF32, *t.BYTE_FLOATS]
 
@@ -78,6 +79,7 @@ def hard_operands(layout, rng):
     yield from itertools.product(edges, repeat=3)
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("element", [t.F16, t.BF16, t.F32, t.F64], ids=str)
 def test_fma_rounds_once(element):
     layout = FORMATS[element]

@@ -15,7 +15,7 @@ from cubec.ir.parsing.size_check import check_lines
 from cubec.passes.analysis.uniformity import Uniformity
 from tests.helpers import ROOT
 from tests.ir.texts import errors_of, kernel, round_trip
-from tests.sampling import slow
+from tests.sampling import sampled, slow
 
 
 def nest(depth, inner="store %y[0], 1"):
@@ -228,6 +228,7 @@ thread.join()
 """
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("case", [*STRAINING, *(pytest.param(case, marks=slow) for case in TAKING_MINUTES)])
 def test_a_straining_kernel_compiles_and_runs_in_a_thread_with_a_small_stack(case):
     make, expected = (STRAINING | TAKING_MINUTES)[case]

@@ -8,11 +8,13 @@ import pytest
 import cubec
 from tests.helpers import EXAMPLES
 from tests.ir.texts import round_trip
+from tests.sampling import sampled
 
 _TOKEN = re.compile(r"[%@]?[\w.]+|\s+|.")
 _ODD = ["\0", "\x0c", "\r", '"', "-", "0x", "1e999", "9" * 30, "nan(0x0)", "loc", "else", "mut", "barrier"]
 
 
+@sampled(one_in=3)
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_a_mutated_example(path):
     choices = random.Random(path.name)

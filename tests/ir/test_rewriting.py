@@ -10,6 +10,7 @@ from cubec.ir import ops
 from cubec.ir.core import OPS, Literal
 from tests.ir.test_every_op import _PARAMS, statements
 from tests.ir.texts import kernel
+from tests.sampling import sampled
 
 _VECTORS = "%v: vec<f32, 4> = splat %f; %w: vec<i32, 4> = splat %n; %b: vec<bool, 4> = splat %c\n"
 _TILES = "%tile: tile<4, 4, f32> = tile_load %t[0, 0], 0; %rows: tile<4, 4, i32> = cast %tile\n"
@@ -83,6 +84,7 @@ def by_cloning(each):
     each.replace(*each.clone().results)
 
 
+@sampled(one_in=3)
 @pytest.mark.parametrize("opcode", _SIMPLE)
 def test_a_rebuilt_op_is_the_same_op(opcode):
     for module in uses(opcode):

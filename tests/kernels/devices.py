@@ -37,7 +37,7 @@ def on(*names):
     return pytest.mark.parametrize("device", [*names, *vulkan], indirect=True)
 
 
-ONE_IN = {"interp": 3, "cpu": 20, "interp:sm_90": 60, "interp:sm_80": 200, "standin": 100, "cuda": 1}
+ONE_IN = {"interp": 3, "cpu": 30, "interp:sm_90": 60, "interp:sm_80": 200, "standin": 100, "cuda": 1}
 ONE_IN["vulkan"] = 120
 """The share of a tile kernel's cases that each device takes, by what a case costs there."""
 

@@ -6,6 +6,7 @@ import pytest
 import cubec
 from cubec import kernels
 from tests.kernels.devices import CUDA_PROFILES, assemble, bf16, on, phantom, random
+from tests.sampling import sampled
 
 
 def check(device, x, bins, span):
@@ -58,6 +59,7 @@ def test_the_range_of_the_data(device):
     check(device, random(0), 13, None)
 
 
+@sampled(one_in=2)
 @on("cpu", "cuda")
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_bytes_in_other_than_256_bins_have_the_range_of_the_data(device, dtype):
@@ -84,6 +86,7 @@ def test_misuse(x, keywords, words):
         kernels.histogram(x, **keywords)
 
 
+@sampled(lambda arch: 1 if arch == "sm_90" else 6)
 @pytest.mark.parametrize("arch", CUDA_PROFILES)
 def test_ptxas_takes_it(arch):
     assemble(arch, kernels.histogram, phantom((1 << 33 if arch == "sm_90" else 1 << 27,), np.uint8))

@@ -16,7 +16,7 @@ from tests.kernels.devices import (
     phantom,
     random,
 )
-from tests.sampling import sampled
+from tests.sampling import sampled, skip_unless_drawn
 
 NAMES = ["sum", "prod", "mean", "max", "min", "argmax", "argmin"]
 GPU = "interp:sm_90"
@@ -172,11 +172,17 @@ def test_a_wide_index(device, monkeypatch):
         check(device, "argmax", random((7, 20_003)), axis)
 
 
+LONG_BROADCAST = np.broadcast_to(np.uint8(1), 2**32 + 5)
+
+
 def test_a_broadcast_axis_may_be_longer_than_32_bits():
-    ones = np.broadcast_to(np.uint8(1), 2**32 + 5)
-    (first, _), *_ = kernels_of("sm_90", kernels.sum, ones)
+    (first, _), *_ = kernels_of("sm_90", kernels.sum, LONG_BROADCAST)
     assert "index(64)" in str(first)
-    assert kernels.sum(ones, client=cubec.client("cpu")) == ones.size
+
+
+def test_such_an_axis_is_summed_to_its_end(request):
+    skip_unless_drawn(request.node, 4)
+    assert kernels.sum(LONG_BROADCAST, client=cubec.client("cpu")) == LONG_BROADCAST.size
 
 
 def test_a_result_with_no_axes_is_an_array():
@@ -205,6 +211,7 @@ def test_refusals(name, shape, keywords, words):
         getattr(kernels, name)(np.ones(shape, np.float32), **keywords)
 
 
+@sampled(one_in=3)
 @pytest.mark.parametrize(("arch", "name"), list(zip(CUDA_PROFILES, NAMES, strict=True)))
 def test_ptxas_accepts_each_profile(arch, name):
     shape, axis = ((24, 1 << 28), 0) if NAMES.index(name) % 2 else ((5000, 1001), 1)

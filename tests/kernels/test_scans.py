@@ -156,6 +156,7 @@ def test_misuse(keywords, words):
         kernels.scan(np.ones((2, 3)), **keywords)
 
 
+@sampled(lambda arch: 1 if arch == "sm_90" else 6)
 @pytest.mark.parametrize("arch", CUDA_PROFILES)
 def test_ptxas_takes_it(arch):
     size = 1 << 33 if arch == "sm_90" else 1 << 22

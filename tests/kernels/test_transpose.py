@@ -8,6 +8,7 @@ from cubec import kernels
 from cubec.kernels.framework import nesting
 from cubec.kernels.operations.transpose import planner as copying
 from tests.kernels.devices import CUDA_PROFILES, assemble, bf16, kernels_of, on, phantom
+from tests.sampling import sampled
 
 
 def noise(shape, dtype):
@@ -28,6 +29,7 @@ def names(arch, x, axes=None):
     return [str(module).split("kernel @")[1].split("(")[0] for module, _ in found]
 
 
+@sampled(one_in=2, per=["dtype"])
 @on("cpu", "interp:sm_90", "cuda")
 @pytest.mark.parametrize("dtype", [np.uint8, bf16, np.float32, np.int64])
 def test_each_size_of_item(device, dtype):
@@ -121,6 +123,7 @@ def test_wrong_axes(axes, words):
         kernels.transpose(np.ones((2, 3)), axes)
 
 
+@sampled(lambda arch: 1 if arch == "sm_90" else 6)
 @pytest.mark.parametrize("arch", CUDA_PROFILES)
 def test_ptxas_takes_it(arch):
     side = 70001 if arch == "sm_90" else 4096

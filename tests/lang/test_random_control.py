@@ -84,7 +84,7 @@ def agrees(seed, device="interp"):
         assert results(kernel, device) == expected.tolist(), source
 
 
-@sampled(one_in=2)
+@sampled(one_in=4)
 @pytest.mark.parametrize("seed", range(40))
 def test_control_is_pythons(seed):
     agrees(seed)

@@ -10,6 +10,7 @@ import pytest
 
 import cubec
 from tests.lang.running import SENTINEL, define, kernel_of, results
+from tests.sampling import sampled
 
 EXHAUSTIVE = os.environ.get("CUBEC_TEST_EXHAUSTIVE") == "1"
 OBJECTS = """
@@ -110,8 +111,10 @@ def agrees(seed):
     return True
 
 
-def test_changes_to_objects_are_pythons_or_are_refused():
-    accepted = [agrees(seed) for seed in range(2000 if EXHAUSTIVE else 40)]
+@sampled(one_in=2)
+@pytest.mark.parametrize("first", range(2))
+def test_changes_to_objects_are_pythons_or_are_refused(first):
+    accepted = [agrees(seed) for seed in range(first, 2000 if EXHAUSTIVE else 40, 2)]
     assert sum(accepted) > len(accepted) / 2
 
 

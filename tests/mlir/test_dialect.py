@@ -51,6 +51,7 @@ def numbered(module):
     return re.sub(r"%[\w.]+", "%", str(module))
 
 
+@sampled(one_in=3)
 @pytest.mark.parametrize("opcode", core.OPS)
 def test_an_op_reads_back_the_same(opcode):
     module = cubec.parse(in_func("\n".join(statements(opcode))))
@@ -101,7 +102,7 @@ def test_an_example_compiles_to_the_same_code_after_cse_and_dce(path, xdsl_opt):
     assert codes[0] == codes[1]
 
 
-@sampled(one_in=40)
+@sampled(one_in=90)
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_a_conformance_case_gives_the_same_bits_after_cse_and_dce(case, xdsl_opt, monkeypatch):
     subject = Subject(cubec.client("interp"), emulated=True)

@@ -69,18 +69,18 @@ def constants_of(function):
     ]
 
 
-@sampled(one_in=5)
+@sampled(one_in=3)
 @pytest.mark.parametrize(
-    ("source", "platform", "mode"),
+    ("source", "arch", "mode"),
     [
-        *((path.read_text(), "cuda", "checked") for path in EXAMPLES),
-        *((AWKWARD, platform, mode) for platform, mode in zip(ARCHES, Mode, strict=True)),
+        *((path.read_text(), ARCHES["cuda"], "checked") for path in EXAMPLES),
+        *((AWKWARD, arch, mode) for arch, mode in zip(ARCHES.values(), Mode, strict=True)),
     ],
     ids=[*(path.stem for path in EXAMPLES), *(f"awkward on {platform}" for platform in ARCHES)],
 )
-def test_the_text_reads_back_after_every_pass(source, platform, mode):
+def test_the_text_reads_back_after_every_pass(source, arch, mode):
     module = cubec.parse(source)
-    context = Context(CompileOptions.choose(arch=ARCHES[platform], mode=mode, opt_level=3), is_basic)
+    context = Context(CompileOptions.choose(arch=arch, mode=mode, opt_level=3), is_basic)
     for name in module.kernels:
         copy, text = clone_kernel(module.functions[name]), None
         for step in pipeline.pipeline_for(context.options):

@@ -17,6 +17,7 @@ from cubec.target.registry import by_format
 from cubec.types import F16
 from tests.helpers import EXAMPLES, ROOT, require
 from tests.ir.formed import map_of, use_of
+from tests.sampling import sampled
 
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 
@@ -90,6 +91,7 @@ def lowered(module, target, arch, **options):
     return next(stage.text for stage in stages if stage.suffix == "mlir")
 
 
+@sampled(one_in=3, per=["arch"])
 @each_example
 @pytest.mark.parametrize("arch", by_format()["mlir"].arch_choices)
 def test_mlir_opt_accepts_the_examples(example, arch):

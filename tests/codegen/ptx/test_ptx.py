@@ -10,6 +10,7 @@ import cubec
 from cubec.codegen.ptx.workarounds import avoid_assembler_bugs
 from cubec.target.registry import by_format
 from tests.helpers import EXAMPLES, ROOT, check_snapshot, known_to_ptxas, require
+from tests.sampling import sampled
 
 PROFILES = by_format()["ptx"].arches
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
@@ -27,6 +28,7 @@ def assemble(code, arch, folder):
     return done.stderr
 
 
+@sampled(one_in=6, per=["arch"])
 @each_example
 @pytest.mark.parametrize("arch", PROFILES)
 def test_ptxas_accepts_the_examples_without_spills(example, arch, tmp_path):

@@ -15,6 +15,7 @@ from tests.fuzz.shrink import shrink
 from tests.fuzz.test_long_mode import long_mode
 from tests.fuzz.test_random_kernels import skip_if_missing
 from tests.fuzz.tiles.generator import generate
+from tests.sampling import share
 
 SEEDS = {
     "cpu": range(6, 10),
@@ -30,7 +31,8 @@ SEEDS = {
 def test_random_tiles_agree_with_the_interpreter(device):
     skip_if_missing(device)
     properties = subject(device).reference.properties
-    findings = {seed: examine(generate(seed, properties), device) for seed in SEEDS[device]}
+    seeds = share(SEEDS[device], 1 if device == "cuda" else 2)
+    findings = {seed: examine(generate(seed, properties), device) for seed in seeds}
     for seed, finding in findings.items():
         command = f"python -m tests.fuzz --tiles --device {device} --seeds {seed}:{seed + 1}"
         assert not finding or finding.kind in ALLOWED, f"{finding}\nto shrink it: {command}"

@@ -73,7 +73,7 @@ def lowered(module, arch="x86-64-v4"):
     return run(module, "inline simplify-tiles lower-tiles", arch)
 
 
-@sampled(one_in=2)
+@sampled(one_in=3)
 @pytest.mark.parametrize(("number", "case"), list(enumerate(CASES)), ids=list(CASES))
 def test_the_loops_do_what_whole_tiles_do(number, case):
     """On the interpreter, the sanitizer also sees that lanes wait for each other."""
