@@ -31,7 +31,9 @@ PROFILES = {
     "32": profile(
         add=["atomic_add_f32", "cooperative_matrix", "push_constants_256"], matrices=[(16, 16, 16)]
     ),
-    "128": profile((128, 128), add=["subnormals_f32"], drop=["fused_fma", "float64", "int64_atomics"]),
+    "128": profile(
+        (128, 128), add=["subnormals_f32", "float_controls2"], drop=["fused_fma", "float64", "int64_atomics"]
+    ),
     "unconverged": profile((16, 32), drop=["maximal_reconvergence", "float16"]),
     "none": profile(drop=["subgroups"]),
 }

@@ -43,9 +43,10 @@ def canonical(code):
 @pytest.mark.parametrize("source", [*EXAMPLES, ODD_LITERALS], ids=[*(x.stem for x in EXAMPLES), "literals"])
 def test_the_text_assembles_to_the_binary(source):
     module = cubec.parse(source) if isinstance(source, str) else cubec.load(source)
-    text, binary = (cubec.compile(module, target=target).code for target in ("spvasm", "spirv"))
-    validate(binary)
-    assert canonical(tool("spirv-as", text.encode(), "--target-env", "vulkan1.3")) == canonical(binary)
+    for each in profile(), profile(add=["float_controls2", "subnormals_f32", "atomic_add_f32"]):
+        text, binary = (cubec.compile(module, target=x, properties=each).code for x in ("spvasm", "spirv"))
+        validate(binary)
+        assert canonical(tool("spirv-as", text.encode(), "--target-env", "vulkan1.3")) == canonical(binary)
 
 
 def test_the_validator_can_refuse():

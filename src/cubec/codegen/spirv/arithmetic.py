@@ -164,7 +164,8 @@ def _trailing_zeros(b: SpirvBuilder, x: Lane) -> Lane:
 
 
 def _exact(b: SpirvBuilder, x: Lane) -> Lane:
-    b.module.decorate(x.id, Decoration.NoContraction)
+    if not b.is_strict:
+        b.module.decorate(x.id, Decoration.NoContraction)
     return x
 
 

@@ -35,8 +35,10 @@ def held_as(ty: t.Type, index_bits: int) -> t.Element:
 
 
 class SpirvBuilder:
-    def __init__(self, module: SpirvModule) -> None:
+    def __init__(self, module: SpirvModule, is_strict: bool) -> None:
         self.module = module
+        self.is_strict = is_strict
+        """Whether an execution mode forbids all fast math, so that no instruction needs to."""
         self.place: Location | None = None
         self.interface: list[Id] = []
         """The global variables that it uses."""

@@ -49,8 +49,8 @@ def feature_needed(op: Op) -> str | None:
 class EntryPoint:
     def __init__(self, module: SpirvModule, kernel: Kernel, options: CompileOptions) -> None:
         self._module, self._kernel, self._options = module, kernel, options
-        self._b = b = SpirvBuilder(module)
         self._features = options.properties.features.vulkan
+        self._b = b = SpirvBuilder(module, is_strict="float_controls2" in self._features)
         self._index = t.UNSIGNED[kernel.index_bits]
         self._subgroup = subgroup_size(kernel, options.properties)
         self._memory = SpirvMemory(b, kernel)
@@ -78,14 +78,22 @@ class EntryPoint:
         module.functions += [head, *b.instructions(), Instruction("FunctionEnd", None, None, ())]
         operands: list[Word] = [Model.GLCompute, function, entry["symbol"], *b.interface]
         module.entry_points.append(Instruction("EntryPoint", None, None, operands))
-        module.modes += [Instruction("ExecutionMode", None, None, [function, *x]) for x in self._modes(entry)]
+        for mode in self._modes(entry):
+            opcode = "ExecutionModeId" if isinstance(mode[-1], Id) else "ExecutionMode"
+            module.modes.append(Instruction(opcode, None, None, [function, *mode]))
 
     def _modes(self, entry: KernelManifest) -> list[tuple[Word, ...]]:
         """A workgroup has one axis, so that its subgroups are runs of consecutive units."""
         module = self._module
         modes: list[tuple[Word, ...]] = [(ExecutionMode.LocalSize, self._kernel.units, 1, 1)]
         for bits in sorted(self._b.float_bits):
-            names = ["SignedZeroInfNanPreserve", "RoundingModeRTE"]
+            names = ["RoundingModeRTE"]
+            if self._b.is_strict:
+                module.need(Capability.FloatControls2)
+                type = module.type({16: t.F16, 32: t.F32, 64: t.F64}[bits])
+                modes.append((ExecutionMode.FPFastMathDefault, type, self._b.word(0)))
+            else:
+                names.append("SignedZeroInfNanPreserve")
             if f"subnormals_f{bits}" in self._features:
                 names.append("DenormPreserve")
                 module.requires.add(f"subnormals_f{bits}")

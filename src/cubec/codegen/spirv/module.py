@@ -26,6 +26,7 @@ _NEEDED_BY = {
 }
 _EXTENSIONS = {
     Capability.CooperativeMatrixKHR: "SPV_KHR_cooperative_matrix",
+    Capability.FloatControls2: "SPV_KHR_float_controls2",
     Capability.AtomicFloat32AddEXT: "SPV_EXT_shader_atomic_float_add",
     Capability.AtomicFloat64AddEXT: "SPV_EXT_shader_atomic_float_add",
 }
@@ -36,6 +37,7 @@ _FEATURES = {
     Capability.GroupNonUniformBallot: "subgroups",
     Capability.GroupNonUniformShuffle: "subgroups",
     Capability.CooperativeMatrixKHR: "cooperative_matrix",
+    Capability.FloatControls2: "float_controls2",
     Capability.AtomicFloat32AddEXT: "atomic_add_f32",
     Capability.AtomicFloat64AddEXT: "atomic_add_f64",
 }

@@ -24,7 +24,7 @@ _OPCODES = """
     Label=248 Branch=249 BranchConditional=250 Switch=251 Return=253 GroupNonUniformBallot=339
     GroupNonUniformShuffle=345 GroupNonUniformShuffleXor=346 TypeCooperativeMatrixKHR=4456
     CooperativeMatrixLoadKHR=4457 CooperativeMatrixStoreKHR=4458 CooperativeMatrixMulAddKHR=4459
-    AtomicFAddEXT=6035
+    ExecutionModeId=331 AtomicFAddEXT=6035
 """
 OPCODES = {name: int(number) for name, number in (entry.split("=") for entry in _OPCODES.split())}
 
@@ -47,6 +47,7 @@ class Capability(IntEnum):
     VulkanMemoryModel = 5345
     PhysicalStorageBufferAddresses = 5347
     CooperativeMatrixKHR = 6022
+    FloatControls2 = 6029
     AtomicFloat32AddEXT = 6033
     AtomicFloat64AddEXT = 6034
 
@@ -57,6 +58,7 @@ class ExecutionMode(IntEnum):
     SignedZeroInfNanPreserve = 4461
     RoundingModeRTE = 4462
     MaximallyReconvergesKHR = 6023
+    FPFastMathDefault = 6028
 
 
 class Model(IntEnum):

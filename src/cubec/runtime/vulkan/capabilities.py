@@ -27,6 +27,7 @@ _NEEDS = {
     "subnormals_f16": ("shaderDenormPreserveFloat16",),
     "subnormals_f32": ("shaderDenormPreserveFloat32",),
     "subnormals_f64": ("shaderDenormPreserveFloat64",),
+    "float_controls2": ("shaderFloatControls2",),
     "maximal_reconvergence": ("shaderMaximalReconvergence",),
     # Vulkan says nothing of these, so they stand until a probe fails.
     "fused_fma": (),

@@ -42,6 +42,7 @@ _CORE_FEATURES = (
 _EXTENSION_FEATURES = {
     "VK_EXT_shader_atomic_float": vk.PhysicalDeviceShaderAtomicFloatFeaturesEXT,
     "VK_KHR_shader_maximal_reconvergence": vk.PhysicalDeviceShaderMaximalReconvergenceFeaturesKHR,
+    "VK_KHR_shader_float_controls2": vk.PhysicalDeviceShaderFloatControls2Features,
     "VK_KHR_cooperative_matrix": vk.PhysicalDeviceCooperativeMatrixFeaturesKHR,
 }
 _NO_DRIVER = "install the GPU's Vulkan driver, or name its manifest in VK_DRIVER_FILES"

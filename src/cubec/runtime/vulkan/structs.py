@@ -238,6 +238,9 @@ PhysicalDeviceShaderAtomicFloatFeaturesEXT = declare(
 PhysicalDeviceShaderMaximalReconvergenceFeaturesKHR = declare(
     "PhysicalDeviceShaderMaximalReconvergenceFeaturesKHR", 1000434000, "shaderMaximalReconvergence"
 )
+PhysicalDeviceShaderFloatControls2Features = declare(
+    "PhysicalDeviceShaderFloatControls2Features", 1000528000, "shaderFloatControls2"
+)
 PhysicalDeviceCooperativeMatrixFeaturesKHR = declare(
     "PhysicalDeviceCooperativeMatrixFeaturesKHR", 1000506000, "cooperativeMatrix", 24
 )
