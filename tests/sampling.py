@@ -91,9 +91,11 @@ def pytest_pycollect_makeitem():
     for item in made if isinstance(made, list) and not _EVERYTHING else ():
         if (mark := item.get_closest_marker("sampled")) and not item.get_closest_marker("slow"):
             params, one_in = item.callspec.params, mark.kwargs["one_in"]
-            if not any(isinstance(each, str) and each.startswith("cuda") for each in params.values()):
+            words = [each for each in params.values() if isinstance(each, str)]
+            if not any(each.startswith("cuda") for each in words):
                 one_in = one_in(**params) if callable(one_in) else one_in
-                groups[one_in, *(params[name] for name in mark.kwargs["per"])].append(item)
+                # A Vulkan case is often skipped later on, so it must not take another's place.
+                groups[one_in, "vulkan" in words, *(params[name] for name in mark.kwargs["per"])].append(item)
     for (one_in, *_), items in groups.items():
         drawn = set(draw(items, max(1, round(len(items) / one_in)), name=lambda item: item.nodeid))
         for item in items:

@@ -46,6 +46,12 @@ def test_the_sample_changes_with_the_seed_but_not_in_size(run):
     assert run("-k", "interp")[0] == {name for name in first if "interp" in name}
 
 
+def test_a_vulkan_case_takes_no_others_place(run, tmp_path):
+    (tmp_path / "test_cases.py").write_text(CASES.replace(', per=["device"]', "").replace("interp", "vulkan"))
+    passed, _ = run(seed="b")
+    assert [sum(device in name for name in passed) for device in ("cpu", "vulkan")] == [3, 3]
+
+
 def test_the_switch_runs_every_case_and_so_does_naming_each(run):
     everything, _ = run(exhaustive="1")
     assert len(everything) == 37
