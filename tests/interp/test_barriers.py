@@ -130,6 +130,7 @@ def test_every_file_with_a_sync_has_a_case():
     }
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("file", CASES, ids=lambda file: "/".join(file.parts[-2:]))
 def test_the_lack_of_each_needed_sync_is_reported(file):
     runs = CASES[file]

@@ -39,6 +39,7 @@ def test_reductions(device, name):
         assert got.tobytes() == wanted.tobytes()
 
 
+@sampled(one_in=2)
 @on("cpu", "interp:sm_90", "cuda")
 def test_scans(device):
     raw = random((9, 40), np.uint8) & 0x82

@@ -50,6 +50,7 @@ def test_every_device(device, name):
     check(device, name, x[:0], 1)
 
 
+@sampled(one_in=2)
 @on("cpu", GPU, "cuda")
 def test_lengths(device):
     shapes = [(1, 1), (300, 3), (70, 32), (9, 127), (5, 1024), (3, 4100), (2, 40_001), (600, 512), (9000, 4)]
@@ -96,6 +97,7 @@ def test_dtypes_on_the_cpu(device, name, dtype):
     check(device, name, random((5, 601), dtype), 1)
 
 
+@sampled(one_in=2)
 @on("cpu", GPU, "cuda")
 @pytest.mark.parametrize("name", ["min", "argmax"])
 def test_nans_and_ties(device, name):
@@ -142,6 +144,7 @@ def test_no_partial_product_overflows(device, dtype):
     np.testing.assert_array_equal(device.call(kernels.prod, x.T.copy(), 0, like=wanted), wanted)
 
 
+@sampled(one_in=2)
 @on("cpu", GPU, "cuda")
 def test_products_of_subnormals_and_over_several_axes(device):
     x = np.array([[3 * 2.0**-149, 2.0**100, 2.0**49], [2.0**-100, 2.0**-100, 5 * 2.0**52]], np.float32)

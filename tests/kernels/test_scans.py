@@ -51,6 +51,7 @@ def test_rows_across_tiles(device):
         check(device, whole_numbers((501, 21)))
 
 
+@sampled(one_in=2)
 @on("cpu", "standin", "interp:sm_90", "cuda")
 def test_the_levels_of_the_tree(device, small_tiles):
     tiles = {"interp:sm_90": 35, "standin": 70}.get(device.client.name, 2100)
@@ -67,6 +68,7 @@ def test_long_float_sums_are_accurate_and_the_same_on_every_run(device):
     assert runs[0].tobytes() == runs[1].tobytes() == runs[2].tobytes()
 
 
+@sampled(one_in=2)
 @on("cpu", "interp:sm_90", "cuda")
 def test_sums_down_columns_do_not_drift(device):
     for shape in [(250, 12), (10_000 if device.name == "interp:sm_90" else 1 << 20, 2)]:

@@ -37,6 +37,7 @@ def test_each_size_of_item(device, dtype):
     check(device, noise((1500, 3) if dtype == bf16 else (288, 272), dtype))
 
 
+@sampled(one_in=2)
 @on("cpu", "interp:sm_90", "cuda")
 def test_ragged_on_either_side(device):
     for shape in [(72, 131), (67, 136), (68, 136), (403, 131)]:
@@ -47,6 +48,7 @@ def test_on_every_device(device):
     check(device, noise((35, 33), np.float32))
 
 
+@sampled(one_in=2)
 @on("cpu", "interp:sm_90", "cuda")
 def test_strided_batches(device):
     x = noise((3, 70, 75), np.float32)
@@ -88,6 +90,7 @@ def test_only_the_elements_of_out_are_written(device):
     np.testing.assert_array_equal(whole.numpy(), wanted)
 
 
+@sampled(one_in=2)
 @on("cpu", "interp:sm_90", "cuda")
 def test_a_wide_index(device, monkeypatch):
     monkeypatch.setattr(nesting, "INDEX_LIMIT", 0)

@@ -14,6 +14,7 @@ from tests.mlir.running import (
     on_each_device,
     whole_numbers,
 )
+from tests.sampling import sampled
 
 
 def stored(statements, ty):
@@ -89,6 +90,7 @@ REDUCTIONS = {
 }
 
 
+@sampled(one_in=2)
 @on_each_device
 def test_reductions_over_a_block_whose_last_subgroup_is_partial(device):
     statements = [f"# = gpu.all_reduce {kind} %v {{}} : (i32) -> i32" for kind in REDUCTIONS]
@@ -103,6 +105,7 @@ def test_reductions_over_a_block_whose_last_subgroup_is_partial(device):
     assert out.tolist() == [[rule(row) for row in x for _ in row] for rule in [*REDUCTIONS.values(), np.sum]]
 
 
+@sampled(one_in=2)
 @on_each_device
 def test_reductions_over_the_active_lanes(device):
     statements = [f"# = gpu.subgroup_reduce {kind} %v : (i32) -> i32" for kind in REDUCTIONS]

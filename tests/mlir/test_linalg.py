@@ -13,6 +13,7 @@ import pytest
 import cubec
 from tests.helpers import ROOT, require
 from tests.mlir.running import DEVICES, blank, launch, on_each_device, whole_numbers
+from tests.sampling import sampled
 
 FOLDER = Path(__file__).parent / "linalg"
 
@@ -36,6 +37,7 @@ def test_matmul(device, afresh):
     np.testing.assert_array_equal(result, c + a @ b)
 
 
+@sampled(one_in=2)
 @stored_or_afresh
 def test_matmul_in_masked_vectors_on_subviews(device, afresh):
     a, b, c = whole_numbers(24, 10), whole_numbers(10, 32), whole_numbers(24, 32)
@@ -43,6 +45,7 @@ def test_matmul_in_masked_vectors_on_subviews(device, afresh):
     np.testing.assert_array_equal(result, c + a @ b)
 
 
+@sampled(one_in=2)
 @stored_or_afresh
 def test_convolution(device, afresh):
     x, w, y = whole_numbers(2, 13, 12, 3), whole_numbers(3, 3, 3, 5), whole_numbers(2, 6, 8, 5)

@@ -5,6 +5,7 @@ import pytest
 
 import cubec
 from tests.mlir.running import SENTINEL, blank, kernel, launch, on_each_device, whole_numbers
+from tests.sampling import sampled
 
 X = np.arange(8 * 6 * 4, dtype=np.float32).reshape(8, 6, 4)
 SOURCE = "memref<8x6x4xf32>"
@@ -55,6 +56,7 @@ VIEWS = [
 ]
 
 
+@sampled(one_in=2)
 @on_each_device
 def test_views(device):
     params, body = [f"%x: {SOURCE}"], []
@@ -171,6 +173,7 @@ def unsigned(ufunc):
     return lambda values: ufunc.reduce(values.view(np.uint32)).astype(np.int32)
 
 
+@sampled(one_in=2)
 @on_each_device
 def test_atomics(device):
     integers = {

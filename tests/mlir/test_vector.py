@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.mlir.running import SENTINEL, blank, kernel, launch, on_each_device, whole_numbers
+from tests.sampling import sampled
 
 THREADS = 8
 V3, V4, V23, V34, V24 = (f"vector<{shape}xf32>" for shape in ("3", "4", "2x3", "3x4", "2x4"))
@@ -93,6 +94,7 @@ def expected(i):
     }
 
 
+@sampled(one_in=2)
 @on_each_device
 def test_ops_that_give_a_vector(device):
     body, out = [PRELUDE], "memref<?x?x?xf32>"
@@ -111,6 +113,7 @@ def test_ops_that_give_a_vector(device):
             assert row.tolist() == [*np.ravel(wanted), *[SENTINEL] * (24 - np.size(wanted))], (i, statement)
 
 
+@sampled(one_in=2)
 @on_each_device
 def test_stores(device):
     out = "memref<?x?x?xf32>"

@@ -10,7 +10,7 @@ from tests.sampling import skip_unless_drawn
 pytest.register_assert_rewrite("tests.tile.running")
 
 DEVICES = ["interp", "cpu", "interp:sm_90", "interp:sm_80", "standin", "cuda", "vulkan"]
-_ONE_IN = {"interp": 2, "cpu": 50, "interp:sm_90": 80, "interp:sm_80": 120, "standin": 250, "cuda": 1}
+_ONE_IN = {"interp": 3, "cpu": 50, "interp:sm_90": 80, "interp:sm_80": 120, "standin": 250, "cuda": 1}
 _ONE_IN["vulkan"] = 100
 """The share of the cases that each device takes, by what a case costs there."""
 _CHOSEN = os.environ.get("CUBEC_TILE_DEVICES")

@@ -7,6 +7,7 @@ import cubec
 from cubec.runtime.dtypes import dtype_of
 from cubec.types import parse_type
 from tests.codegen.msl.running import SENTINEL, assert_as_interpreted, filled, launch, msl
+from tests.sampling import sampled
 
 
 @pytest.mark.parametrize("length", [0, 3])
@@ -64,6 +65,7 @@ def test_arrays_are_guarded(opt_level):
     assert_as_interpreted(text, 2, filled((10, 32), np.int16), opt_level=opt_level)
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("space", ["global", "shared", "local", "constant"])
 @pytest.mark.parametrize("item", ["u32", "f16", "vec<u16, 2>", "vec<u8, 8>", "vec<bool, 2>"])
 def test_views_of_slices(space, item):

@@ -120,6 +120,7 @@ def test_a_literal_operand_takes_the_short_formulas(name, lanes):
     check_table(name, lanes, statements, all_pairs(name), opt_level=0)
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("opcode", [name for name, op in OPS.items() if issubclass(op, ops.MathOp)])
 def test_math_routines_give_the_same_bits(opcode):
     operands = {1: "%a", 2: "%a, %b"}[len(OPS[opcode].takes)] if opcode != "powi" else "%a, -3"

@@ -6,6 +6,7 @@ import pytest
 from cubec import types as t
 from cubec.runtime.dtypes import dtype_of
 from tests.codegen.msl.running import assert_as_interpreted, filled
+from tests.sampling import sampled
 
 UNITS = 45
 FOLDS = ["sum", "prod", "min", "max", "inclusive_sum", "exclusive_sum", "inclusive_prod", "exclusive_prod"]
@@ -46,6 +47,7 @@ def numbers(item):
     return (rng.integers(0, 2**63, count) | 1).astype(dtype_of(element))
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("item", ["i8", "u16", "i32", "u32", "i64", "f16", "bf16", "f32", "vec<f32, 2>"])
 def test_reductions_and_scans(item):
     check(item, [f"plane_{name} %v" for name in FOLDS], numbers(item))

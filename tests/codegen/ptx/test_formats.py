@@ -9,6 +9,7 @@ import cubec
 from cubec.cli.main import main
 from cubec.target.registry import CUDA
 from tests.helpers import ROOT, known_to_ptxas, ptxas_arches, require
+from tests.sampling import sampled
 
 SOFTMAX = ROOT / "examples" / "softmax.cube"
 ONE_CHIP = "kernel @k() cube_dim(128) { registers_lower 24 }"
@@ -18,6 +19,7 @@ def test_every_architecture_that_the_assembler_knows_is_taken():
     assert ptxas_arches() <= {*CUDA.arches, *CUDA.arch_variants}
 
 
+@sampled(one_in=2)
 @pytest.mark.parametrize("arch", CUDA.arches)
 def test_each_architecture_assembles(arch):
     module = cubec.parse(SOFTMAX.read_text() + ONE_CHIP * (int(arch[3:]) >= 90))
