@@ -148,7 +148,8 @@ def test_no_partial_product_overflows(device, dtype):
 @on("cpu", GPU, "cuda")
 def test_products_of_subnormals_and_over_several_axes(device):
     x = np.array([[3 * 2.0**-149, 2.0**100, 2.0**49], [2.0**-100, 2.0**-100, 5 * 2.0**52]], np.float32)
-    assert device.call(kernels.prod, x, 1, like=x[:, 0]).tolist() == [3, 5 * 2.0**-148]
+    if not device.name.startswith("vulkan"):  # It may flush them.
+        assert device.call(kernels.prod, x, 1, like=x[:, 0]).tolist() == [3, 5 * 2.0**-148]
     x = np.full((2, 3, 5), 2.0**100, np.float32)
     x[1] = 2.0**-99
     assert device.call(kernels.prod, x, (0, 2), like=x[0, :, 0]).tolist() == [32] * 3

@@ -14,6 +14,8 @@ from cubec.runtime.cuda.discovery import native_properties
 from tests.runtime.handmade import buffer, build, counter, run_python, scalar
 
 ASK_FOR_CUDA = """
+    import os
+    os.environ["VK_DRIVER_FILES"] = os.devnull  # Or Vulkan would be the next choice.
     import cubec
     from cubec.runtime.cuda.discovery import native_properties
     for ask in (lambda: cubec.client("cuda"), native_properties):

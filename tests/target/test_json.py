@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from cubec import CompileError, DeviceProperties, TypeUsage, properties
 from cubec.target.device import Features
 from cubec.target.registry import profile_names
+from cubec.target.vulkan import vulkan_ceiling
 from cubec.types import F64
 
 TEXT = properties("sm_90").to_json()
@@ -45,7 +46,7 @@ def test_an_edited_profile_round_trips():
 
 
 def test_every_feature_is_written():
-    written = json.loads(properties("vulkan1.3").to_json())["features"]
+    written = json.loads(vulkan_ceiling("vulkan1.3").to_json())["features"]
     assert list(written) == [field.name for field in fields(Features)]
 
 

@@ -106,12 +106,12 @@ def test_what_a_profile_lacks_is_skipped_with_the_reason():
         ("interp", False, Status.FAILED),
     ],
 )
-def test_only_an_apple_gpu_may_flush_subnormals(device, emulated, status):
+def test_only_some_real_gpus_may_flush_subnormals(device, emulated, status):
     flush = r"%size = abs \2; %tiny = lt %size, 1e-38; \1 = select %tiny, 0.0, %size"
     client = Miscompiling(r"(%r\d+): f32 = abs (%x\d+)", flush, device)
     outcome = CASES["arithmetic/ops/f32/loaded"].run(Subject(client, emulated=emulated))
     assert outcome.status is status
-    assert ("Apple leaves them open" in outcome.reasons[0]) == (status is Status.PASSED)
+    assert ("the device may flush them" in outcome.reasons[0]) == (status is Status.PASSED)
 
 
 @pytest.mark.parametrize("element", ["f16", "bf16", *BYTE_FLOATS[:5]])

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from cubec import types as t
-from cubec.codegen.spirv.module import Id, Instruction, SpirvModule, Word
+from cubec.codegen.spirv.module import Id, SpirvModule, SpirvOp, Word
 from cubec.codegen.spirv.spec import NONE, BuiltIn, Decoration, Glsl, StorageClass
 from cubec.diagnostics import Location
 from cubec.ir.literals import wrap
@@ -46,20 +46,20 @@ class SpirvBuilder:
         """The widths of the floats that it computes with."""
         self.label: Id | None = module.id()
         """That of the block being written, or None after a jump."""
-        self._head = [Instruction("Label", self.label, None, ())]
-        self._prologue: list[Instruction] = []
-        self._code: list[Instruction] = []
+        self._head = [SpirvOp("Label", self.label, None, ())]
+        self._prologue: list[SpirvOp] = []
+        self._code: list[SpirvOp] = []
         self._built_ins: dict[BuiltIn, list[Lane]] = {}
 
-    def instructions(self) -> list[Instruction]:
+    def instructions(self) -> list[SpirvOp]:
         return self._head + self._prologue + self._code
 
     def do(self, opcode: str, *operands: Word) -> None:
-        self._code.append(Instruction(opcode, None, None, operands, self.place))
+        self._code.append(SpirvOp(opcode, None, None, operands, self.place))
 
     def make(self, opcode: str, type: Id, *operands: Word) -> Id:
         result = self.module.id()
-        self._code.append(Instruction(opcode, result, type, operands, self.place))
+        self._code.append(SpirvOp(opcode, result, type, operands, self.place))
         return result
 
     def op(self, opcode: str, element: t.Element, *operands: Lane | Word) -> Lane:
@@ -133,9 +133,9 @@ class SpirvBuilder:
         result, pointer = self.module.id(name), self.module.pointer(storage, type)
         operands: list[Word] = [storage, initial] if initial else [storage]
         if storage is StorageClass.Function:
-            self._head.append(Instruction("Variable", result, pointer, operands))
+            self._head.append(SpirvOp("Variable", result, pointer, operands))
         else:
-            self.module.globals.append(Instruction("Variable", result, pointer, operands))
+            self.module.globals.append(SpirvOp("Variable", result, pointer, operands))
             self.interface.append(result)
         return result
 
@@ -158,7 +158,7 @@ class SpirvBuilder:
 
     def begin(self, label: Id) -> None:
         self.label = label
-        self._code.append(Instruction("Label", label, None, ()))
+        self._code.append(SpirvOp("Label", label, None, ()))
 
     def end(self, opcode: str, *operands: Word) -> None:
         """Ends the block, unless a jump has."""

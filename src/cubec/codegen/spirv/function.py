@@ -11,7 +11,7 @@ from cubec.codegen.spirv.builder import Lane, SpirvBuilder, held_as
 from cubec.codegen.spirv.faults import KeptFault
 from cubec.codegen.spirv.matrices import SpirvMatrices
 from cubec.codegen.spirv.memory import SpirvMemory
-from cubec.codegen.spirv.module import Bits, Id, Instruction, SpirvModule, Word
+from cubec.codegen.spirv.module import Bits, Id, SpirvModule, SpirvOp, Word
 from cubec.codegen.spirv.parameters import LEAST_PUSH_BYTES, MOST_PUSH_BYTES, PushConstants
 from cubec.codegen.spirv.planes import plane_op
 from cubec.codegen.spirv.spec import (
@@ -74,13 +74,13 @@ class EntryPoint:
         self._write_block(self._kernel.body)
         self._return()
         function, void = module.id(entry["symbol"]), module.declare("TypeVoid", name="void")
-        head = Instruction("Function", function, void, [NONE, module.declare("TypeFunction", void)])
-        module.functions += [head, *b.instructions(), Instruction("FunctionEnd", None, None, ())]
+        head = SpirvOp("Function", function, void, [NONE, module.declare("TypeFunction", void)])
+        module.functions += [head, *b.instructions(), SpirvOp("FunctionEnd", None, None, ())]
         operands: list[Word] = [Model.GLCompute, function, entry["symbol"], *b.interface]
-        module.entry_points.append(Instruction("EntryPoint", None, None, operands))
+        module.entry_points.append(SpirvOp("EntryPoint", None, None, operands))
         for mode in self._modes(entry):
             opcode = "ExecutionModeId" if isinstance(mode[-1], Id) else "ExecutionMode"
-            module.modes.append(Instruction(opcode, None, None, [function, *mode]))
+            module.modes.append(SpirvOp(opcode, None, None, [function, *mode]))
 
     def _modes(self, entry: KernelManifest) -> list[tuple[Word, ...]]:
         """A workgroup has one axis, so that its subgroups are runs of consecutive units."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from cubec import types as t
 from cubec.codegen.spirv.builder import Lane, SpirvBuilder
-from cubec.codegen.spirv.memory import Piece, SpirvMemory
+from cubec.codegen.spirv.memory import MemoryPiece, SpirvMemory
 from cubec.codegen.spirv.module import Id
 from cubec.codegen.spirv.spec import Capability, MemoryScope, StorageClass
 from cubec.ir import ops
@@ -56,7 +56,7 @@ class SpirvMatrices:
         array, size = memory.arrays[op.memory], t.element_of(ops.matrix_type(matrix).item).bits // 8
         steps = list(map(scalar, op.steps))
         layout = _COLUMN_MAJOR if steps and steps[0].value == 1 else _ROW_MAJOR
-        piece = array.piece or Piece.of(16)
+        piece = array.piece or MemoryPiece.of(16)
         first = memory.offset(array, list(map(scalar, op.subscripts)))
         pointer = next(memory.pointers(array, first, size, piece))
         stride = memory.scaled(steps[layout] if steps else array.extents.strides[-2], size, piece.size)

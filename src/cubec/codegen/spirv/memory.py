@@ -42,15 +42,15 @@ _ATOMICS: dict[type[Op], str] = {
 }
 
 
-class Piece(NamedTuple):
+class MemoryPiece(NamedTuple):
     """What one instruction moves."""
 
     element: t.Element
     lanes: int = 1
 
     @staticmethod
-    def of(size: int) -> "Piece":
-        return Piece(t.UNSIGNED[8 * min(size, 4)], max(min(size, _WIDEST) // 4, 1))
+    def of(size: int) -> "MemoryPiece":
+        return MemoryPiece(t.UNSIGNED[8 * min(size, 4)], max(min(size, _WIDEST) // 4, 1))
 
     @property
     def size(self) -> int:
@@ -62,7 +62,7 @@ class SpirvArray(NamedTuple):
     start: Lane
     """A global array's address, or any other's variable."""
     extents: Extents[Lane]
-    piece: Piece | None = None
+    piece: MemoryPiece | None = None
     """What that variable is an array of."""
     is_coherent: bool = False
     """Whether barriers must order its accesses."""
@@ -96,15 +96,17 @@ class SpirvMemory:
         is_shared = storage is StorageClass.Workgroup
         self.arrays[op.result] = SpirvArray(storage, Lane(variable, t.U32), extents, piece, is_shared)
 
-    def _piece_of(self, op: ops.Alloc) -> Piece:
+    def _piece_of(self, op: ops.Alloc) -> MemoryPiece:
         users = [user for part in with_its_parts(op.result) for user in part.users()]
         accesses = [user for user in users if isinstance(user, ops.Access)]
         if atomic := next((each for each in accesses if each.atomic), None):
-            return Piece(t.UNSIGNED[8 * self._size(atomic.item)])  # The verifier allows only one size.
+            return MemoryPiece(t.UNSIGNED[8 * self._size(atomic.item)])  # The verifier allows only one size.
         whole = t.size_of(op.container, self._index_bits)
-        return Piece.of(min([whole & -whole, ARRAY_ALIGNMENT, *(self._size(each.item) for each in accesses)]))
+        return MemoryPiece.of(
+            min([whole & -whole, ARRAY_ALIGNMENT, *(self._size(each.item) for each in accesses)])
+        )
 
-    def _contents(self, op: ops.Alloc, piece: Piece, count: int, type: Id) -> Id:
+    def _contents(self, op: ops.Alloc, piece: MemoryPiece, count: int, type: Id) -> Id:
         module, size, width = (
             self._b.module,
             self._size(t.lane_of(op.container.item)),
@@ -151,7 +153,7 @@ class SpirvMemory:
         terms = [x if n.value == 1 else b.on("IMul", x, n) for x, n in zip(subscripts, strides, strict=False)]
         return reduce(partial(b.on, "IAdd"), terms or subscripts or [b.literal(self._index, 0)])
 
-    def pointers(self, array: SpirvArray, item: Lane, size: int, piece: Piece) -> Iterator[Id]:
+    def pointers(self, array: SpirvArray, item: Lane, size: int, piece: MemoryPiece) -> Iterator[Id]:
         """To each piece of an item. An item that is smaller than its array's pieces lies within one."""
         b = self._b
         type = b.module.pointer(array.storage, b.module.type(*piece))
@@ -183,10 +185,10 @@ class SpirvMemory:
         return [coherent] if coherent else []
 
     @staticmethod
-    def _piece_for(array: SpirvArray, size: int, element: t.Element) -> Piece:
+    def _piece_for(array: SpirvArray, size: int, element: t.Element) -> MemoryPiece:
         if array.piece or element.bits < 32:
-            return array.piece or Piece.of(size)
-        return Piece(element, 8 * min(size, _WIDEST) // element.bits)
+            return array.piece or MemoryPiece.of(size)
+        return MemoryPiece(element, 8 * min(size, _WIDEST) // element.bits)
 
     def _load(self, array: SpirvArray, item: Lane, size: int, element: t.Element) -> list[Lane]:
         b, piece, words = self._b, self._piece_for(array, size, element), []
@@ -230,7 +232,7 @@ class SpirvMemory:
             )
         return []
 
-    def _place_in_word(self, item: Lane, size: int, piece: Piece) -> Lane:
+    def _place_in_word(self, item: Lane, size: int, piece: MemoryPiece) -> Lane:
         b = self._b
         return b.on(
             "BitwiseAnd", b.on("IMul", b.resize(item, piece.element), 8 * size), piece.element.bits - 1
@@ -243,7 +245,7 @@ class SpirvMemory:
         stored = element if adds_floats else t.UNSIGNED[element.bits]
         if adds_floats or element.bits == 64:
             b.module.need(_FLOAT_ADD[element.bits] if adds_floats else Capability.Int64Atomics)
-        (pointer,) = self.pointers(array, item, element.bits // 8, Piece(stored))
+        (pointer,) = self.pointers(array, item, element.bits // 8, MemoryPiece(stored))
         scope = b.word(MemoryScope.QueueFamily if array.storage is _GLOBAL else MemoryScope.Workgroup)
         relaxed, operands = b.word(0), b.regroup(values, stored) if values else []
         if isinstance(op, ops.AtomicStore):

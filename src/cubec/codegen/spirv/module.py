@@ -62,7 +62,7 @@ Word = Id | int | str | Bits
 """An operand. An enumerant is an int with a name."""
 
 
-class Instruction(NamedTuple):
+class SpirvOp(NamedTuple):
     opcode: str
     result: Id | None
     type: Id | None
@@ -83,12 +83,12 @@ class SpirvModule:
         self.matrix_products: set[str] = set()
         """Likewise, of `features.cooperative_matrices`."""
         self.glsl = self.id("glsl")
-        self.entry_points: list[Instruction] = []
-        self.modes: list[Instruction] = []
-        self.strings: list[Instruction] = []
-        self.decorations: list[Instruction] = []
-        self.globals: list[Instruction] = []
-        self.functions: list[Instruction] = []
+        self.entry_points: list[SpirvOp] = []
+        self.modes: list[SpirvOp] = []
+        self.strings: list[SpirvOp] = []
+        self.decorations: list[SpirvOp] = []
+        self.globals: list[SpirvOp] = []
+        self.functions: list[SpirvOp] = []
 
     def id(self, name: str | None = None) -> Id:
         self._bound += 1
@@ -107,16 +107,16 @@ class SpirvModule:
         if (result := self._declared.get(key)) is None:
             result = self._declared[key] = self.id(name)
             section = self.strings if opcode == "String" else self.globals
-            section.append(Instruction(opcode, result, type, operands))
+            section.append(SpirvOp(opcode, result, type, operands))
         return result
 
     def new_struct(self, members: Sequence[Id], name: str) -> Id:
         result = self.id(name)
-        self.globals.append(Instruction("TypeStruct", result, None, members))
+        self.globals.append(SpirvOp("TypeStruct", result, None, members))
         return result
 
     def decorate(self, target: Id, *operands: Word, opcode: str = "Decorate") -> None:
-        self.decorations.append(Instruction(opcode, None, None, (target, *operands)))
+        self.decorations.append(SpirvOp(opcode, None, None, (target, *operands)))
 
     def type(self, element: t.Element, lanes: int = 1) -> Id:
         """Every integer type is unsigned: the instructions say how to read it."""
@@ -151,12 +151,12 @@ class SpirvModule:
         name = f"{element}_{value:#x}" if element.is_float or value > 1 << 20 else f"{element}_{value}"
         return self.declare("Constant", Bits(element, value), type=self.type(element), name=name)
 
-    def _sections(self) -> Iterator[list[Instruction]]:
+    def _sections(self) -> Iterator[list[SpirvOp]]:
         yield [
-            *(Instruction("Capability", None, None, [each]) for each in self._capabilities),
-            *(Instruction("Extension", None, None, [each]) for each in self.extensions),
-            Instruction("ExtInstImport", self.glsl, None, ["GLSL.std.450"]),
-            Instruction("MemoryModel", None, None, [Model.PhysicalStorageBuffer64, Model.Vulkan]),
+            *(SpirvOp("Capability", None, None, [each]) for each in self._capabilities),
+            *(SpirvOp("Extension", None, None, [each]) for each in self.extensions),
+            SpirvOp("ExtInstImport", self.glsl, None, ["GLSL.std.450"]),
+            SpirvOp("MemoryModel", None, None, [Model.PhysicalStorageBuffer64, Model.Vulkan]),
         ]
         yield from (self.entry_points + self.modes, self.strings, self.decorations, self.globals)
         yield self.functions

@@ -18,7 +18,7 @@ _MODERATE = 2.0**40
 """Between this and its inverse, no step of a division leaves the range of normal f32."""
 
 
-class _Parts(NamedTuple):
+class _FloatParts(NamedTuple):
     """A finite float other than 0, without its sign."""
 
     significand: Term
@@ -26,12 +26,12 @@ class _Parts(NamedTuple):
     exponent: Term
 
 
-def _parts(x: Term) -> _Parts:
+def _parts(x: Term) -> _FloatParts:
     fraction = fraction_bits(x)
     is_tiny = abs(x) < 2.0 ** (1 - bias(x))
     bits = abs(is_tiny.select(x * 2.0**fraction, x)).signed()
     significand = (bits & (1 << fraction) - 1 | bias(x) << fraction).bitcast(x.element)
-    return _Parts(
+    return _FloatParts(
         significand, (bits >> fraction) - is_tiny.select(bits.constant(bias(x) + fraction), bias(x))
     )
 

@@ -72,7 +72,7 @@ class TileProduct(NamedTuple):
     def whole(self, total: t.Element) -> MmaConfig:
         left, right = (tile_of(each.value).element for each in (self.left, self.right))
         m, n, k = (1 << len(bits) for bits in (self.rows, self.columns, self.left.depth))
-        return MmaConfig(left, right, total, m, n, k)  # type: ignore[arg-type]
+        return MmaConfig(left, right, total, m, n, k)
 
     def to_factor(self, factor: Factor) -> dict[int, int]:
         """Where the sum's bits are in it."""
