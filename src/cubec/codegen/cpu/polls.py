@@ -133,7 +133,8 @@ class GangPolls(GangValues):
         if loop in self._exits:
             self.poll()
 
-    def end_iteration(self, loop: ops.Repetition) -> None:
+    def begin_iteration(self, loop: ops.Repetition) -> None:
+        """LLVM would sink the body's last ops below a poll at the end, and run short of registers."""
         if self._periods.get(loop) == 1:
             self.poll()
 

@@ -273,11 +273,11 @@ class Lowering(ABC):
             self.define(loop.counter, counter.get())
         else:
             b.go_on_at(body)
+        self.begin_iteration(loop)
         self.loops.append(labels)
         run(loop.body)
         self.loops.pop()
         b.go_on_at(labels.next_iteration)
-        self.end_iteration(loop)
         if isinstance(loop, ops.For):
             # It may wrap after the last iteration, when nothing reads it.
             rises = (loop.literal_step(self.kernel.index_bits) or 0) > 0
@@ -296,8 +296,8 @@ class Lowering(ABC):
             b.jump(body)
         b.enter(labels.exit)
 
-    def end_iteration(self, loop: ops.Repetition) -> None:  # noqa: B027
-        """What a target does before a loop's back edge."""
+    def begin_iteration(self, loop: ops.Repetition) -> None:  # noqa: B027
+        """What a target does before a loop's body."""
 
     def is_short_loop(self, loop: ops.For) -> bool:
         """Whether its bounds and step are known to be far from the ends of their type, and not negative."""
