@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import re
+import subprocess
 import time
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from cubec.ir.parsing import syntax
 from cubec.options import CompileOptions, Mode
 from cubec.passes.pipeline import pipeline_for
 from cubec.target.registry import by_format
-from tests.cli.calling import COMPILE, listing, shell
+from tests.cli.calling import COMMAND, COMPILE, listing, shell
 from tests.helpers import require
 
 
@@ -41,6 +42,11 @@ def test_options_reach_the_compiler(cli, mode):
 def test_a_profile_names_the_architecture(cli):
     cubec.properties("sm_86").save("small.json")
     assert ".target sm_86" in cli("compile saxpy.cube --target ptx --properties small.json").out
+
+
+def test_the_null_device_is_not_taken_for_standard_output():
+    done = subprocess.run([*COMMAND, *COMPILE.split(), "-o", os.devnull], capture_output=True, check=True)
+    assert done.stdout == b""
 
 
 def test_standard_input_gives_the_same_code_whatever_the_hash_seed(cli):

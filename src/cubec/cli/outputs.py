@@ -14,16 +14,20 @@ STDOUT = "-"
 
 def check_outputs(paths: Iterable[str], inputs: Iterable[str | None]) -> None:
     """Refuses outputs that would overwrite an input, or each other."""
-    taken = {os.path.realpath(path): "an input" for path in inputs if path not in (None, "-")}
+    taken = {_place(path): "an input" for path in inputs if path not in (None, "-")}
     for path in paths:
         if not path:
             raise click.UsageError("the name of an output is empty")
-        if path != STDOUT and os.path.realpath(path) == os.devnull:
+        if path != STDOUT and _place(path) == _place(os.devnull):
             continue
-        place = STDOUT if _descriptor(path) == 1 else os.path.realpath(path)
+        place = STDOUT if _descriptor(path) == 1 else _place(path)
         if place in taken:
             raise click.UsageError(f"{_name(path)} is {taken[place]}; write to another file")
         taken[place] = "taken by another output"
+
+
+def _place(path: str) -> str:
+    return os.path.normcase(os.path.realpath(path))
 
 
 def refuse_terminal(path: str, remedy: str) -> None:
@@ -60,9 +64,13 @@ def write_outputs(outputs: Mapping[str, str | bytes]) -> None:
 
 def _descriptor(path: str) -> int | None:
     """1 or 2 for a path such as /dev/stdout, which may be a file that the shell is appending to."""
+    if path == STDOUT:
+        return 1
     for descriptor in (1, 2):
         with suppress(OSError):
-            if path == STDOUT or os.path.samestat(os.stat(path), os.fstat(descriptor)):
+            status = os.stat(path)
+            # Windows gives NUL, the console and every pipe the number 0.
+            if status.st_ino and os.path.samestat(status, os.fstat(descriptor)):
                 return descriptor
     return None
 
