@@ -28,6 +28,7 @@ FUTURE = "from __future__ import annotations\n"
 SPELLINGS = [(FUTURE, "real"), ("", "'real'"), (FUTURE, "'real'")]
 everywhere = pytest.mark.parametrize("use", USES)
 in_every_spelling = pytest.mark.parametrize(("head", "name"), SPELLINGS)
+deferred = pytest.mark.skipif(sys.version_info < (3, 14), reason="Python defers annotations from 3.14 on")
 
 
 def factory(use, name, parameter="real"):
@@ -79,9 +80,40 @@ def test_type_parameters():
 
 
 @everywhere
-def test_a_name_that_only_a_type_checker_imports(use):
+@pytest.mark.parametrize("head", [FUTURE, pytest.param("", marks=deferred)])
+def test_a_name_that_only_a_type_checker_imports(use, head):
     imports = "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from numbers import Real\n"
-    assert results(define(FUTURE + imports + factory(use, "Real", ""))["make"]()) == [2049] * 4
+    assert results(define(head + imports + factory(use, "Real", ""))["make"]()) == [2049] * 4
+
+
+@deferred
+@pytest.mark.parametrize("around", ["if True:", "def make():"])
+def test_a_plain_annotation_may_name_what_is_defined_later(around):
+    names = define(f"""
+    from dataclasses import dataclass
+    def own_pass(kernel: Rewriter, *, factor: int = 2): pass
+    {around}
+        global k
+        @dataclass
+        class Pair:
+            a: f32
+            @cubec.func
+            def rounded(self, by: Narrow) -> Pair:
+                return Pair(self.a + by)
+        @cubec.kernel(cube_dim=2, passes=[own_pass])
+        def k(x: Buffer[i32], out: MutBuffer[Wide]):
+            out[absolute_pos()] = Pair(1.0).rounded(x[1] + 2039).a
+        Narrow, Wide = f16, f64
+    """)
+    names.get("make", list)()
+    assert results(names["k"]) == [2049] * 4
+
+
+@deferred
+def test_a_plain_annotation_that_is_never_defined_is_refused_at_its_place():
+    k = define("@cubec.kernel(cube_dim=2)\ndef k(x: Buffer[real]): pass")["k"]
+    with pytest.raises(cubec.CompileError, match=r":2:7: .*'real' is not defined"):
+        k.module()
 
 
 def test_a_signature_is_read_where_it_is_defined():

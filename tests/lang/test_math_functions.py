@@ -185,6 +185,21 @@ def test_other_functions_are_pythons(text):
     np.testing.assert_allclose(apply(text, xs, ys), expected, rtol=1e-15)
 
 
+@pytest.mark.skipif(not hasattr(math, "isnormal"), reason="these came with Python 3.15")
+@each_float
+def test_the_functions_of_python_3_15(dtype):
+    x, y = grid(errors.special_values(dtype), 2, dtype)
+    least = np.finfo(dtype).smallest_normal
+    for text, expected in {
+        "math.fmax(x, y)": np.fmax(x, y),
+        "math.fmin(x, 1)": np.fmin(x, 1),
+        "math.signbit(x)": np.signbit(x),
+        "math.isnormal(x)": np.isfinite(x) & (abs(x) >= least),
+        "math.issubnormal(x)": (x != 0) & (abs(x) < least),
+    }.items():
+        np.testing.assert_array_equal(apply(text, x, y), expected, text)
+
+
 def test_every_function_of_math_has_a_form():
     assert [
         each for each in vars(math).values() if inspect.isbuiltin(each) and each not in _AT_RUN_TIME

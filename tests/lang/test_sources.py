@@ -1,6 +1,7 @@
 """A kernel's source, as people save it and as they define it."""
 
 import importlib
+import math
 import runpy
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pytest
 
 import cubec
 from cubec.lang import Buffer, MutBuffer, absolute_pos, f64, i32
-from tests.lang.running import results
+from tests.lang.running import kernel_of, results
 
 SOURCE = """\
 import cubec
@@ -157,3 +158,9 @@ def test_assertions_that_pytest_has_rewritten():
         out[absolute_pos()] = 1
 
     assert results(k) == [1] * 4
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="lazy imports came with Python 3.15")
+def test_a_kernel_may_be_the_first_to_use_a_lazy_import():
+    k = kernel_of("out[i] = cmath.pi + tau * n", "lazy import cmath\nlazy from math import tau\n")
+    assert results(k) == pytest.approx([math.pi * odd for odd in (1, 3, 5, 7)])

@@ -33,6 +33,7 @@ from cubec.passes.analysis.annotations import comments_on
 from cubec.passes.analysis.queries import Queries
 from cubec.passes.context import Context
 from cubec.passes.pipeline import Pass, known_passes, pipeline_for
+from cubec.support.signatures import signature_of
 from cubec.target.device import DeviceProperties
 
 DEFAULT_ARCH = "sm_90"
@@ -112,7 +113,7 @@ def _run_own(function: OwnPass, name: str, kernel: Kernel, context: Context) -> 
 
 def options_of(run: Callable[..., object]) -> dict[str, Any]:
     """A pass's options are its keyword-only parameters, and have the types of their defaults."""
-    parameters = inspect.signature(run).parameters.values()
+    parameters = signature_of(run).parameters.values()
     return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
 
 

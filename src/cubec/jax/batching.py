@@ -4,13 +4,13 @@ A rule takes the call, and then by name some arguments of the planner. A mapped 
 first axis, and so does the result. A rule returns None for a case that it does not cover.
 """
 
-import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
 from cubec.kernels.operations.operation import Operation
+from cubec.support.signatures import signature_of
 
 
 class _MappedCall(NamedTuple):
@@ -33,7 +33,7 @@ def as_one_call(
     if (rule := _RULES.get(operation.name)) is None:
         return None
     named = dict(zip(operation.places, (*operands, *options), strict=False))
-    known = inspect.signature(rule).parameters
+    known = signature_of(rule).parameters
     names = list(named)[: len(operands)]
     if any(named[name] is not None and name not in known for name in names):
         return None

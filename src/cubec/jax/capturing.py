@@ -23,6 +23,7 @@ from cubec.lang.pickling import Picklable
 from cubec.lang.translator.funcs import Func, PythonFunc
 from cubec.lang.values.annotations import ValueType
 from cubec.runtime.arrays import Array
+from cubec.support.signatures import annotations_of
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, Enum)
 
@@ -135,7 +136,7 @@ def _function(function: FunctionType, around: tuple[int, ...]) -> Capture:
     copy = FunctionType(code, names, function.__name__, defaults, tuple(cells))
     copy.__kwdefaults__ = {name: kept(name, each) for name, each in (function.__kwdefaults__ or {}).items()}
     copy.__module__, copy.__qualname__ = function.__module__, function.__qualname__
-    copy.__annotations__ = function.__annotations__
+    copy.__annotations__ = annotations_of(function)
     vars(copy).update(vars(function))
     return _joined(copy, f"{function.__module__}.{function.__qualname__}", parts)
 

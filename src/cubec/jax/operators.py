@@ -15,6 +15,7 @@ from cubec.jax.differentiation import in_one_piece, is_inexact, with_backward
 from cubec.jax.launches import stage_launch
 from cubec.jax.mutables import MutableArray
 from cubec.runtime.dry_runs import dry_run
+from cubec.support.signatures import signature_of
 
 _Function = Callable[..., Any]
 _RESULT = "result"
@@ -48,8 +49,8 @@ def _staging_launches(function: _Function, /, *args: Any, **keywords: Any) -> An
 class _Differentiable:
     def __init__(self, function: _Function, backward: _Function) -> None:
         self._function, self._backward = function, backward
-        self._name, self._signature = getattr(function, "__name__", "op"), inspect.signature(function)
-        own, parameters = list(inspect.signature(backward).parameters), self._signature.parameters
+        self._name, self._signature = getattr(function, "__name__", "op"), signature_of(function)
+        own, parameters = list(signature_of(backward).parameters), self._signature.parameters
         self._saved = [each for each in own if each in parameters or each == _RESULT]
         self._gradients = len(own) - len(self._saved)
         if not self._gradients or own[self._gradients :] != self._saved:

@@ -22,6 +22,7 @@ from cubec.lang.inspection.libraries import is_library
 from cubec.lang.inspection.source import FunctionSource, keep_source, source_of
 from cubec.lang.values.annotations import TypeForm
 from cubec.lang.values.structs import UNPICKLED_HINTS
+from cubec.support.signatures import annotations_of
 
 _DOTTED_NAMES = 4
 """The first protocol that can name an attribute of an object without pickling the object."""
@@ -150,7 +151,7 @@ class Surroundings:
 
 
 def _used_by(function: FunctionType) -> Iterator[Any]:
-    yield from (function.__annotations__, function.__defaults__, function.__kwdefaults__)
+    yield from (annotations_of(function), function.__defaults__, function.__kwdefaults__)
     for code in codes_in(function.__code__):
         yield from map(function.__globals__.get, code.co_names)
     for cell in function.__closure__ or ():

@@ -26,6 +26,7 @@ from cubec.lang.translator.translation import Specialisation, translate
 from cubec.lang.values.launch_sizes import Measure, SharedSizes, measure
 from cubec.options import CompileOptions
 from cubec.runtime.kernel import Kernel
+from cubec.support.signatures import annotations_of
 from cubec.target.device import DeviceProperties
 
 if TYPE_CHECKING:
@@ -76,12 +77,10 @@ class Specialiser:
         is_in_class = (
             not function.__qualname__.rpartition(".")[0].endswith("<locals>") and "." in function.__qualname__
         )
-        if name not in function.__annotations__:
+        if name not in (written := annotations_of(function)):
             return name if name in ("self", "cls") else None
-        is_owner = (
-            is_in_class and name in ("self", "cls") and "Comptime" not in str(function.__annotations__[name])
-        )
-        return name if is_owner and not is_comptime(function.__annotations__[name]) else None
+        is_owner = is_in_class and name in ("self", "cls") and "Comptime" not in str(written[name])
+        return name if is_owner and not is_comptime(written[name]) else None
 
     @cached_property
     def _nodes(self) -> dict[str, Any]:
@@ -100,7 +99,7 @@ class Specialiser:
 
     @cached_property
     def annotations(self) -> dict[str, Any]:
-        function, found = self.func.function, dict[str, Any]()
+        found = dict[str, Any]()
         for name, parameter in self.func.signature.parameters.items():
             with self.at(name):
                 if (
@@ -113,7 +112,7 @@ class Specialiser:
                         + f"; {name}: tuple[f32, ...] takes any number"
                         * (parameter.kind is parameter.VAR_POSITIONAL),
                     )
-                if name != self.owner and name not in function.__annotations__:
+                if name != self.owner and parameter.annotation is parameter.empty:
                     raise Misuse(
                         f"'{name}' has no type",
                         f"write {name}: f32, {name}: Buffer[f32] or {name}: Comptime[int]",

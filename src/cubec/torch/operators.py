@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
@@ -12,6 +11,7 @@ import torch
 
 from cubec.diagnostics import LaunchError
 from cubec.runtime.dry_runs import dry_run
+from cubec.support.signatures import signature_of
 from cubec.torch.autograd import missing_gradient
 
 _Function = Callable[..., Any]
@@ -91,13 +91,13 @@ def _backward_operator(name: str, function: _Function) -> Any:
 
 class _Backward:
     def __init__(self, name: str, forward: _Function, function: _Function | None) -> None:
-        self._name, parameters = name, inspect.signature(forward).parameters
+        self._name, parameters = name, signature_of(forward).parameters
         self._positional = [name for name, each in parameters.items() if each.kind is not each.KEYWORD_ONLY]
         self._operator, self._saved = None, list[str]()
         if function is None:
             return
         self._operator = _backward_operator(name, function)
-        own = list(inspect.signature(function).parameters)
+        own = list(signature_of(function).parameters)
         self._saved = [each for each in own if each in parameters or each == _RESULT]
         self._gradients = len(own) - len(self._saved)
         if not self._gradients or own[self._gradients :] != self._saved:

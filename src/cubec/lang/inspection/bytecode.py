@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 Step = tuple[bool, Any]
 """True and an attribute's name, or False and a constant subscript."""
 
-_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 
 

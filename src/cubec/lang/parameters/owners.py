@@ -17,6 +17,7 @@ from cubec.ir.core import Value
 from cubec.lang.inspection.libraries import is_ours
 from cubec.lang.parameters.nodes import Fixed, Leaf, Mismatch, Node, is_array
 from cubec.lang.session import Misuse, session
+from cubec.support.signatures import annotations_of
 
 ABSENT: Any = inspect.Parameter.empty
 _SEARCH_DEPTH = 4
@@ -172,7 +173,7 @@ def member_of(owner: object, name: str) -> Any:
 def declared_type(kind: type, name: str) -> Any:
     """The annotation of an attribute in its class, or None."""
     for base in kind.__mro__:
-        if (given := inspect.get_annotations(base).get(name)) is not None:
+        if (given := annotations_of(base).get(name)) is not None:
             with suppress(Exception):  # It may be meant for a type checker.
                 return eval(given, vars(sys.modules[base.__module__])) if isinstance(given, str) else given
     return None

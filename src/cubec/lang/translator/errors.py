@@ -114,7 +114,11 @@ def _raise_at(error: BaseException, place: Location) -> None:
 def _helpers(error: Exception) -> list[tuple[FrameType, int]]:
     """The lines of the user's ordinary functions that it came through."""
     steps = traceback.walk_tb(error.__traceback__)
-    return [(frame, line) for frame, line in steps if not is_library(frame.f_globals.get("__name__"))]
+    return [
+        (frame, line)
+        for frame, line in steps
+        if not is_library(frame.f_globals.get("__name__")) and frame.f_code.co_filename != "<annotation>"
+    ]
 
 
 def _innermost_place(error: Exception, place: Location) -> Location:

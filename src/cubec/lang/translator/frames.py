@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import types
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -24,6 +25,8 @@ from cubec.lang.values.objects import holds_mutable
 
 if TYPE_CHECKING:
     from cubec.lang.translator.constructs import Construct
+
+_LAZY_IMPORT: Any = getattr(types, "LazyImportType", None)  # From Python 3.15 on.
 
 
 @dataclass
@@ -137,6 +140,8 @@ class Frame:
             return self.func.scope.variables[name]
         if name in self.func.scope.lost:
             raise LostVariable(name)
+        if type(function.__globals__.get(name)) is _LAZY_IMPORT:  # Python would import it at this use.
+            function.__globals__[name] = function.__globals__[name].resolve()
         guards.name(function.__globals__, name)
         for namespace in (function.__globals__, vars(builtins)):
             if name in namespace:

@@ -25,6 +25,7 @@ from cubec.lang.translator.scopes import (
     is_for_type_checkers,
     unquoted,
 )
+from cubec.support.signatures import annotations_of, signature_of
 
 if TYPE_CHECKING:
     from cubec.lang.translator.frames import Frame
@@ -44,7 +45,7 @@ class Func:
         self.refresh()
         self.scope = AnnotationScope(function, self.source.definition, caller)
         # Now, as Python would have, since a loop may bind their names again. A forward reference waits.
-        for name in function.__annotations__:
+        for name in annotations_of(function):
             with suppress(Exception):
                 self.annotation(name)
 
@@ -58,7 +59,7 @@ class Func:
             self._code = function.__code__
             self._annotations: dict[str, Any] = {}
         if list(map(id, defaults)) != list(map(id, self._defaults)):
-            self.signature = inspect.signature(function, follow_wrapped=False)
+            self.signature = signature_of(function, follow_wrapped=False)
             self._defaults = defaults
 
     def __getstate__(self) -> tuple[dict[str, Any], Surroundings]:
@@ -90,6 +91,9 @@ class Func:
         if self.enclosing is not None or not isinstance(given, str):
             return given
         if name not in self._annotations:
+            # Python keeps the variables of an annotation that it defers, and they may have values by now.
+            if not isinstance(given := annotations_of(self.function).get(name, given), str):
+                return self._annotations.setdefault(name, given)
             node = unquoted(ast.Constant(given, lineno=1, col_offset=0))
             for lost in names_read(node) & self.scope.lost - self.scope.members.keys():
                 raise LostVariable(lost)

@@ -13,6 +13,7 @@ from cubec.lang.limits import bounded
 from cubec.lang.numerics import functions, integers
 from cubec.lang.session import Misuse
 from cubec.lang.values.annotations import ValueType
+from cubec.lang.values.exports import exported
 from cubec.lang.values.expr import Expr, apply, at_least_f32, common_type, compute, convert, floating
 from cubec.lang.values.intrinsics import OPS
 from cubec.lang.values.promotion import promote_elements
@@ -92,6 +93,16 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     return (a == b) | (size < math.inf) & ((abs(a - b) <= rel_tol * size) | (abs(a - b) <= abs_tol))
 
 
+@exported
+def signbit(x: Any) -> Any:
+    x = convert(x, floating(common_type(x)))
+    return OPS["copysign"](convert(1, x.ty), x) < 0
+
+
+def _least_normal(x: Any) -> float:
+    return 2.0**-1022 if t.element_of(_float(x).ty) is t.F64 else 2.0**-126
+
+
 def _fsum(items: Iterable[Any], /) -> NoReturn:
     raise Misuse(
         "math.fsum is not available for values that are known only when the kernel runs",
@@ -134,5 +145,10 @@ MATH: dict[object, Callable[..., Any]] = {
 _OF_LATER_PYTHONS: dict[str, Callable[..., Any]] = {
     "sumprod": lambda p, q: sum(a * b for a, b in _pairs("sumprod", p, q)),
     "fma": lambda x, y, z: OPS["fma"](_float(x), _float(y), _float(z)),
+    "fmax": _on_floats(lambda x, y: apply("max", x, y, adjust=floating)),
+    "fmin": _on_floats(lambda x, y: apply("min", x, y, adjust=floating)),
+    "signbit": signbit,
+    "isnormal": lambda x: (abs(_float(x)) >= _least_normal(x)) & (abs(_float(x)) < math.inf),
+    "issubnormal": lambda x: (x != 0) & (abs(_float(x)) < _least_normal(x)),
 }
 MATH |= {getattr(math, name): form for name, form in _OF_LATER_PYTHONS.items() if hasattr(math, name)}

@@ -15,11 +15,10 @@ import numpy as np
 from cubec import types as t
 from cubec.lang.numerics import functions, integers
 from cubec.lang.session import Misuse
-from cubec.lang.translator.math_functions import MATH
+from cubec.lang.translator.math_functions import MATH, signbit
 from cubec.lang.values.annotations import ValueType
 from cubec.lang.values.complex_numbers import COMPLEX_FUNCTIONS, complex64, complex128, is_complex
 from cubec.lang.values.compounds import overridable
-from cubec.lang.values.exports import exported
 from cubec.lang.values.expr import Expr, apply, choose, common_type, convert, floating, select, truth
 from cubec.lang.values.intrinsics import OPS, rint
 from cubec.lang.values.memory import ComputedMemory, Memory
@@ -39,12 +38,6 @@ def _keeping_integers(function: Function) -> Function:
 
 def _logical(operate: Function) -> Function:
     return lambda a, b: operate(truth(a), truth(b))
-
-
-@exported
-def signbit(x: Any) -> Any:
-    x = _as_float(x)
-    return OPS["copysign"](convert(1, x.ty), x) < 0
 
 
 def _logaddexp(a: Any, b: Any) -> Any:

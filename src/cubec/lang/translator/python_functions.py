@@ -51,6 +51,7 @@ from cubec.lang.values.promotion import promote_elements
 from cubec.lang.values.quotients import clamped
 from cubec.lang.values.reflection import no_text
 from cubec.lang.values.vectors import Vector
+from cubec.support.signatures import signature_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -263,5 +264,5 @@ def call(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         # A wrapper of the user's may take keywords that the function inside it does not.
         is_users = isinstance(function, FunctionType) and not is_ours(function.__globals__.get("__name__"))
         with suppress(TypeError, ValueError):  # A builtin may have no signature.
-            check_keywords(inspect.signature(function, follow_wrapped=not is_users), keywords)
+            check_keywords(signature_of(function, follow_wrapped=not is_users), keywords)
         raise

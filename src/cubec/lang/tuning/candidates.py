@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
@@ -14,6 +13,7 @@ from cubec.diagnostics import LaunchError
 from cubec.lang.parameters.nodes import Mismatch
 from cubec.lang.parameters.variants import PythonVariant
 from cubec.runtime.interop.registry import is_foreign_array
+from cubec.support.signatures import signature_of
 
 Values = dict[str, Any]
 
@@ -80,7 +80,7 @@ class TuningCall(NamedTuple):
 
 def by_name(function: Callable[..., Any], offered: Mapping[str, Any], what: str) -> dict[str, Any]:
     """Those of the offered values that a function's parameters name."""
-    parameters = inspect.signature(function).parameters
+    parameters = signature_of(function).parameters
     for name, each in parameters.items():
         if each.kind is each.VAR_KEYWORD:
             return dict(offered)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from cubec.lang.tuning.candidates import Candidate, TuningCall, Values, describe
 from cubec.lang.tuning.progress import Progress
 from cubec.lang.tuning.trials import Trials
 from cubec.lang.tuning.winners import Ranking
+from cubec.support.signatures import signature_of
 
 REFUSALS = (CompileError, LaunchError, DeviceError)
 _REASONS_SHOWN = 5
@@ -60,7 +60,7 @@ class Search:
         search: tuple[object, ...] = _device_facts(call.client), source, [*map(describe, self._space)], key
         if self._agreement != Agreement():  # A winner by a laxer standard is none by a stricter one.
             compare, rtol, atol = self._agreement
-            search += (compare and list(inspect.signature(compare).parameters), rtol, atol)
+            search += (compare and list(signature_of(compare).parameters), rtol, atol)
         return winners.name_for(search, code)
 
     def _stored(self, name: str, call: TuningCall, title: str) -> Ranking | None:
