@@ -30,13 +30,13 @@ PACKAGES = (
     "cubec.torch",
     "cubec.jax",
 )
-CONSTRUCTED = ("Artifact", "Builder", "DeviceId", "MetalDevice")
+CONSTRUCTED = ("Artifact", "Builder", "DeviceId", "MetalDevice", "RandomState", "units")
 """The classes that a user calls. The others' constructors are private."""
 UNANNOTATED = (Diagnostic, Memory, ValueType)
 """Users hold these, though no annotation says so."""
 INTERNAL = {
     "Expr": ("has_joined", "is_sentinel", "joins", "ratio", "ty", "type_beside", "value"),
-    "Memory": ("is_mutable", "is_padded", "item_type", "name", "rank"),
+    "Memory": ("copy", "is_mutable", "is_padded", "item_type", "name", "rank"),
     "Module": ("by_line", "constants", "functions", "source"),
     "Value": ("name", "replace_with", "ty", "users", "uses"),
 }

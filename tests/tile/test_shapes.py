@@ -53,7 +53,7 @@ def test_whole_numbers_are_i32(device, body):
     np.transpose(c, (1, 2, 0)); np.reshape(a, (8, 64)); np.expand_dims(v, -1); np.squeeze(a[:1])
     np.swapaxes(c, 0, 2); np.moveaxis(c, -1, 0); np.broadcast_to(v[:, None], (32, 4)); np.ravel(a)
     np.stack([v, -v], axis=-1); np.concatenate((v, -v)); np.split(a, 2, axis=1)[1]
-    a.flatten(); a[:, None].squeeze(1); c.swapaxes(1, 2)
+    a.ravel(); a[:, None].squeeze(1); c.swapaxes(1, 2)
     """),
 )
 def test_a_tile_is_rearranged(device, body):
@@ -98,7 +98,7 @@ def test_random_tiles_hold_the_items_of_random_uniform(device, shape, element):
     """
     expected = blank((CUBES * np.prod(shape),), element)
     launch(cubec.client("interp"), define(source)["k"], expected.size, expected)
-    found = computed(device, f"tile.random(7, n, {shape}, type={element}, subsequence=2)", shape, element)
+    found = computed(device, f"tile.random(7, n, {shape}, dtype={element}, subsequence=2)", shape, element)
     assert_same(found.ravel(), expected)
 
 

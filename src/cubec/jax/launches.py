@@ -71,7 +71,7 @@ def stage_launch(kernel: Any, cube_count: Any, args: Sequence[Any], keywords: di
         if isinstance(value, MutableArray):
             return written.setdefault(value, _Written(len(written)))
         if type(value) is units:
-            return _OpenedObject(units, {"sizes": value.sizes})
+            return _OpenedObject(units, {"_sizes": value._sizes})
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
             return _OpenedObject(type(value), open_all(fields | getattr(value, "__dict__", {})))

@@ -58,7 +58,7 @@ class CubeCountCheck:
         if type(count) is int and 0 <= count <= self.most_in_a_row:
             return count, 1, 1
         if type(count) is units:
-            count = self._covering(count.sizes)
+            count = self._covering(count._sizes)
             if type(count) is int and count <= self.most_in_a_row:
                 return count, 1, 1
         given: Sequence[Any] = count if isinstance(count, (tuple, list)) else (count,)

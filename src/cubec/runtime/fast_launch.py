@@ -62,7 +62,7 @@ def write_fast_launch(
         f"if type(count) is int and 0 < count <= {counts.most_in_a_row}: x, y, z = count, 1, 1",
         "elif type(count) is tuple and len(count) == 2 and type(x := count[0]) is type(y := count[1]) is int"
         f" and 0 < x <= {most_x} and 0 < y <= {most_y} and x * y <= {most_cubes}: z = 1",
-        "elif type(count) is units and len(sizes := count.sizes) == 2"
+        "elif type(count) is units and len(sizes := count._sizes) == 2"
         " and type(x := sizes[0]) is type(y := sizes[1]) is int"
         f" and 0 < (x := -(-x // {across})) <= {most_x} and 0 < (y := -(-y // {down})) <= {most_y}"
         f" and x * y <= {most_cubes}: z = 1",

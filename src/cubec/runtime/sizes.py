@@ -9,10 +9,10 @@ class units:
     It takes up to three integers, or one shape. The last cube along an axis may have units to spare.
     """
 
-    __slots__ = ("sizes",)
+    __slots__ = ("_sizes",)
 
     def __init__(self, *sizes: Any) -> None:
-        self.sizes = sizes
+        self._sizes = sizes
 
     def __repr__(self) -> str:
-        return f"units({', '.join(map(repr, self.sizes))})"
+        return f"units({', '.join(map(repr, self._sizes))})"

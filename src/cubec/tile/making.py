@@ -144,16 +144,16 @@ def concatenate(tiles: Sequence[Any], axis: int = 0) -> Any:
 
 
 @checked
-def random(seed: Any, n: Any, shape: Any, *, type: Any = _F32, subsequence: Any = 0) -> Any:
+def random(seed: Any, n: Any, shape: Any, *, dtype: Any = _F32, subsequence: Any = 0) -> Any:
     """Tile n of the seed's sequence of floats from [0, 1), when that is cut into tiles of this shape.
 
     So it holds the items of `random_uniform` from n times its size on.
     """
-    ty = typed(value_type(type), shape)
+    ty = typed(value_type(dtype), shape)
     per_block = 2 if ty.element.bits == 64 else 4
     if ty.items < per_block:
         items = assign(n, t.U64) * ty.items + convert(positions((ty.items,), 0), t.U64)
-        return reshaped(random_uniform(seed, items, type=type, subsequence=subsequence), ty.shape)
+        return reshaped(random_uniform(seed, items, type=dtype, subsequence=subsequence), ty.shape)
     count = ty.items // per_block
     blocks: Expr = assign(n, t.U64) * count + convert(positions((count,), 0), t.U64)
-    return reshaped(stack(uniform_block(seed, subsequence, blocks, type), 1), ty.shape)
+    return reshaped(stack(uniform_block(seed, subsequence, blocks, dtype), 1), ty.shape)

@@ -134,11 +134,6 @@ def _ravel(tile: Expr) -> Expr:
 
 
 @_define
-def _flatten(tile: Expr) -> Any:
-    return _ravel(tile)
-
-
-@_define
 def _squeeze(tile: Expr, axis: Any = None) -> Expr:
     shape = shape_of(tile)
     gone = [at for at, side in enumerate(shape) if side == 1] if axis is None else [axis_in(axis, len(shape))]

@@ -318,7 +318,7 @@ class Expr:
     """A scalar or a vector in a kernel."""
 
     __array_ufunc__ = None  # So that a NumPy scalar on the left leaves the operator to us.
-    place: Any = None
+    _atomic_item: Any = None
     """If it was read from atomic memory, the item, which the atomic functions take."""
 
     if TYPE_CHECKING:  # `operators.py` defines these, in terms of the conversions here.

@@ -46,7 +46,7 @@ class AtomicParts(RecordMemory):
             value = self._made(parts)
         if isinstance(value, Expr):
             session().tentative.append((value.value, ops))
-        object.__setattr__(value, "place", self._place(at))
+        object.__setattr__(value, "_atomic_item", self._place(at))
         return value
 
     def _write(self, at: Sequence[Along], value: Any) -> None:

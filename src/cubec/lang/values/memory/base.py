@@ -189,7 +189,7 @@ class Memory:
         with recording() as ops:
             (value,) = self._access("atomic_load", at, [], self.is_padded)
         session().tentative.append((value.value, ops))
-        value.place = MemoryPlace(self, tuple(at))
+        value._atomic_item = MemoryPlace(self, tuple(at))
         return value
 
     def _write(self, at: Sequence[Along], value: Any) -> None:
@@ -385,7 +385,7 @@ class _Places:
 
 
 def atomic(opcode: str, item: object, *values: object) -> Any:
-    place = getattr(item, "place", item) if isinstance(item, Expr | Compound) else item
+    place = getattr(item, "_atomic_item", item) if isinstance(item, Expr | Compound) else item
     if not (isinstance(place, MemoryPlace) and place.memory._is_atomic):
         given = f"an item of {place.memory}" if isinstance(place, MemoryPlace) else describe(item)
         count = {"atomic_load": 0, "atomic_cas": 2}.get(opcode, 1)
