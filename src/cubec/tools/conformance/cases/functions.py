@@ -33,12 +33,17 @@ def _erf(x: Values) -> Values:
     return result
 
 
+def _atan2(y: Values, x: Values) -> Values:
+    """Windows' C library gives zero for some angles that round to the least subnormal."""
+    angle = np.arctan2(y, x)
+    return np.where((angle == 0) & (x > 0), y / x, angle)
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{op: getattr(np, op) for op in ("exp", "exp2", "expm1", "log", "log2", "log1p", "hypot")},
     **{op: getattr(np, op) for op in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{
-        op: getattr(np, "arc" + op[1:]) for op in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
-    },
+    **{op: getattr(np, "arc" + op[1:]) for op in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
+    "atan2": _atan2,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": _erf,
     "pow": np.power,
