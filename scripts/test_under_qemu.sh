@@ -36,4 +36,5 @@ mv "$folder/python.$$" "$folder/python"
 
 [ $# -gt 0 ] || set -- -m cubec selftest --device cpu
 export QEMU_CPU=${QEMU_CPU:-neoverse-n1} PYTHONHOME=$folder/system/usr PYTHONPATH=$root/src:$packages
+unset VK_DRIVER_FILES VK_LAYER_PATH # They name libraries of the host's architecture.
 exec "$folder/python" "$@"
