@@ -28,13 +28,13 @@ _MARGIN = 64
 _phantom_addresses = itertools.count(1 << 48, 1 << 44)
 
 
-def on(*names):
+def on(*names, vulkan=True):
     """Runs a test on these devices only. "interp:sm_90" runs a GPU's variants, and checks every access.
 
-    What CUDA and another device can do, Vulkan must too.
+    What CUDA and another device can do, Vulkan must too, but for sharing arrays with frameworks.
     """
-    vulkan = ["vulkan"] * ("cuda" in names and len(names) > 1 and "vulkan" not in names)
-    return pytest.mark.parametrize("device", [*names, *vulkan], indirect=True)
+    added = ["vulkan"] * (vulkan and "cuda" in names and len(names) > 1 and "vulkan" not in names)
+    return pytest.mark.parametrize("device", [*names, *added], indirect=True)
 
 
 ONE_IN = {"interp": 3, "cpu": 30, "interp:sm_90": 60, "interp:sm_80": 200, "standin": 100, "cuda": 1}

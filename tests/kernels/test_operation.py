@@ -108,7 +108,7 @@ def test_any_dlpack_array():
     assert (scale(Stranger(x), 4).numpy() == x * 4).all()
 
 
-@on("cpu", "cuda")
+@on("cpu", "cuda", vulkan=False)
 def test_jax_gets_its_own_arrays(device):
     jax = pytest.importorskip("jax")
     found = [
@@ -124,7 +124,7 @@ def test_jax_gets_its_own_arrays(device):
         assert isinstance(y, jax.Array) and y.device == x.device and (y == x * factor).all()
 
 
-@on("cpu", "cuda")
+@on("cpu", "cuda", vulkan=False)
 def test_pytorch(device):
     torch = pytest.importorskip("torch")
     x = torch.randn(300, 70, device=device.name)

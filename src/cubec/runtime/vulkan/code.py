@@ -15,7 +15,7 @@ from cubec.runtime.device import Code, GraphNode
 from cubec.runtime.streams import Stream
 from cubec.runtime.vulkan import structs as vk
 from cubec.runtime.vulkan.capabilities import subgroup_sizes
-from cubec.runtime.vulkan.commands import CommandBatch
+from cubec.runtime.vulkan.commands import CommandBuffer
 from cubec.runtime.vulkan.context import VulkanContext
 
 if TYPE_CHECKING:
@@ -112,14 +112,14 @@ class ComputePipeline:
 
 def _recorder(
     device: VulkanGpu, pipeline: ComputePipeline, kernel: KernelManifest
-) -> Callable[[CommandBatch, int, int, int, bytes], None]:
+) -> Callable[[CommandBuffer, int, int, int, bytes], None]:
     """What adds a launch to a command buffer, after a barrier."""
     api, most_x = device.context.api, device.context.adapter.facts["maxComputeWorkGroupCount"][0]
     bind, push, dispatch = map(api.unconverted, ("CmdBindPipeline", "CmdPushConstants", "CmdDispatch"))
     handle, layout, size = pipeline.handle, pipeline.layout, kernel["push_constant_bytes"]
     header, stage, padding = _RANGE_HEADER.pack, vk.SHADER_STAGE_COMPUTE_BIT, bytes(size)
 
-    def record(recording: CommandBatch, x: int, y: int, z: int, params: bytes) -> None:
+    def record(recording: CommandBuffer, x: int, y: int, z: int, params: bytes) -> None:
         commands = recording.commands
         if recording.pipeline is not pipeline:
             recording.kept.append(pipeline)
@@ -140,7 +140,7 @@ def _recorder(
     offset, _ = block.holes[0]
     address = struct.pack("=Q", block.address + offset)
 
-    def record_through_memory(recording: CommandBatch, x: int, y: int, z: int, params: bytes) -> None:
+    def record_through_memory(recording: CommandBuffer, x: int, y: int, z: int, params: bytes) -> None:
         params += bytes(-len(params) % 4)
         api.CmdUpdateBuffer(recording.commands, block.buffer, offset, len(params), params)
         recording.barrier()
@@ -149,7 +149,7 @@ def _recorder(
     return record_through_memory
 
 
-class RecordedGraph(CommandBatch):
+class RecordedGraph(CommandBuffer):
     """Launches in a secondary command buffer, so that a replay is one command."""
 
     def __init__(self, device: VulkanGpu, nodes: Sequence[GraphNode]) -> None:
@@ -172,7 +172,7 @@ class RecordedGraph(CommandBatch):
     def replay(self, stream: Stream) -> None:
         self._queue.add(self._execute)
 
-    def _execute(self, recording: CommandBatch) -> None:
+    def _execute(self, recording: CommandBuffer) -> None:
         recording.kept.append(self)
         recording.pipeline = None  # A secondary command buffer leaves the binding undefined.
         self._api.CmdExecuteCommands(recording.commands, 1, byref(self.commands))

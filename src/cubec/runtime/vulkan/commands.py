@@ -41,7 +41,7 @@ _TO_HOST = vk.MemoryBarrier(
 _ONE_TIME = vk.CommandBufferBeginInfo(flags=vk.COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
 
 
-class CommandBatch:
+class CommandBuffer:
     """A command buffer, and what its commands need."""
 
     def __init__(self, context: VulkanContext, commands: ctypes.c_void_p) -> None:
@@ -64,7 +64,7 @@ class Timestamp:
     ticks: int = 0
 
 
-class Batch(CommandBatch):
+class Batch(CommandBuffer):
     """One submission. It raises the queue's semaphore to its number, and is then used again."""
 
     def __init__(self, context: VulkanContext, pool: int, semaphore: ctypes.c_uint64) -> None:

@@ -12,7 +12,7 @@ from cubec.diagnostics import DeviceError
 from cubec.runtime.addresses import host_address, numpy_at
 from cubec.runtime.vulkan import structs as vk
 from cubec.runtime.vulkan.blocks import MemoryBlock
-from cubec.runtime.vulkan.commands import CommandBatch, VulkanQueue
+from cubec.runtime.vulkan.commands import CommandBuffer, VulkanQueue
 from cubec.runtime.vulkan.context import VulkanContext
 from cubec.runtime.vulkan.heaps import VulkanHeap
 
@@ -116,13 +116,13 @@ class Transfers:
     def _queue_copy(self, into: _Place, out_of: _Place, nbytes: int, keep: object = None) -> None:
         region = vk.BufferCopy(srcOffset=out_of[1], dstOffset=into[1], size=nbytes)
 
-        def record(recording: CommandBatch) -> None:
+        def record(recording: CommandBuffer) -> None:
             recording.kept.append(keep)
             self._api.CmdCopyBuffer(recording.commands, out_of[0].buffer, into[0].buffer, 1, byref(region))
 
         self._queue.add(record)
 
     def _record_fill(
-        self, recording: CommandBatch, block: MemoryBlock, offset: int, size: int, word: int
+        self, recording: CommandBuffer, block: MemoryBlock, offset: int, size: int, word: int
     ) -> None:
         self._api.CmdFillBuffer(recording.commands, block.buffer, offset, size, word)
