@@ -20,8 +20,8 @@ jobs:
       CUBEC_TEST_EXHAUSTIVE: "1"
     steps:
       - uses: actions/checkout@v4
-      - name: Install the newest Python, for the tests of installation
-        run: pip install -q uv && uv python install 3.13
+      - name: Install later Pythons, for the tests of installation
+        run: pip install -q uv && uv python install 3.13 3.15
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

@@ -67,7 +67,7 @@ def install_and_use(version, source, package_of, *others):
     return user
 
 
-def test_the_wheel_works_on_the_newest_python_and_is_typed(source):
+def test_the_wheel_works_on_a_later_python_and_is_typed(source):
     user = install_and_use("3.13", source, wheel_of)
     # Packages share some names, so each has a function of its own.
     imports = [
@@ -81,10 +81,19 @@ def test_the_wheel_works_on_the_newest_python_and_is_typed(source):
 
 @slow
 @pytest.mark.parametrize(
-    ("version", "package_of"), [("3.11", wheel_of), ("3.11", git_url_of), ("3.13", git_url_of)]
+    ("version", "package_of"), [("3.11", wheel_of), ("3.11", git_url_of), ("3.15", git_url_of)]
 )
 def test_the_other_ways_work(source, version, package_of):
     install_and_use(version, source, package_of)
+
+
+@slow
+def test_the_frontend_follows_the_newest_python(source):
+    """It reads bytecode and annotations, which change with each version."""
+    user = install_and_use("3.15", source, wheel_of, "pytest", "hypothesis", "mpmath")
+    names = ("annotations", "changes", "compile_time", "math_functions", "sources")
+    files = (ROOT / "tests" / "lang" / f"test_{name}.py" for name in names)
+    user.run("python", "-m", "pytest", "-p", "no:cacheprovider", *files)
 
 
 @slow
