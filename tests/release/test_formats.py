@@ -5,6 +5,7 @@ import json
 import platform
 import re
 import struct
+import subprocess
 import sys
 
 import numpy as np
@@ -22,14 +23,23 @@ DIGESTS = {
     "bundled-v1.cube": "19ebc509dcf39047",
     "language-v1.cube": "f3f4de166055b506",
     "language-v1.txt": "7399804d383d8882",
+    "lavapipe-v1.json": "27a338799f4aafd0",
     "manifest-v1.json": "9ea593e7c8e7cdce",
+    "polling-v1.bundle": "a47e2235e1e3bed2",
+    "portable-v1.cube": "280121ac9b23fd80",
     "profile-v1.json": "f75d8fbf0d178ce2",
     "qualifiers-v1.cube": "7a41ceca5184e3c4",
     "qualifiers-v1.json": "7c224476c0aa21bf",
     "saxpy-v1.bundle": "72a7fad7fe02f03f",
+    "subgroups-v1.cube": "143302292920afdd",
+    "subgroups-v1.json": "57b98465a79fca67",
+    "subgroups-v1.spv": "81eed9787a95df30",
     "subscripts-v1.cube": "3768bb87833b7aa6",
     "targets-v1.bundle": "85ba44ddf29d4337",
+    "tiled-v1.bundle": "940f315a3b3b97c8",
+    "tiled-v1.cube": "1bae9ff23b87eadb",
     "tiles-v1.cube": "1f10132c1001a609",
+    "vulkan-v1.bundle": "70fcbdbf63c06941",
     "warpgroups-v1.cube": "4a6e0c9f6becba40",
     "winner-v1.json": "2185478877932157",
 }
@@ -219,3 +229,96 @@ def test_a_later_version_is_refused(tmp_path):
 def test_the_qualifiers_give_the_manifest_that_they_did():
     artifact = cubec.compile(cubec.load(FORMATS / "qualifiers-v1.cube"), target="ptx", arch="sm_80")
     assert holds(artifact.manifest, json.loads(stored("qualifiers-v1.json")))
+
+
+def check_portable_kernels(client, bundle):
+    starts, steps = client.array(np.array([1, 6, 27], np.uint32)), client.array(np.full(4, 77, np.uint32))
+    collatz = client.kernel(bundle, "collatz")
+    collatz.launch(3, starts, steps)
+    assert steps.numpy().tolist() == [0, 8, 111, 77]
+    with pytest.raises(cubec.KernelFault, match=r"collatz.py:3:1: .* index 2, but %steps has length 2"):
+        collatz.launch(3, starts, steps[:2])
+        client.sync()
+
+    x = np.arange(16, dtype=np.int32).reshape(2, 2, 2, 2)
+    y = client.array(np.full_like(x, -1))
+    client.kernel(bundle, "corner").launch(2, client.array(x), y)
+    assert y.numpy().ravel().tolist() == [-1] * 6 + [5, 13] + [-1] * 8
+
+
+def test_the_bundle_for_vulkan_runs(vulkan):
+    check_portable_kernels(vulkan, FORMATS / "vulkan-v1.bundle")
+
+
+def test_the_manifest_for_vulkan_launches_its_code(vulkan):
+    manifest = json.loads(stored("subgroups-v1.json"))
+    if (
+        vulkan.properties.hardware.plane_size_max != 8
+        or {*manifest["requires"]} - vulkan.properties.features.vulkan
+    ):
+        pytest.skip("the stored code is for lavapipe, with subgroups of 8")
+    x = (np.arange(128) % 7).astype(np.float16)
+    y = vulkan.array(np.full(128, -1, np.float32))
+    vulkan.kernel(cubec.Artifact((FORMATS / "subgroups-v1.spv").read_bytes(), manifest)).launch(
+        2, vulkan.array(x), y
+    )
+    assert (y.numpy() == np.linalg.matrix_power(x.reshape(2, 8, 8), 2).ravel()).all()
+
+
+def test_the_profile_for_vulkan_opens_whole_and_gives_the_manifest_that_it_did():
+    profile = cubec.DeviceProperties.load(FORMATS / "lavapipe-v1.json")
+    assert holds(json.loads(profile.to_json()), json.loads(stored("lavapipe-v1.json")))
+    now = cubec.compile(
+        cubec.load(FORMATS / "subgroups-v1.cube"), target="spirv", properties=profile
+    ).manifest
+    then = json.loads(stored("subgroups-v1.json"))
+    # These values are the compiler's to choose.
+    then["requires"], then["kernels"][0]["shared_bytes"] = now["requires"], now["kernels"][0]["shared_bytes"]
+    assert holds(now, then)
+
+
+ENDLESS = """
+import signal, sys, numpy as np, cubec
+from signal import ITIMER_REAL, setitimer
+collatz = cubec.client("cpu").kernel(sys.argv[1], "collatz")
+steps = np.zeros(2, np.uint32)
+signal.signal(signal.SIGALRM, lambda *_: sys.exit(7) if steps.any() else setitimer(ITIMER_REAL, 0.01))
+setitimer(ITIMER_REAL, 0.01)
+collatz.launch(2, np.zeros(2, np.uint32), steps)
+"""
+
+
+@pytest.mark.parametrize("client", ["cpu"], indirect=True)
+def test_the_bundle_with_polls_runs_and_can_be_stopped(client):
+    bundle = FORMATS / "polling-v1.bundle"
+    check_portable_kernels(client, bundle)
+    assert subprocess.run([sys.executable, "-c", ENDLESS, bundle], timeout=120).returncode == 7
+
+
+def test_the_bundle_with_tiles_runs(client):
+    if client.properties.arch != "sm_90" and (client.name != "cpu" or platform.machine() != "x86_64"):
+        pytest.skip("the stored code is for x86-64 and sm_90")
+    bundle = FORMATS / "tiled-v1.bundle"
+    a, b = (
+        (np.arange(rows * cols) % 5).astype(np.float16).reshape(rows, cols)
+        for rows, cols in ((70, 32), (32, 16))
+    )
+    c = client.array(np.full((70, 16), -1, np.float32))
+    client.kernel(bundle, "product").launch(2, client.array(a), client.array(b), c)
+    assert (c.numpy() == a @ b).all()
+
+    x, y = client.array(np.arange(8, dtype=np.uint16).reshape(2, 4)), client.array(np.full(2, 77, np.uint32))
+    pairs = client.kernel(bundle, "pairs")
+    pairs.launch(2, x, y)
+    assert y.numpy().tolist() == [0x30002, 0x70006]
+    with pytest.raises(cubec.LaunchError, match="is viewed along axis 1"):
+        pairs.launch(2, x.T, y)
+
+
+def test_the_manifest_with_derived_maps_gives_a_header():
+    artifacts = unpack((FORMATS / "tiled-v1.bundle").read_bytes(), "sample").artifacts
+    (hopper,) = (each for each in artifacts if each.manifest["arch"] == "sm_90")
+    del hopper.manifest["kernels"][1]  # A header refuses a kernel with views.
+    header = hopper.header
+    assert re.findall(r"SWIZZLE_32B, \{(.*?)\}", header) == ["16, 64", "16, 16"]
+    assert len(re.findall(r"&params\.requested", header)) == 3
