@@ -155,6 +155,19 @@ def every_kind_of_loop():
         assert interrupt(client.kernel(cubec.parse(text)), 1, 2**62, 1)[1] == 0, loop
 
 
+def counts_in_a_copy():
+    """The thread counts in a copy, so nothing shows that it has begun. A signal may come too soon."""
+    text = "kernel @k(%x: mut buffer<atomic<u32>>) cube_dim(8) { atomic_add %x[0], 5; loop { } }"
+    kernel, x = load()[0].kernel(cubec.compile(cubec.parse(text), target="obj")), np.full(1, 7, np.uint32)
+    for seconds in (0.1, 1, 10):
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(seconds, signal.raise_signal, [signal.SIGINT]).start()
+            kernel.launch(1, x)
+        if x[0] != 7:
+            break
+    assert x[0] == 47
+
+
 def another_threads_launch():
     _, _, spin = load()
     theirs = np.zeros(3, np.uint32)
@@ -223,8 +236,8 @@ def test_ctrl_c_stops_the_main_threads_launch_and_keeps_what_it_printed():
     assert play(ctrl_c, another_threads_launch, interpreted) == "it began\nin a fiber\n"
 
 
-def test_ctrl_c_stops_every_kind_of_loop():
-    play(every_kind_of_loop)
+def test_ctrl_c_stops_every_kind_of_loop_and_loses_no_count():
+    play(every_kind_of_loop, counts_in_a_copy)
 
 
 def test_a_handler_runs_during_a_launch_and_stops_it_only_by_raising():

@@ -209,14 +209,16 @@ def test_the_interpreter_exits_while_a_daemon_thread_launches():
 
 def test_a_thread_with_a_small_stack_launches_a_kernel_at_the_limits():
     output = run_python("""
-        import threading, numpy as np, cubec
+        import contextlib, threading, numpy as np, cubec
         from tests.runtime.test_pool import at_the_limits
         kernel, out = at_the_limits(cubec.client("cpu")), np.full(3 * 16, 77, np.uint32)
         def launch():
             kernel.launch(1, out, 5)
             kernel.launch(3, out, 5)
             print(set(out.tolist()))
-        threading.stack_size(32768)
+        for size in (128 << 10, 64 << 10, 32 << 10):  # The least depends on the platform.
+            with contextlib.suppress(ValueError):
+                threading.stack_size(size)
         threading.Thread(target=launch).start()
     """)
     assert output == "{15}\n"

@@ -99,6 +99,7 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
             self.counting_in_copies(b.arith("subi", end, first), self._reserve),
         ):
             self._each_run(first, end) if self.layout.cubes_in_a_row else self._each_cube(first, end)
+            self.resume_after_a_stop()
         b.return_()
         self.module.functions.append(b.finish())
 

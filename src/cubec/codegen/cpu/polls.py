@@ -1,7 +1,7 @@
 """A kernel that may run for long polls a flag, by which the runtime runs signal handlers and stops it.
 
 Its code then takes a sixth argument, a `struct poll { uint64_t flag; uint8_t (*stops)(void); }`. If it finds
-the flag set, it calls `stops`, and returns at once if that says so. docs/manifest.md promises it to any host.
+the flag set, it calls `stops`, and runs no further if that says so. docs/manifest.md promises it to any host.
 """
 
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -108,12 +108,19 @@ def _has_barrier(loop: ops.Repetition) -> bool:
 
 class GangPolls(GangValues):
     _poll: V | None = None
+    _stopped: BasicBlock
     _periods: Mapping[Op, int] = {}
     _exits: Set[Op] = frozenset()
 
     def prepare_polls(self, plan: PollPlan | None) -> None:
         if plan:
             self._poll, self._periods, self._exits = self.b.param(PTR, "poll"), plan.periods, plan.exits
+            self._stopped = BasicBlock("stopped")
+
+    def resume_after_a_stop(self) -> None:
+        """A call that is stopped goes on here, so that it still adds in its copies of atomic arrays."""
+        if self._poll:
+            self.b.go_on_at(self._stopped)
 
     def poll(self) -> None:
         if not self._poll:
@@ -122,7 +129,7 @@ class GangPolls(GangValues):
         with b.if_(b.compare("ne", b.op("llvm.load volatile", I64, self._poll, align=8), 0), likely=False):
             stops = b.op("llvm.call indirect", I8, b.load(b.offset(self._poll, 8), PTR, 8))
             with b.if_(b.compare("ne", stops, 0)):
-                b.return_()
+                b.jump(self._stopped)
 
     def poll_in(self, loop: ops.Repetition) -> None:
         """For a loop that its units go through at their own pace, and that so has no strips."""
