@@ -1,7 +1,7 @@
 """Fuzzers for what cubec reads: any input must work or get a diagnostic.
 
     pip install ".[test,fuzz]"
-    python -m tests.fuzz.inputs --seconds 600 [parser] [verifier] [bundle] [profile]
+    python -m tests.fuzz.inputs --seconds 600 [parser] [verifier] [mlir] [bundle] [profile]
 
 Coverage guides them, through atheris. Each keeps its corpus in build/fuzz/NAME/corpus, and goes on from it.
 An input that raises another exception, hangs or kills the process is saved in build/fuzz/NAME/findings, and

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-_NAMES = ("parser", "verifier", "bundle", "profile")
+_NAMES = ("parser", "verifier", "mlir", "bundle", "profile")
 _HANG_SECONDS = 60
 
 
@@ -20,17 +20,28 @@ _HANG_SECONDS = 60
 @click.option("--folder", default="build/fuzz", show_default=True, type=click.Path(path_type=Path))
 @click.option("--in-process", is_flag=True, hidden=True)
 def main(names, seconds, folder, in_process):
-    """Fuzz the readers of modules, bundles and profiles, or those named."""
+    """Fuzz the readers of modules, MLIR, bundles and profiles, or those named."""
     if in_process:
         fuzz(names[0], seconds, folder / names[0])
     failed = False
     for name in names or _NAMES:
+        if name == "mlir" and not (folder / name).exists():
+            save_mlir_of_tests(folder / name / "corpus")
         options = [f"--seconds={seconds}", f"--folder={folder}", "--in-process"]
         status = subprocess.run([sys.executable, "-m", __package__, name, *options]).returncode
         findings = list((folder / name).glob("findings/*"))
         click.echo(f"{name}: exit status {status}, {len(findings)} files in {folder / name / 'findings'}")
         failed |= bool(status or findings)
     sys.exit(failed)
+
+
+def save_mlir_of_tests(corpus):
+    os.environ["CUBEC_TEST_EXHAUSTIVE"] = "1"
+    from tests.fuzz.inputs.mlir_seeds import read_by_tests
+
+    corpus.mkdir(parents=True)
+    for number, text in enumerate(read_by_tests()):
+        (corpus / f"test-{number}").write_bytes(text)
 
 
 def fuzz(name, seconds, folder):
@@ -47,9 +58,9 @@ def fuzz(name, seconds, folder):
     corpus, findings = folder / "corpus", folder / "findings"
     corpus.mkdir(parents=True, exist_ok=True)
     findings.mkdir(exist_ok=True)
-    seeds = target.seeds()
-    for number, seed in enumerate(seeds):
+    for number, seed in enumerate(target.seeds()):
         (corpus / f"seed-{number}").write_bytes(seed)
+    seeds = [path.read_bytes() for kind in ("seed", "test") for path in sorted(corpus.glob(f"{kind}-*"))]
 
     def examine(data):
         try:

@@ -50,6 +50,47 @@ _WRAPPERS += ["unroll for %%w in range(3) { _ }", "switch %s { case 0 { _ } defa
 _MARKS = [*'{}()[]<>,:;="%@#\\\n\r\t\0\x0c\ufeff\u2028', "->", "//", "else", "case", "cube 1", 'loc("a", 1)']
 _VALUES = [None, True, False, 1.5, float("inf"), 1 << 62, 10**30, 2, 8, 64, *_EDGES]
 _VALUES += ["", "\0", "\ud800", "é", "{0.x}", [], {}, [1, 1, 1], *_ITEMS, *_ELEMENTS]
+_MLIR_ELEMENTS = ["i0", "i1", "i4", "i8", "i32", "i64", "i128", "si32", "ui8", "ui32", "index", "f16", "bf16"]
+_MLIR_ELEMENTS += ["f32", "f64", "f80", "tf32", "f8E5M2", "f4E2M1FN", "complex<f32>", "vector<2xf32>", "none"]
+_MLIR_TYPES = [
+    "vector<f32>",
+    "vector<0xf32>",
+    "vector<[4]xf32>",
+    "vector<2x2xi1>",
+    "memref<f32>",
+    "f32",
+    "i1",
+]
+_MLIR_TYPES += ["memref<*xf32>", "memref<0xf32>", "memref<?x?xi32, 3>", "tensor<4xf32>", "index", "tuple<>"]
+_MLIR_VALUES = [
+    "unit",
+    "true",
+    '""',
+    "[]",
+    "[[]]",
+    "{}",
+    "@k",
+    "@a::@b",
+    "f32",
+    "() -> ()",
+    "-1 : i64",
+    "1.5",
+]
+_MLIR_VALUES += ["array<i32>", "array<i64: -1, 0>", "array<f32: 1.0>", "dense<1> : vector<2xi32>", "#a.b<c>"]
+_MLIR_VALUES += ['dense<"0x00"> : tensor<2xf32>', "affine_map<(a)[b] -> (a floordiv 0, b)>", '"\\FF"']
+_MLIR_KINDS = [
+    (r"(?<![\w%#^.])-?\d+(?:\.\d+(?:e[-+]\d+)?)?|(?<=x)\d+|\?", [*_NUMBERS, "?"]),
+    (r"(?<![\w%#^.])\d+|(?<=x)\d+", [*"012345678", "-1"]),
+    (r"%[\w#]+", []),
+    (r'"\w+\.[\w.]+"(?=\()', []),
+    (r"(?:\b|(?<=x))(?:[su]?i\d+|b?f\d\w*|index)\b", _MLIR_ELEMENTS),
+    (r"(?:vector|memref|!cube\.\w+)<(?:[^<>]|<[^<>]*>)*>", _MLIR_TYPES),
+    (r"(?<=\w = )(?:\w*<(?:->|[^<>])*>(?: : \w+<[^<>]*>)?|\[[^][]*]|[^,{}\n]+)", _MLIR_VALUES),
+    (r"\b\w+(?= = )|(?<=<)[a-z_ ]+(?=>)|@\w+", []),
+    (r"<\{[^{}\n]*}>", ["", "<{}>"]),
+    (r", (?:%\w+|\d+|index|d\d)", [""]),
+]
+"""Patterns, each with words that can stand for what it finds."""
 
 
 def mutate_module(data, other, choices):
@@ -133,6 +174,37 @@ def _add_op(text, other, choices):
     operands = ", ".join(choices.choices(choices.choices(values, k=2), k=choices.choice([0, 1, 1, 2, 2, 3])))
     name, ty = f"%n{len(text)}", choices.choice(["", "", f": {choices.choice(_ITEMS)}"])
     lines.insert(place, f'{name}{ty} = {choices.choice(list(OPS))} {operands}\nprint "{{}}", {name}')
+    return "\n".join(lines)
+
+
+def mutate_mlir(data, other, choices):
+    """`other` is a second module, to take lines and words from."""
+    text = data.decode(errors="replace")
+    for _ in range(choices.choice([1, 1, 1, 2, 3])):
+        change = choices.choice([_swap_mlir_token] * 3 + [_change_mlir_line])
+        text = change(text or "\n", other.decode(errors="replace"), choices)
+    return text.encode()
+
+
+def _swap_mlir_token(text, other, choices):
+    """In one place, or in all, so that the module still agrees with itself."""
+    pattern, words = choices.choice(_MLIR_KINDS)
+    if not (found := list(re.finditer(pattern, text))):
+        return text
+    old = choices.choice(found)
+    others = re.findall(pattern, choices.choice([text, other]))
+    new = choices.choice(choices.choice([words or others, others or words]) or [""])
+    if choices.random() < 0.5:
+        return re.sub(pattern, lambda each: new if each[0] == old[0] else each[0], text)
+    return text[: old.start()] + new + text[old.end() :]
+
+
+def _change_mlir_line(text, other, choices):
+    lines = text.split("\n")
+    place = choices.randrange(len(lines))
+    line = lines.pop(place) if choices.random() < 0.6 else choices.choice(other.split("\n"))
+    if choices.random() < 0.6:
+        lines.insert(choices.randint(0, len(lines)), line)
     return "\n".join(lines)
 
 

@@ -13,6 +13,7 @@ from cubec.ir.core import OPS
 from cubec.ir.ops.generic import Generic
 from cubec.tools.conformance.suite import all_cases
 from cubec.tools.conformance.trial import Skip, Subject, Trial
+from tests.fuzz.tiles.generator import generate
 from tests.helpers import EXAMPLES, FORMATS, ROOT
 from tests.ir.formed import map_of, use_of
 from tests.ir.texts import kernel
@@ -47,6 +48,7 @@ def modules():
         kernel(_RARE),
         *_formed_ops(),
         *_conformance_kernels(),
+        *(generate(seed, cubec.properties("sm_90"), size=4).source for seed in range(60)),
     ]
     texts = [text for text in dict.fromkeys(texts) if len(text) < _MOST_BYTES]
     return [text.encode() for text in (*texts, *_generic_ops(texts))]

@@ -22,9 +22,10 @@ from cubec.runtime.dtypes import DTYPE_NAMES, dtype_of
 from cubec.runtime.host import HostDevice
 from cubec.runtime.messages import SiteFormat
 from cubec.target.registry import by_format, target_of
+from cubec.target.vulkan import vulkan_ceiling
 from cubec.types import parse_type
-from tests.fuzz.inputs import seeds
-from tests.fuzz.inputs.mutations import mutate_json, mutate_module, mutate_tokens
+from tests.fuzz.inputs import mlir_seeds, seeds
+from tests.fuzz.inputs.mutations import mutate_json, mutate_mlir, mutate_module, mutate_tokens
 from tests.ir.texts import round_trip
 
 MOST_OPS = 2000
@@ -33,6 +34,7 @@ MOST_OPS = 2000
 _ARCHES = {
     "ptx": ["sm_90"] * 3 + ["sm_75", "sm_120"],
     "msl": ["apple7"],
+    "spirv": ["vulkan1.3"],
     "obj": by_format()["obj"].arch_choices,
 }
 
@@ -100,6 +102,22 @@ def examine_module(data):
         )
 
 
+@refusable
+def examine_mlir(data):
+    """A refusal must name the file. What is read must verify, and compile or be refused."""
+    try:
+        module = cubec.parse(decode_source(data, "fuzz.mlir"), "fuzz.mlir")
+    except CompileError as error:
+        assert all(each.location for each in error.diagnostics), "its refusal has no place"
+        raise
+    try:
+        cubec.parse(str(module))
+    except CompileError as error:
+        raise AssertionError("its printed form is refused") from error
+    if zlib.crc32(data) % 4 == 0:  # More would leave the reader little of the time.
+        compiles(module, target="spirv", opt_level=0)
+
+
 _SMALL_KERNELS = """
 kernel @plain(%x: buffer<vec<f32, 2>>, %y: mut noalias tensor<f32, 2>, %a: f32) cube_dim(32) {
   %sum = plane_sum %a
@@ -121,13 +139,20 @@ kernel @multiplies(%y: mut buffer<f32>) cube_dim(32) {
   matrix_store %c, %y[0], 16, 1
 }
 kernel @maps(%m: tensor_map<f16, 8, 16>) cube_dim(32) cluster_dim(2) { }
+kernel @tiles(%a: tensor<f16, 2>, %b: tensor<f16, 2>, %c: mut tensor<f32, 2>) tiled {
+  %x: tile<16, 16, f16> = tile_load %a[0, 0], 0.0
+  %y: tile<16, 16, f16> = tile_load %b[0, 0], 0.0
+  %product: tile<16, 16, f32> = tile_matmul %x, %y, 0.0
+  tile_store %c[0, 0], %product
+}
 """
 _small_kernels = functools.cache(lambda: cubec.parse(_SMALL_KERNELS))
 
 
 def profile_seeds():
-    arches = ["sm_75", "sm_90", "sm_120", "apple7", "x86-64-v3", "aarch64"]
-    return [cubec.properties(arch).to_json().encode() for arch in arches]
+    arches = ["sm_75", "sm_90", "sm_120", "apple7", "vulkan1.3", "x86-64-v3", "aarch64"]
+    profiles = [*map(cubec.properties, arches), vulkan_ceiling("vulkan1.3")]
+    return [profile.to_json().encode() for profile in profiles]
 
 
 @refusable
@@ -156,20 +181,22 @@ class _IdleDevice(HostDevice):
 
 @functools.cache
 def _idle_clients():
-    arches = {"obj": "host", "ptx": "sm_90", "msl": "apple7"}
+    arches = {"obj": "host", "ptx": "sm_90", "msl": "apple7", "spirv": "vulkan1.3"}
     return [Client(_IdleDevice(target, arch)) for target, arch in arches.items()]
 
 
 def bundle_seeds():
     """Indexes alone, each with a word for its code."""
     chosen = [("obj", "plain"), ("obj", "shares"), ("msl", "plain"), ("ptx", "plain"), ("ptx", "maps")]
-    arches = {"obj": "x86-64", "ptx": "sm_90", "msl": "apple7"}
+    chosen += [("spirv", "plain"), ("spirv", "shares"), ("ptx", "tiles"), ("spirv", "tiles")]
+    arches = {"obj": "x86-64", "ptx": "sm_90", "msl": "apple7", "spirv": "vulkan1.3"}
     artifacts = []
     for target, kernel in chosen:
         whole = cubec.compile(
             _small_kernels(), target=target, arch=arches[target], kernel=kernel, opt_level=0
         )
-        artifacts.append(cubec.Artifact(b"code" if target == "obj" else "code", whole.manifest))
+        code = b"code" if isinstance(whole.code, bytes) else "code"
+        artifacts.append(cubec.Artifact(code, whole.manifest))
     return [pack(held)[_HEADER.size :] for held in (*zip(artifacts), artifacts[1::3])]
 
 
@@ -219,6 +246,7 @@ def _value_for(client, argument):
 TARGETS = {
     "parser": Target(seeds.modules, mutate_tokens, examine_text, 0.4),
     "verifier": Target(seeds.modules, mutate_module, examine_module, 0.02),
+    "mlir": Target(mlir_seeds.modules, mutate_mlir, examine_mlir, 0.1),
     "bundle": Target(bundle_seeds, mutate_bundle, examine_bundle, 0.15),
     "profile": Target(profile_seeds, mutate_json, examine_profile, 0.3),
 }

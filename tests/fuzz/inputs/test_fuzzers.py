@@ -14,7 +14,7 @@ from tests.fuzz.inputs.targets import MOST_OPS, TARGETS
 
 
 @pytest.mark.parametrize(
-    ("name", "rounds"), [("parser", 60), ("verifier", 25), ("bundle", 150), ("profile", 30)]
+    ("name", "rounds"), [("parser", 60), ("verifier", 25), ("mlir", 20), ("bundle", 150), ("profile", 30)]
 )
 def test_mutated_seeds_are_taken_or_refused(name, rounds, monkeypatch):
     monkeypatch.setattr(limits, "MAX_OPS", MOST_OPS)
