@@ -3,23 +3,34 @@
 import re
 from bisect import bisect_right
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import AnyFloat, LocationAttr, ModuleOp, OpaqueAttr, UnknownLoc, UnregisteredOp
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    FileLineColLoc,
+    LocationAttr,
+    ModuleOp,
+    OpaqueAttr,
+    UnknownLoc,
+    UnregisteredOp,
+)
 from xdsl.ir import AttributeInvT, Operation, SSAValue
-from xdsl.parser import AttrParser, Parser, UnresolvedOperand
-from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.parser import AttrParser, UnresolvedOperand
+from xdsl.utils.exceptions import ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from cubec.diagnostics import CompileError, Location
 from cubec.ir import limits
 from cubec.ir.functions import Source
+from cubec.ir.mlir.bounded import BoundedParser, PastLimit, check_length, too_many_ops
 from cubec.ir.mlir_opt import mlir_opt
 from cubec.ir.parsing.size_check import check_bytes, too_deep
 
 _HEADING = re.compile(r'(?:%[^=\n]*+=\s*)?(?:(?P<bare>[A-Za-z_][\w$.]*)|"[^"\n]*"(?:\([^()\n]*\))?)')
 """An op's results, name and operands. A name without quotes begins the custom form."""
+_LONGEST_MAP = 1024
 _OUTER_OPS = 4
 """The modules and the function around a kernel's blocks."""
 
@@ -37,17 +48,26 @@ def parse_text(source: Source, context: Context) -> ParsedText:
     text = _Lines(source)
     remedy = f"`{mlir_opt(source.file)}` checks and prints it"
     try:
+        check_length(text.text)
         parser = _PlacingParser(context, text)
         try:
             module = parser.parse_module()
-        except (VerifyException, ValueError, OverflowError, LookupError, NotImplementedError) as error:
-            # xDSL makes an attribute before it checks it, and its constructors know no place.
-            raise CompileError.at(parser.current_op(), f"this is not valid MLIR: {error}", remedy) from None
+        except (CompileError, ParseError, PastLimit):
+            raise
         except (RecursionError, MemoryError):
             message = "an attribute or a type here is too large, or nested too deep"
             raise CompileError.at(parser.current_op(), message, "pass data in a memref") from None
+        except Exception as error:
+            # xDSL makes an attribute before it checks it. Its constructors raise anything, and know no place.
+            message = f"this is not valid MLIR: {error}".removesuffix(": ")
+            raise CompileError.at(parser.current_op(), message, remedy) from None
+    except PastLimit as error:
+        raise CompileError.at(text.place(error.position, 0), error.message, error.remedy) from None
     except ParseError as error:
         raise CompileError.at(text.place(error.span.start, error.span.end), error.msg, remedy) from None
+    if [len(region.blocks) for region in module.regions] != [1]:
+        message = "a builtin.module has one region, of one block"
+        raise CompileError.at(parser.places[module], message, "put the kernels in it")
     return ParsedText(module, parser.places, source.file)
 
 
@@ -64,7 +84,7 @@ class _Lines:
         return Location(self.file, row + 1, column + 1, max(min(end - start, len(line) - column), 1), line)
 
 
-class _PlacingParser(Parser):
+class _PlacingParser(BoundedParser):
     class _TensorLiteralElement(AttrParser._TensorLiteralElement):
         def to_type(self, parser: AttrParser, type: Any) -> Any:
             """In `dense<0xFF800000>` of floats the number is the bits, but xDSL takes it as the value."""
@@ -105,8 +125,7 @@ class _PlacingParser(Parser):
         if len(self._open) > limits.MAX_NESTING + _OUTER_OPS:
             raise too_deep(place)
         if len(self.places) > limits.MAX_MODULE_OPS:
-            message = f"the module has more than {limits.MAX_MODULE_OPS:,} ops"
-            raise CompileError.at(place, message, "split the module")
+            raise too_many_ops(self.pos)
         self._open.append(place)
         op = super().parse_operation()
         self.places[op] = self._open.pop()
@@ -121,19 +140,37 @@ class _PlacingParser(Parser):
             )
 
     def _parse_builtin_affine_map(self) -> Any:
-        """xDSL has no maps that multiply by a symbol. The host's code has them, and is not translated."""
+        """xDSL has no maps that multiply by a symbol. The host's code has them, and is not translated.
+
+        Nor is a long map, whose terms xDSL would nest too deep to compare or print.
+        """
         start = self.pos
-        try:
-            return super()._parse_builtin_affine_map()
-        except NotImplementedError:
+        if self._current_token.kind is not MLIRTokenKind.LESS:
+            self.raise_error("expected '<'")
+        if len(body := self._parse_dialect_symbol_body()) <= _LONGEST_MAP:
+            end = self.pos
             self._resume_from(start)
-            return OpaqueAttr.from_strings("affine", self._parse_dialect_symbol_body())
+            with suppress(NotImplementedError):
+                return super()._parse_builtin_affine_map()
+            self._resume_from(end)
+        return OpaqueAttr.from_strings("affine", body)
+
+    def _parse_builtin_affine_set(self) -> Any:
+        """Only the host's code has them."""
+        start = self.pos
+        self.parse_punctuation("<")
+        while (kind := self._consume_token().kind) is not MLIRTokenKind.EOF:
+            if kind is MLIRTokenKind.GREATER and self._current_token.kind is not MLIRTokenKind.EQUAL:
+                break
+        return OpaqueAttr.from_strings("affine", self._lines.text[start : self.pos])
 
     def parse_optional_location(self) -> LocationAttr | None:
         """Skips one that xDSL cannot read: `mlir-opt` prints ranges, and aliases that it defines later."""
         start = self.pos
         try:
-            return super().parse_optional_location()
+            found = super().parse_optional_location()
+            # The other kinds are not used, and may nest without end.
+            return found if found is None or isinstance(found, FileLineColLoc) else UnknownLoc()
         except ParseError:
             self._resume_from(start)
         self.parse_keyword("loc")

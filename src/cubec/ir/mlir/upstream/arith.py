@@ -9,7 +9,8 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
 from cubec import types as t
-from cubec.ir.core import TypingError, Value
+from cubec.ir.core import Literal, TypingError, Value
+from cubec.ir.mlir.bounded import Splat
 from cubec.ir.mlir.upstream.attributes import Malformed, element_of, expect
 from cubec.ir.mlir.upstream.lanes import Lanes, lanes
 from cubec.ir.mlir.upstream.scalars import ScalarBuilder, constant
@@ -140,22 +141,29 @@ def _select(site: OpSite) -> list[Lanes]:
     return lanewise(site, site.b.select, [np.broadcast_to(condition, x.shape), x, y])
 
 
-def numbers_of(value: Attribute | None) -> list[int | float]:
+def constants_of(value: Attribute | None, element: t.Element, count: int) -> list[Literal]:
+    """`count` is how many the op's own type has."""
     if isinstance(value, builtin.IntegerAttr | builtin.FloatAttr):
-        return [value.value.data]
+        return [constant(value.value.data, element)]
     if isinstance(value, builtin.DenseResourceAttr):
         raise TypingError("cubec does not read dense_resource", "write the elements as dense<[…]>")
-    dense: Any = expect(value, builtin.DenseIntOrFPElementsAttr, "the value")
-    return list(dense.get_values())
+    dense: Any = value
+    if not isinstance(value, Splat):
+        expect(value, builtin.DenseIntOrFPElementsAttr, "the value")
+    if element_of(dense.type.element_type) is not element or dense.type.element_count() != count:
+        raise Malformed("its value has another type than it declares")
+    if isinstance(value, Splat):
+        return constants_of(value.element, element, 1) * count
+    return [constant(number, element) for number in dense.get_values()]
 
 
 @reads("arith.constant")
 def _constant(site: OpSite) -> Lanes:
-    element, value = site.element, site.attributes.get("value")
-    numbers = numbers_of(value)
+    value = site.attributes.get("value")
+    constants = constants_of(value, site.element, math.prod(site.shape))
     if getattr(value, "type", None) != site.op.result_types[0]:
         raise Malformed("its value has another type than its result")
-    return lanes([constant(number, element) for number in numbers], site.shape)
+    return lanes(constants, site.shape)
 
 
 @reads("ub.poison")

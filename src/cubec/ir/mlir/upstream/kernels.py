@@ -4,17 +4,18 @@ import math
 from collections import defaultdict
 
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from cubec import types as t
 from cubec.ir.core import TypingError, Value
 from cubec.ir.mlir.syntax import ParsedText
 from cubec.ir.mlir.upstream import atomics, control, functions, gpu, transfers  # noqa: F401 (they register)
-from cubec.ir.mlir.upstream.arith import numbers_of
+from cubec.ir.mlir.upstream.arith import constants_of
 from cubec.ir.mlir.upstream.attributes import (
     DYNAMIC,
     INDEX,
     Attributes,
+    Malformed,
     element_of,
     expect,
     item_of,
@@ -23,21 +24,24 @@ from cubec.ir.mlir.upstream.attributes import (
     strides_of,
 )
 from cubec.ir.mlir.upstream.memref import allocate
-from cubec.ir.mlir.upstream.scalars import ScalarBuilder, constant, index
+from cubec.ir.mlir.upstream.scalars import ScalarBuilder, index
 from cubec.ir.mlir.upstream.symbols import MemRefUse, SymbolTable, only_block
 from cubec.ir.mlir.upstream.translation import BodyReader, cube_name, reported_at
 from cubec.ir.mlir.upstream.views import MemRefView, row_major
 
 
-def build_kernel(b: ScalarBuilder, parsed: ParsedText, function: Operation, name: str) -> None:
+def build_kernel(
+    b: ScalarBuilder, parsed: ParsedText, tables: dict[Block, SymbolTable], function: Operation, name: str
+) -> None:
+    """`tables` has those of the modules that earlier kernels were in."""
     place, attributes = parsed.places[function], Attributes(function)
     with reported_at(place, function), b.placed(place):
         assert function.parent is not None
-        symbols, body, cube_dim = (
-            SymbolTable(function.parent),
-            only_block(function.regions[0]),
-            _cube_dim(attributes),
-        )
+        if function.parent not in tables:
+            tables[function.parent] = SymbolTable(function.parent)
+        symbols = tables[function.parent]
+        body, cube_dim = only_block(function.regions[0]), _cube_dim(attributes)
+        b.kernel_ops = 0
         count = len(expect(attributes.get("function_type"), builtin.FunctionType, "function_type").inputs)
         arguments, shared = body.args[:count], attributes.integer("workgroup_attributions", 0)
         params: dict[str, t.Type] = {}
@@ -51,7 +55,10 @@ def build_kernel(b: ScalarBuilder, parsed: ParsedText, function: Operation, name
         index_bits = attributes.integer("cubec.index") if "cubec.index" in attributes else None
         with b.kernel(name, params, cube_dim=cube_dim, index=index_bits) as values:
             reader = BodyReader(b, parsed, symbols, math.prod(cube_dim))
-            held = [_argument(b, value, each.type) for value, each in zip(values, arguments, strict=True)]
+            held = [
+                _argument(b, value, each.type, index_bits)
+                for value, each in zip(values, arguments, strict=True)
+            ]
             for position, each in enumerate(body.args[count:]):
                 ty = expect(each.type, builtin.MemRefType, "an attribution")
                 space = t.Space.SHARED if position < shared else t.Space.LOCAL
@@ -94,12 +101,15 @@ def _parameter(ty: Attribute, use: MemRefUse, noalias: bool) -> t.Type:
     return t.Tensor(item, rank, written, noalias, contiguous=strides is None or strides[-1:] == (1,))
 
 
-def _argument(b: ScalarBuilder, value: Value, ty: Attribute) -> Value | MemRefView:
+def _argument(b: ScalarBuilder, value: Value, ty: Attribute, index_bits: int | None) -> Value | MemRefView:
     """A tensor's type has no shape, so the kernel tests the static one before it touches anything."""
     if not isinstance(ty, builtin.MemRefType):
         return value
 
     def require(size: Value, wanted: int, where: str) -> None:
+        if wanted >> (index_bits or 32):
+            remedy = "give the kernel the attribute {cubec.index = 64}"
+            raise TypingError(f"{ty} has too many items{where} for an index of 32 bits", remedy)
         with b.if_(b.ne(size, wanted)):
             text = str(ty).replace("{", "{{").replace("}", "}}")
             b.op(
@@ -134,9 +144,11 @@ def _allocate_globals(reader: BodyReader, function: Operation) -> None:
             if space_of(ty) is t.Space.SHARED and not has_value:
                 memref = allocate(b, ty, t.Space.SHARED, reader.symbols.use_of(*results), name)
             elif "constant" in attributes and has_value and strides_of(ty) is None:
-                element = element_of(ty.element_type)
-                items = [constant(number, element) for number in numbers_of(first)]
-                array = t.Array(t.Space.CONSTANT, item_of(ty), math.prod(ty.get_shape()))
+                if DYNAMIC in ty.get_shape():
+                    raise Malformed("its size is not static")
+                array = t.Array(t.Space.CONSTANT, item_of(ty), ty.element_count())
+                b.count_constants(count := ty.element_count() * t.lanes_of(array.item))
+                items = constants_of(first, element_of(ty.element_type), count)
                 memref = row_major(b, b.alloc(items, type=array, name=cube_name(name)), ty.get_shape())
             else:
                 raise TypingError(

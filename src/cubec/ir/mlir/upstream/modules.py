@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from xdsl.dialects.builtin import TensorType
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from cubec.diagnostics import CompileError, Diagnostic, Location
 from cubec.ir import limits
@@ -12,6 +12,7 @@ from cubec.ir.mlir.syntax import ParsedText
 from cubec.ir.mlir.upstream.attributes import Attributes, name_of
 from cubec.ir.mlir.upstream.kernels import build_kernel
 from cubec.ir.mlir.upstream.scalars import ScalarBuilder
+from cubec.ir.mlir.upstream.symbols import SymbolTable
 from cubec.ir.mlir.upstream.translation import cube_name, reported_at
 from cubec.ir.mlir_opt import mlir_opt
 from cubec.ir.module import Module
@@ -39,12 +40,14 @@ def translate(parsed: ParsedText) -> Module:
     kernels = [op for op in parsed.module.walk() if name_of(op) == "gpu.func" and _is_kernel(op)]
     if not kernels:
         raise _no_kernel(parsed)
-    b, errors = ScalarBuilder(), list[Diagnostic]()
+    b, errors, tables = ScalarBuilder(), list[Diagnostic](), dict[Block, SymbolTable]()
     for kernel, name in zip(kernels, _names(parsed, kernels), strict=True):
         try:
-            build_kernel(b, parsed, kernel, name)
+            build_kernel(b, parsed, tables, kernel, name)
         except CompileError as error:
             errors += error.diagnostics
+            if b.is_full or len(errors) >= limits.MAX_ERRORS:
+                break
     if errors:
         raise CompileError(errors[: limits.MAX_ERRORS])
     return b.module()

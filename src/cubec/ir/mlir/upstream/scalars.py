@@ -13,6 +13,9 @@ from cubec.ir.core import Argument, Literal, TypingError, Value
 from cubec.ir.literals import typed_literal, wrap
 from cubec.ir.mlir.upstream.attributes import INDEX
 
+MAX_LANES_READ = 4_000_000
+MAX_CONSTANTS = 1 << 20
+
 
 def constant(number: int | float, ty: t.Type) -> Literal:
     """An integer wraps, as MLIR lets `255 : i8` stand for -1."""
@@ -31,22 +34,41 @@ def known(value: Value) -> int | None:
 
 
 class ScalarBuilder(Builder):
+    """It counts what it reads and writes, since calls and vectors multiply the ops of the text."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._size = 0
+        self.kernel_ops = self._written = self._read = self._lanes = self._constants = 0
+        self.is_full = False
+        """Whether the module is past a limit, so that no later kernel can fit."""
 
     def op(self, opcode: str, *arguments: Argument, **options: Any) -> Any:
-        self.count_op()
+        self.kernel_ops, self._written = self.kernel_ops + 1, self._written + 1
+        if self.kernel_ops > limits.MAX_OPS:
+            message = f"the kernel has more than {limits.MAX_OPS:,} ops, with its calls and vectors expanded"
+            raise TypingError(message, "use loops, or smaller vectors")
+        self._check(self._written, limits.MAX_MODULE_OPS, "ops, with its calls and vectors expanded")
         return super().op(opcode, *arguments, **options)
 
     def count_op(self) -> None:
-        """Calls and vectors multiply the ops of the text."""
-        self._size += 1
-        if self._size > limits.MAX_MODULE_OPS:
-            message = (
-                f"the module has more than {limits.MAX_MODULE_OPS:,} ops, with its calls and vectors expanded"
-            )
-            raise TypingError(message, "use loops, or split the module")
+        self._read += 1
+        self._check(self._read, limits.MAX_MODULE_OPS, "ops, with its calls expanded")
+
+    def count_lanes(self, count: int) -> None:
+        """Rearranging lanes and indices writes no op, but takes time."""
+        self._lanes += count
+        self._check(self._lanes, MAX_LANES_READ, "elements of operands and results, with its calls expanded")
+
+    def count_constants(self, count: int) -> None:
+        self._constants += count
+        self._check(self._constants, MAX_CONSTANTS, "elements in constant globals", "pass them as arguments")
+
+    def _check(
+        self, count: int, most: int, what: str, remedy: str = "use loops, or split the module"
+    ) -> None:
+        if count > most:
+            self.is_full = True
+            raise TypingError(f"the module has more than {most:,} {what}", remedy)
 
     @contextmanager
     def placed(self, place: Location) -> Iterator[None]:

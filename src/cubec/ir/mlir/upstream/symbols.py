@@ -1,7 +1,9 @@
 """The funcs and globals that a kernel can reach, and what it does to each memref."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from enum import Flag, auto
+from functools import cached_property
 
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Block, Operation, Region, SSAValue
@@ -81,17 +83,20 @@ class SymbolTable:
                         pending.append(alias)
         return found
 
+    @cached_property
+    def _calls(self) -> dict[Block | None, list[Operation]]:
+        """By their callees' bodies."""
+        calls = defaultdict(list)
+        for op in (op for top in self._ops.values() for op in top.walk() if name_of(op) == "func.call"):
+            calls[self.callee(op)].append(op)
+        return calls
+
     def _aliases(self, op: Operation, name: str, position: int) -> tuple[SSAValue, ...]:
         parent, own = op.parent_op(), slice(position, position + 1)
         if name == "func.call":
             return body.args[own] if (body := self.callee(op)) else ()
         if name == "func.return":
-            calls = (
-                each for top in self._ops.values() for each in top.walk() if name_of(each) == "func.call"
-            )
-            return tuple(
-                alias for call in calls if self.callee(call) is op.parent for alias in call.results[own]
-            )
+            return tuple(alias for call in self._calls.get(op.parent, ()) for alias in call.results[own])
         if name in ("scf.yield", "memref.alloca_scope.return") and parent:
             return tuple(parent.results[own])
         return tuple(op.results[own] if name == "memref.distinct_objects" else op.results)

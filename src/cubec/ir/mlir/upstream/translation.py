@@ -76,16 +76,20 @@ class BodyReader:
         self.calls: list[tuple[Block, Location]] = []
         self.mask: Lanes | None = None
         """That of the `vector.mask` around the op."""
+        self._depth = 0
 
     def run(self, block: Block, arguments: Sequence[Value | Held], *endings: str) -> list[Held]:
         """Gives the operands of the block's terminator."""
+        if self._depth - len(self.calls) > limits.MAX_NESTING:
+            message = f"regions are nested more than {limits.MAX_NESTING} deep, with calls expanded"
+            raise TypingError(message, "use fewer levels")
+        self._depth += 1
         self.bind(block.args, arguments)
         *body, last = block.ops
         for op in body:
             with self.at(op) as site:
                 if site.name not in READINGS:
                     raise unsupported(site.name, self.parsed.file)
-                self.b.count_op()
                 given = READINGS[site.name](site)
                 self.bind(
                     op.results, given if isinstance(given, Sequence) else [given] if given is not None else []
@@ -93,6 +97,7 @@ class BodyReader:
         with self.at(last) as site:
             if site.name not in endings:
                 raise Malformed(f"the block must end in {endings[0]}")
+            self._depth -= 1
             return site.operands
 
     def call(self, body: Block, arguments: Sequence[Held], place: Location) -> list[Held]:
@@ -113,6 +118,7 @@ class BodyReader:
     def at(self, op: Operation) -> Iterator[OpSite]:
         place = self.parsed.places[op]._replace(caller=self.calls[-1][1] if self.calls else None)
         with reported_at(place, op), self.b.placed(place):
+            self.b.count_op()
             yield OpSite(self, op, place)
 
     def bind(self, names: Sequence[SSAValue], given: Sequence[Value | Held]) -> None:
@@ -120,10 +126,15 @@ class BodyReader:
             raise Malformed(f"it gives {len(given)} values where {len(names)} are declared")
         for name, each in zip(names, given, strict=True):
             held = self.values[name] = each if isinstance(each, MemRefView) else as_lanes(each)
+            self.b.count_lanes(_size_of(held))
             check_type(held, name.type)
             value = None if isinstance(held, MemRefView) or held.ndim else held.item()
             if name.name_hint and isinstance(value, Result | Parameter):
                 value.name = value.name or cube_name(name.name_hint)
+
+
+def _size_of(held: Held) -> int:
+    return 1 if isinstance(held, MemRefView) else held.size
 
 
 def check_type(held: Held, ty: Attribute) -> None:
@@ -153,6 +164,7 @@ class OpSite:
         if not all(operand in reader.values for operand in op.operands):
             raise Malformed("an operand is not defined before it, in the same function")
         self.operands = [reader.values[operand] for operand in op.operands]
+        self.b.count_lanes(sum(map(_size_of, self.operands)))
 
     @property
     def element(self) -> t.Element:

@@ -84,7 +84,10 @@ def _step(site: OpSite) -> Lanes:
 def _shuffle(site: OpSite) -> Lanes:
     """The position -1 is poison, for which any row will do."""
     both = np.concatenate([np.atleast_1d(vector) for vector in site.vectors()])
-    return both[site.attributes.integers("mask")]
+    mask = site.attributes.integers("mask")
+    if (len(mask), *both.shape[1:]) != site.shape:
+        raise Malformed("its mask does not give the shape that is declared")
+    return both[mask]
 
 
 @reads("vector.interleave")
@@ -236,6 +239,8 @@ def _scan(site: OpSite) -> list[Lanes]:
 def _outer_product(site: OpSite) -> Lanes:
     b, (x, y, *start), kind = site.b, site.vectors(), site.attributes.word("kind", "add")
     multiply, combine = combining("mul", site.element), combining(kind, site.element)
+    if x.shape + y.shape != site.shape:
+        raise Malformed("its operands do not give the shape that is declared")
     pairs = [(left, right) for left in x.flat for right in y.flat]
     if not start:
         return lanes((multiply(b, *pair) for pair in pairs), site.shape)
