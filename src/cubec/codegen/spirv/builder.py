@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from cubec import types as t
+from cubec.codegen.spirv import limits
 from cubec.codegen.spirv.module import Id, SpirvModule, SpirvOp, Word
 from cubec.codegen.spirv.spec import NONE, BuiltIn, Decoration, Glsl, StorageClass
 from cubec.diagnostics import Location
@@ -50,6 +51,8 @@ class SpirvBuilder:
         self._prologue: list[SpirvOp] = []
         self._code: list[SpirvOp] = []
         self._built_ins: dict[BuiltIn, list[Lane]] = {}
+        self._merges: list[Id] = []
+        """The block that ends each open construct."""
 
     def instructions(self) -> list[SpirvOp]:
         return self._head + self._prologue + self._code
@@ -132,6 +135,7 @@ class SpirvBuilder:
     ) -> Id:
         result, pointer = self.module.id(name), self.module.pointer(storage, type)
         operands: list[Word] = [storage, initial] if initial else [storage]
+        self.module.count_variable(is_local=storage is StorageClass.Function)
         if storage is StorageClass.Function:
             self._head.append(SpirvOp("Variable", result, pointer, operands))
         else:
@@ -156,7 +160,16 @@ class SpirvBuilder:
         yield
         self._code, self.place = outer
 
+    def construct(self, opcode: str, merge: Id, *operands: Word) -> None:
+        """Opens a selection or a loop, which lasts until `merge` begins."""
+        if len(self._merges) >= limits.MAX_NESTING:
+            raise limits.PastLimit(limits.MAX_NESTING, "levels of nested control flow", "use fewer levels")
+        self._merges.append(merge)
+        self.do(opcode, merge, *operands, NONE)
+
     def begin(self, label: Id) -> None:
+        if self._merges and self._merges[-1] is label:
+            self._merges.pop()
         self.label = label
         self._code.append(SpirvOp("Label", label, None, ()))
 
@@ -171,7 +184,7 @@ class SpirvBuilder:
     ) -> None:
         first, merge = self.module.id(), self.module.id()
         second = self.module.id() if otherwise else merge
-        self.do("SelectionMerge", merge, NONE)
+        self.construct("SelectionMerge", merge)
         self.end("BranchConditional", condition.id, first, second)
         for label, arm in (first, then), (second, otherwise):
             if arm:

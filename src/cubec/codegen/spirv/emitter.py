@@ -4,8 +4,10 @@ from cubec import types as t
 from cubec.artifact import Manifest
 from cubec.codegen.emitter import Described, Dump, Emitter
 from cubec.codegen.spirv.function import EntryPoint, feature_needed
+from cubec.codegen.spirv.limits import PastLimit
 from cubec.codegen.spirv.module import SpirvModule
 from cubec.codegen.structured import converts_half, is_approximate
+from cubec.diagnostics import CompileError
 from cubec.ir import ops
 from cubec.ir.core import Op
 from cubec.ir.functions import Kernel
@@ -31,7 +33,10 @@ class SpirvEmitter(Emitter):
     def emit(self, kernels: Described, manifest: Manifest, context: Context, dump: Dump) -> str | bytes:
         module = SpirvModule()
         for kernel, entry in kernels:
-            EntryPoint(module, kernel, self.options).write(entry)
+            try:
+                EntryPoint(module, kernel, self.options).write(entry)
+            except PastLimit as error:
+                raise CompileError.at(kernel.loc, error.message, error.remedy) from None
         manifest["requires"] = sorted(module.requires)
         if module.matrix_products:
             manifest["cooperative_matrices"] = sorted(module.matrix_products)

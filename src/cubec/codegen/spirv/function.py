@@ -6,6 +6,7 @@ from functools import partial, reduce
 from cubec import types as t
 from cubec.artifact import FaultWord, KernelManifest
 from cubec.codegen.manifest import fault_tag, site_numbers, slots_of
+from cubec.codegen.spirv import limits
 from cubec.codegen.spirv.arithmetic import one_lane
 from cubec.codegen.spirv.builder import Lane, SpirvBuilder, held_as
 from cubec.codegen.spirv.faults import KeptFault
@@ -76,6 +77,8 @@ class EntryPoint:
         function, void = module.id(entry["symbol"]), module.declare("TypeVoid", name="void")
         head = SpirvOp("Function", function, void, [NONE, module.declare("TypeFunction", void)])
         module.functions += [head, *b.instructions(), SpirvOp("FunctionEnd", None, None, ())]
+        if 4 + len(entry["symbol"]) // 4 + len(b.interface) > limits.MAX_WORDS:
+            raise limits.PastLimit(limits.MAX_WORDS, "words in an instruction", "merge some shared arrays")
         operands: list[Word] = [Model.GLCompute, function, entry["symbol"], *b.interface]
         module.entry_points.append(SpirvOp("EntryPoint", None, None, operands))
         for mode in self._modes(entry):
@@ -169,7 +172,9 @@ class EntryPoint:
         b.place = None
         if place and self._line != (b.label, place[:3]):
             self._line = b.label, place[:3]
-            file = self._module.declare("String", re.sub(r'[^ -~]|["\\]', "_", place.file))
+            file = self._module.declare(
+                "String", re.sub(r'[^ -~]|["\\]', "_", place.file[-limits.MAX_STRING :])
+            )
             b.do("Line", file, min(place.line, 2**31), min(place.column, 2**31))
         b.place = place
 
@@ -326,7 +331,7 @@ class EntryPoint:
                 header, body, onward, merge = (self._module.id() for _ in range(4))
                 b.end("Branch", header)
                 b.begin(header)
-                b.do("LoopMerge", merge, onward, NONE)
+                b.construct("LoopMerge", merge, onward)
                 b.end("Branch", body)
                 b.begin(body)
                 self._loops.append((onward, merge))
@@ -353,7 +358,7 @@ class EntryPoint:
         for (labels, _), start in zip(cases, starts, strict=False):
             for label in labels:
                 targets += [Bits(unsigned, label.value % (1 << unsigned.bits)), start]
-        b.do("SelectionMerge", merge, NONE)
+        b.construct("SelectionMerge", merge)
         b.end("Switch", selector.id, starts[-1], *targets)
         for start, block in zip(starts, op.blocks, strict=True):
             b.begin(start)

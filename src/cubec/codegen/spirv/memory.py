@@ -10,6 +10,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from cubec import types as t
+from cubec.codegen.spirv import limits
 from cubec.codegen.spirv.builder import Lane, SpirvBuilder, held_as
 from cubec.codegen.spirv.module import Id, Word
 from cubec.codegen.spirv.spec import (
@@ -102,9 +103,10 @@ class SpirvMemory:
         if atomic := next((each for each in accesses if each.atomic), None):
             return MemoryPiece(t.UNSIGNED[8 * self._size(atomic.item)])  # The verifier allows only one size.
         whole = t.size_of(op.container, self._index_bits)
-        return MemoryPiece.of(
-            min([whole & -whole, ARRAY_ALIGNMENT, *(self._size(each.item) for each in accesses)])
-        )
+        size = min([whole & -whole, ARRAY_ALIGNMENT, *(self._size(each.item) for each in accesses)])
+        # One instruction lists a constant's pieces, and 64 KiB of bytes are just too many for it.
+        is_too_long = op.container.space is t.Space.CONSTANT and 3 + whole // size > limits.MAX_WORDS
+        return MemoryPiece.of(4 if is_too_long else size)
 
     def _contents(self, op: ops.Alloc, piece: MemoryPiece, count: int, type: Id) -> Id:
         module, size, width = (
@@ -194,7 +196,11 @@ class SpirvMemory:
         b, piece, words = self._b, self._piece_for(array, size, element), []
         for pointer in self.pointers(array, item, size, piece):
             if size < piece.size:
-                word = b.op("AtomicLoad", piece.element, pointer, b.word(MemoryScope.Workgroup), b.word(0))
+                if array.storage is StorageClass.Workgroup:
+                    scope = b.word(MemoryScope.Workgroup)
+                    word = b.op("AtomicLoad", piece.element, pointer, scope, b.word(0))
+                else:
+                    word = b.op("Load", piece.element, pointer)
                 moved = b.on("ShiftRightLogical", word, self._place_in_word(item, size, piece))
                 words.append(b.resize(moved, t.UNSIGNED[8 * size]))
             else:

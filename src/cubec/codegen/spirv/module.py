@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cubec import types as t
 from cubec.codegen.places import mlir_location
+from cubec.codegen.spirv import limits
 from cubec.codegen.spirv.spec import MAGIC, OPCODES, VERSION, Capability, Model, StorageClass
 from cubec.diagnostics import Location
 from cubec.ir.core import Literal
@@ -41,6 +42,7 @@ _FEATURES = {
     Capability.AtomicFloat32AddEXT: "atomic_add_f32",
     Capability.AtomicFloat64AddEXT: "atomic_add_f64",
 }
+_SMALLER = "use loops that are not unrolled, or compile one kernel at a time, with --kernel"
 
 
 class Id:
@@ -73,6 +75,7 @@ class SpirvOp(NamedTuple):
 class SpirvModule:
     def __init__(self) -> None:
         self._bound = 1
+        self._variables = {True: 0, False: 0}
         self._declared: dict[Hashable, Id] = {}
         self._capabilities = dict.fromkeys(
             [Capability.Shader, Capability.VulkanMemoryModel, Capability.PhysicalStorageBufferAddresses]
@@ -91,8 +94,18 @@ class SpirvModule:
         self.functions: list[SpirvOp] = []
 
     def id(self, name: str | None = None) -> Id:
+        if self._bound > limits.MAX_ID:
+            raise limits.PastLimit(limits.MAX_ID, "ids in a module", _SMALLER)
         self._bound += 1
         return Id(self._bound - 1, name)
+
+    def count_variable(self, is_local: bool) -> None:
+        self._variables[is_local] += 1
+        most = limits.MAX_LOCAL_VARIABLES if is_local else limits.MAX_GLOBAL_VARIABLES
+        if self._variables[is_local] > most:
+            raise limits.PastLimit(
+                most, f"{'local' if is_local else 'global'} variables in a module", _SMALLER
+            )
 
     def need(self, capability: Capability) -> None:
         self._capabilities[capability] = None
