@@ -88,7 +88,9 @@ CHECKS = (
 
 MIDDLE = (
     Pass("simplify-tiles", simplify_tiles, needs=(inlined, checked), for_tiles=True),
-    Pass("lower-tiles", lower_tiles, needs=(inlined, checked), fixes_interface=True, for_tiles=True),
+    Pass(
+        "lower-tiles", lower_tiles, needs=(inlined, checked), grows=True, fixes_interface=True, for_tiles=True
+    ),
     Pass("unroll-short", unroll_short, 2, needs=(inlined, hoisted)),
     Pass("lower-matrices", lower_matrices, needs=(inlined, checked)),
     Pass("guard-accesses", guard_accesses),

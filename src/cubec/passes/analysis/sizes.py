@@ -4,7 +4,7 @@ from cubec import types as t
 from cubec.diagnostics import CompileError
 from cubec.ir import limits, ops
 from cubec.ir.core import Block, Op
-from cubec.ir.functions import Kernel
+from cubec.ir.functions import Function, Kernel
 from cubec.ir.ops.generic import Lanewise
 
 _ROUTINES = (ops.MathOp, ops.Print, ops.Assert, ops.MatrixOp, ops.Magnitude, ops.Normalize)
@@ -32,6 +32,22 @@ def _is_narrow(ty: t.Type) -> bool:
 
 def total_weight(block: Block) -> int:
     return sum(map(weight, block.all_ops()))
+
+
+def size_once_inlined(
+    function: Function, known: dict[Function, tuple[int, int]], depth: int
+) -> tuple[int, int]:
+    """The ops in a function, and the length of its longest chain of calls."""
+    if function not in known and depth <= limits.MAX_NESTING:
+        size = chain = 0
+        for op in function.body.all_ops():
+            inner = size_once_inlined(op.detail, known, depth + 1) if isinstance(op, ops.Call) else (0, -1)
+            size, chain = size + weight(op) + inner[0], max(chain, inner[1] + 1)
+        known[function] = size, chain
+    if function not in known or depth + known[function][1] > limits.MAX_NESTING:
+        message = f"calls are nested more than {limits.MAX_NESTING} deep"
+        raise CompileError.at(function.loc, message, "use a loop instead of a chain of funcs")
+    return known[function]
 
 
 def too_large(kernel: Kernel, when: str) -> str:

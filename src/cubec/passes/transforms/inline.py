@@ -6,7 +6,7 @@ from cubec.ir.core import Block, Literal, TypingError, Value
 from cubec.ir.functions import Function, Kernel
 from cubec.ir.inference import resolve
 from cubec.ir.writer import Writer
-from cubec.passes.analysis.sizes import check_nesting, too_large, weight
+from cubec.passes.analysis.sizes import check_nesting, size_once_inlined, too_large
 from cubec.passes.context import Context
 from cubec.passes.utils.cloning import clone_into
 from cubec.passes.utils.jumps import JumpRemover, needs_uniformity
@@ -14,7 +14,7 @@ from cubec.passes.utils.jumps import JumpRemover, needs_uniformity
 
 def inline(kernel: Kernel, context: Context) -> None:
     reached: dict[Function, tuple[int, int]] = {}
-    if _size_once_inlined(kernel, reached, 0)[0] > limits.MAX_OPS:
+    if size_once_inlined(kernel, reached, 0)[0] > limits.MAX_OPS:
         message = too_large(kernel, "its calls are inlined")
         raise CompileError.at(kernel.loc, message, "call large funcs from a loop, or split the kernel")
     errors: list[Diagnostic] = []
@@ -40,22 +40,6 @@ def inline(kernel: Kernel, context: Context) -> None:
     if errors:
         raise CompileError(errors)
     check_nesting(kernel, "calls are inlined")
-
-
-def _size_once_inlined(
-    function: Function, known: dict[Function, tuple[int, int]], depth: int
-) -> tuple[int, int]:
-    """The ops in a function, and the length of its longest chain of calls."""
-    if function not in known and depth <= limits.MAX_NESTING:
-        size = chain = 0
-        for op in function.body.all_ops():
-            inner = _size_once_inlined(op.detail, known, depth + 1) if isinstance(op, ops.Call) else (0, -1)
-            size, chain = size + weight(op) + inner[0], max(chain, inner[1] + 1)
-        known[function] = size, chain
-    if function not in known or depth + known[function][1] > limits.MAX_NESTING:
-        message = f"calls are nested more than {limits.MAX_NESTING} deep"
-        raise CompileError.at(function.loc, message, "use a loop instead of a chain of funcs")
-    return known[function]
 
 
 def _copy_of_callee(call: ops.Call) -> Block:

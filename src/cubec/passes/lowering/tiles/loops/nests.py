@@ -9,7 +9,7 @@ from cubec.ir import ops
 from cubec.ir.core import Literal, Value
 from cubec.ir.functions import Kernel
 from cubec.ir.terms import Term
-from cubec.ir.writer import Writer
+from cubec.passes.lowering.tiles.counting import CountingWriter
 from cubec.passes.lowering.tiles.loops.bits import Order, runs_of
 
 
@@ -35,10 +35,10 @@ def constants(bits: Order) -> list[dict[int, IndexBit]]:
     return [counted(bits, None, number) for number in range(1 << len(bits))]
 
 
-class NestWriter(Writer):
+class NestWriter(CountingWriter):
     def __init__(self, kernel: Kernel, lanes: int) -> None:
-        super().__init__(kernel.body, kernel.index_bits, kernel.loc, kernel.body.first)
-        self.kernel, self.lanes = kernel, lanes
+        super().__init__(kernel, kernel.body, kernel.body.first)
+        self.lanes = lanes
         self.unit = self.term(self.op(ops.UnitPos))
         self._sums: dict[Hashable, Term] = {}
 

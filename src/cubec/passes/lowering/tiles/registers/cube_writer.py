@@ -15,6 +15,7 @@ from cubec.ir.core import Block, Number, Op, Value, defining_op
 from cubec.ir.functions import Kernel
 from cubec.ir.terms import Term
 from cubec.ir.writer import Writer
+from cubec.passes.lowering.tiles.counting import CountingWriter
 from cubec.passes.lowering.tiles.registers.layouts import TileLayout, log2
 from cubec.passes.remarks import Remark
 
@@ -40,10 +41,10 @@ class Touch(NamedTuple):
     """The op of the tiled kernel, for a parameter."""
 
 
-class CubeWriter(Writer):
+class CubeWriter(CountingWriter):
     def __init__(self, kernel: Kernel, units: int) -> None:
-        super().__init__(Block(), kernel.index_bits, kernel.loc)
-        self.kernel, self.units, self.top = kernel, units, self.block
+        super().__init__(kernel, Block())
+        self.units, self.top = units, self.block
         self.lane_bits, self.unit_bits = log2(kernel.plane_dim), log2(units)
         self.remarks: dict[Remark, None] = {}
         self.touches: dict[Op, Touch] = {}

@@ -118,16 +118,14 @@ class LayoutPlan:
 
     def _run_lengths(self) -> dict[int, int]:
         """Tiles of one size share a layout. It has whole vectors of the narrowest element, within reason."""
-        runs: dict[int, int] = {}
+        sizes: defaultdict[int, set[int]] = defaultdict(set)
         for op in self.facts.accesses:
             if isinstance(op, ops.TileAccess):
-                sizes = [
-                    t.size_of(each.moved.element, self._kernel.index_bits)
-                    for each in self.facts.accesses
-                    if isinstance(each, ops.TileAccess) and each.moved.items == op.moved.items
-                ]
-                runs[op.moved.items] = log2(min(VECTOR_BYTES // min(sizes), _SECTOR_BYTES // max(sizes)))
-        return runs
+                sizes[op.moved.items].add(t.size_of(op.moved.element, self._kernel.index_bits))
+        return {
+            items: log2(min(VECTOR_BYTES // min(each), _SECTOR_BYTES // max(each)))
+            for items, each in sizes.items()
+        }
 
     def _blocked(self, tile: t.Tile, access: ops.TileAccess | None = None) -> TileLayout:
         order, run = list(all_bits(tile)), self._runs.get(tile.items, 2)
@@ -283,8 +281,15 @@ class LayoutPlan:
 
     def _route(self, value: Value, layout: TileLayout) -> tuple[TileLayout, int]:
         """The layout to make it in, and the bytes that are converted on the way from there or before."""
-        if (value, layout) in self._routes:
-            return self._routes[value, layout]
+        pending = [(value, layout)]  # A chain of ops may be too long for recursion.
+        while pending:
+            last = pending.pop()
+            if last not in self._routes and (unrouted := self._try_route(*last)):
+                pending += [last, *unrouted]
+        return self._routes[value, layout]
+
+    def _try_route(self, value: Value, layout: TileLayout) -> list[tuple[Value, TileLayout]]:
+        """Notes its route, or gives the operands whose routes must be known first."""
         op, given = defining_op(value), self._preferred.get(value)
         if given and given.strength > Strength.LOADED:
             earlier = None
@@ -294,13 +299,16 @@ class LayoutPlan:
             earlier = 0
         else:
             pushed = layout.moved(operand_bits(op)) if isinstance(op, ops.TileRearrangement) else layout
-            earlier = sum(self._route(each, pushed)[1] for each in tile_operands(op))
+            operands = [(each, pushed) for each in tile_operands(op)]
+            if unrouted := [each for each in operands if each not in self._routes]:
+                return unrouted
+            earlier = sum(self._routes[each][1] for each in operands)
         route = layout, earlier or 0
         if given:
             here = 0 if given.layout.covers(layout) else self._size(value) * tile_of(value).items
             route = (given.layout, here) if earlier is None or 0 < earlier >= here else route
         self._routes[value, layout] = route
-        return route
+        return []
 
     def _var_layout(self, var: Value, wanted: TileLayout) -> TileLayout:
         if var not in self.vars:
