@@ -74,6 +74,7 @@ REFUSED = {
     "before closing string": kernel(attribute='"' + "never closed " * 10),
     "has one region": '"builtin.module"() : () -> ()',
     "of one block": '"builtin.module"() ({}) : () -> ()',
+    "MLIR has no op": '"builtin.unregistered"() : () -> ()',
     "not valid MLIR": kernel(attribute="affine_map<() -> (1 floordiv 0)>"),
     "aliases stand for more": aliases(30, 2) + kernel(x="!t30"),
     "types are nested more than 64": aliases(70, 1) + kernel(),

@@ -128,6 +128,8 @@ class _PlacingParser(BoundedParser):
             raise too_many_ops(self.pos)
         self._open.append(place)
         op = super().parse_operation()
+        if type(op) is UnregisteredOp:  # Each name gets a subclass, unless it is that of the class itself.
+            raise CompileError.at(place, f"MLIR has no op {op.name}", "remove it")
         self.places[op] = self._open.pop()
         return op
 
