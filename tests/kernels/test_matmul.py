@@ -230,6 +230,14 @@ def test_a_product_of_bytes_is_exact(device):
     assert (device.call(kernels.matmul, a, b, like=exact) == exact).all()
 
 
+@on("cpu", "cuda")
+@pytest.mark.parametrize("k", [131_072, 2_100_000])
+def test_a_float_product_of_bytes_outgrows_32_bits(device, k):
+    a = np.full((2, k), -128, np.int8)
+    exact = np.full((2, 2), 128.0**2 * k, f32)
+    assert (device.call(kernels.matmul, a, a.T, like=exact, dtype=f32) == exact).all()
+
+
 @sampled(one_in=lambda arch, **others: 2 if arch == "sm_90" else 12)
 @pytest.mark.parametrize("arch", CUDA_PROFILES)
 @pytest.mark.parametrize("dtype", [f16, f32], ids=str)

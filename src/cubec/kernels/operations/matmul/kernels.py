@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from cubec import tile
 from cubec.kernels.blocks.tiles import line_pos
-from cubec.lang import Comptime, MutTensor, Tensor, clamp, cube_pos_x, f32, f64, i32, index, maximum, u8
+from cubec.lang import Comptime, MutTensor, Tensor, clamp, cube_pos_x, f32, f64, i32, i64, index, maximum, u8
 from cubec.lang.kernels import func
 
 A, B, Out, Bias, Sum = TypeVar("A"), TypeVar("B"), TypeVar("Out"), TypeVar("Bias"), TypeVar("Sum")
@@ -33,7 +33,7 @@ class Epilogue(NamedTuple):
 
 def _store(out: Any, corner: Any, sums: Any, epilogue: Epilogue, activation: FusedActivation | None) -> None:
     (batch, top, left), (rows, columns) = corner, sums.shape
-    if sums.type == i32 and out.item != i32:
+    if not sums.type.is_float and out.item != i32:
         sums = sums.astype(f32)
     if epilogue.a_scale is not None:
         sums *= tile.load(epilogue.a_scale, (batch, top), (rows,))[:, None]
@@ -136,7 +136,7 @@ def add_splits(
     size: Comptime[tuple[int, int]],
 ) -> None:
     batch, top, left = _corner(out, *size)
-    sums = tile.zeros(size, parts.item)
+    sums = tile.zeros(size, i64 if parts.item == i32 != out.item else parts.item)
     for split in range(splits):
-        sums += tile.load(parts, (batch * splits + split, top, left), size)
+        sums += tile.load(parts, (batch * splits + split, top, left), size).astype(sums.type)
     _store(out, (batch, top, left), sums, epilogue, activation)

@@ -12,7 +12,7 @@ from cubec.clients import Client
 from cubec.kernels.blocks.copies import reshaped
 from cubec.kernels.blocks.tiles import Multiplier, multiplier, with_aligned_rows
 from cubec.kernels.framework.nesting import type_of
-from cubec.kernels.framework.planning import FLOATS, Plan
+from cubec.kernels.framework.planning import FLOATS, Plan, ceil_div
 from cubec.kernels.framework.views import ArrayView, Shape, broadcast_shape
 from cubec.kernels.operations.matmul.kernels import Epilogue, matmul_tiles
 from cubec.kernels.operations.matmul.launches import MatmulResult, activation_of, check_bias, launch_matmul
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 _BYTE_FLOATS = ("float8_e4m3fn", "float8_e5m2")
+_SAFE_BYTE_PRODUCTS = 120_000
+"""So many, rounded up to whole steps, cannot overflow an i32. Splits are added in i64."""
 
 
 def _plan_matmul(
@@ -110,7 +112,10 @@ def _plan_tiles(plan: Plan, a: ArrayView, b: ArrayView, result: MatmulResult) ->
         times = step_times(plan, kind, a.dtype)
         if kind in (Multiplier.WGMMA, Multiplier.MMA):
             a, b = _for_tensor_cores(plan, a), _for_tensor_cores(plan, columns).transpose(0, 2, 1)
-    return launch_matmul(plan, matmul_tiles, (a, b), result, *choose_tiling(plan, times, batches, m, n, k))
+    size, splits = choose_tiling(plan, times, batches, m, n, k)
+    if a.dtype.kind == "i" != result.out.dtype.kind and k > splits * _SAFE_BYTE_PRODUCTS:
+        splits = ceil_div(k, _SAFE_BYTE_PRODUCTS)
+    return launch_matmul(plan, matmul_tiles, (a, b), result, size, splits)
 
 
 def _is_along_k(view: ArrayView) -> bool:
