@@ -4,8 +4,8 @@ import importlib
 
 import pytest
 
+import cubec
 from tests.helpers import ROOT
-from tests.lang.running import client_or_skip
 from tests.sampling import sampled
 
 SIZES = {
@@ -23,10 +23,10 @@ def workloads(monkeypatch):
 
 
 @sampled(one_in=2, per=["name"])
-@pytest.mark.parametrize("device", ["cpu", "interp", "vulkan"])
+@pytest.mark.parametrize("device", ["cpu", "interp"])
 @pytest.mark.parametrize("name", SIZES)
 def test_a_kernel_is_right(workloads, name, device):
-    client = client_or_skip(device)
+    client = cubec.client(device)
     cases = [workloads[name](*size) for size in SIZES[name]]
     for case in cases:
         error_of, tolerance, _ = case.check

@@ -46,7 +46,7 @@ def test_an_edited_profile_round_trips():
 
 
 def test_every_feature_is_written():
-    written = json.loads(vulkan_ceiling("vulkan1.3").to_json())["features"]
+    written = json.loads(vulkan_ceiling().to_json())["features"]
     assert list(written) == [field.name for field in fields(Features)]
 
 

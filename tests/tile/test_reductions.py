@@ -96,6 +96,8 @@ def test_products(device, body):
 @pytest.mark.parametrize("element", ["f16", "f32", "i8"])
 def test_sizes_of_products(device, m, n, k, element):
     a, b = tiles((m, k), element), tiles((k, n), element, 1)
+    if a[0].nbytes + b[0].nbytes > device.properties.hardware.max_shared_memory_size == 32 << 10:
+        pytest.skip("the factors do not fit in this device's shared memory")
     check(device, "a @ b", "i32" if element == "i8" else "f32", "f64(a) @ f64(b)", a=a, b=b)
 
 

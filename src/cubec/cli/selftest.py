@@ -27,7 +27,7 @@ _FAILURES_SHOWN = 5
     "names",
     type=params.DeviceName(),
     multiple=True,
-    help="Once for each, such as cpu, cuda:1 or interp; by default every one present.",
+    help="Once for each, such as cpu, cuda:1 or interp; by default all but software drivers.",
 )
 @click.option("--only", metavar="TEXT", default="", help="Run only the cases whose name holds this text.")
 @click.pass_context

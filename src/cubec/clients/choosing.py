@@ -14,9 +14,11 @@ def best_artifact(bundle: Bundle, kernel: str, device: Device) -> Artifact:
         for artifact in bundle.artifacts
         if any(entry["name"] == kernel for entry in artifact.manifest["kernels"])
     ]
-    best = max(holders, key=lambda artifact: _rank(artifact, device))
-    if _rank(best, device):
-        return best
+    if ranked := [artifact for artifact in holders if _rank(artifact, device)]:
+        # If none can be loaded, loading the first says why.
+        return max(
+            ranked, key=lambda artifact: (_can_load(artifact, kernel, device), _rank(artifact, device))
+        )
     arch = device.properties.arch
     option = arch if arch == device.chip else "native"
     remedy = "give it the source" if device.target == "interp" else f"bundle it here, with --arch {option}"
@@ -24,6 +26,11 @@ def best_artifact(bundle: Bundle, kernel: str, device: Device) -> Artifact:
         f"{device.name} ({device.chip}) can run nothing in {bundle.name}, which holds '{kernel}' as "
         f"{', '.join(map(_describe, holders))}; {remedy}"
     )
+
+
+def _can_load(artifact: Artifact, kernel: str, device: Device) -> bool:
+    entry = next(each for each in artifact.manifest["kernels"] if each["name"] == kernel)
+    return device.can_load(artifact, entry)
 
 
 def _describe(artifact: Artifact) -> str:

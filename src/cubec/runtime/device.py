@@ -139,8 +139,11 @@ class Device(ABC):
 
     def allocate(self, nbytes: int) -> DeviceMemory:
         """Memory of unspecified contents, aligned for any item."""
-        allocation = None
-        if nbytes <= self.properties.memory.max_page_size and not (allocation := self._allocate(nbytes)):
+        if nbytes > (most := self.properties.memory.max_page_size):
+            raise DeviceError(
+                f"{self.name} is out of memory: cannot allocate {nbytes} bytes, as no array may exceed {most}"
+            )
+        if not (allocation := self._allocate(nbytes)):
             gc.collect()
             self.clean_up()
             allocation = self._allocate(nbytes)
@@ -184,6 +187,10 @@ class Device(ABC):
     @abstractmethod
     def _allocate(self, nbytes: int) -> Allocation | None:
         """None if the device is out of memory."""
+
+    def can_load(self, artifact: Artifact, kernel: KernelManifest) -> bool:
+        """For a target whose devices differ within one architecture."""
+        return True
 
     def pinned(self, nbytes: int) -> np.ndarray:
         """Host bytes that the device copies to and from at its best speed."""

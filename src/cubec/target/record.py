@@ -89,8 +89,10 @@ class Target:
     """It gives a new DeviceProperties for one of `arches`."""
     native_profile: Lazy[Callable[[], DeviceProperties] | None] = Lazy()
     """That of the machine's own device, for the architecture `native`."""
-    ceiling: Lazy[Callable[[str], DeviceProperties] | None] = Lazy()
+    ceiling: Lazy[Callable[[DeviceProperties], DeviceProperties] | None] = Lazy()
     """The most that an edited profile may offer, if a device can have more than `profile` says."""
+    fallbacks: Lazy[Callable[[str], Sequence[DeviceProperties]] | None] = Lazy()
+    """Poorer profiles of an architecture, the best first. Bundles have code for these too."""
     machine: Lazy[Callable[[str], object] | None] = Lazy()
     """Whatever shapes an architecture's code besides its profile. It joins the cache's key."""
     toolchain: Lazy[Callable[[str], object] | None] = Lazy()

@@ -65,7 +65,8 @@ VULKAN = Target(
     arches=("vulkan1.3",),
     default_arch="vulkan1.3",
     profile="cubec.target.vulkan:vulkan_properties",
-    ceiling="cubec.target.vulkan:vulkan_ceiling",
+    ceiling="cubec.target.vulkan:ceiling_of",
+    fallbacks="cubec.target.vulkan:vulkan_fallbacks",
     # SPIR-V's constructs nest 1,023 deep.
     max_loop_depth=250,
     emulates_planes=True,

@@ -61,8 +61,15 @@ def vulkan_properties(arch: str) -> DeviceProperties:
     return device_properties(_COMMON, (), replace(_MEMORY), replace(_HARDWARE))
 
 
-def vulkan_ceiling(arch: str) -> DeviceProperties:
-    """The most that any driver's profile can offer."""
+def vulkan_fallbacks(arch: str) -> list[DeviceProperties]:
+    """For devices with other subgroups, and for those that also lack the arithmetic that can be emulated."""
+    planeless = {*_COMMON} - {"subgroups", "subgroup_barriers", "maximal_reconvergence"}
+    choices = planeless, planeless - {"float16", "fused_fma"}
+    return [device_properties(each, (), replace(_MEMORY), replace(_HARDWARE)) for each in choices]
+
+
+def vulkan_ceiling(features: Collection[str] = VULKAN_FEATURES) -> DeviceProperties:
+    """The most that a driver with these features can offer."""
     most = 2**32 - 1
     hardware = replace(
         _HARDWARE,
@@ -73,4 +80,8 @@ def vulkan_ceiling(arch: str) -> DeviceProperties:
         max_cube_dim=(1024, 1024, 1024),
     )
     products = [MmaConfig(F16, F16, total, 8, 8, 8) for total in (F16, F32)]
-    return device_properties(VULKAN_FEATURES, products, replace(_MEMORY), hardware)
+    return device_properties(features, products, replace(_MEMORY), hardware)
+
+
+def ceiling_of(given: DeviceProperties) -> DeviceProperties:
+    return vulkan_ceiling(given.features.vulkan)

@@ -58,7 +58,7 @@ class LoweredForVulkan:
     """The interpreter and its sanitizer, given kernels as the emitter gets them. It validates their code."""
 
     def __init__(self, properties):
-        self.properties, self._client = properties, InterpClient("interp:vulkan", vulkan_ceiling(ARCH))
+        self.properties, self._client = properties, InterpClient("interp:vulkan", vulkan_ceiling())
         self.lowered = []
 
     def __getattr__(self, name):

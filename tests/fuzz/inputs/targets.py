@@ -151,7 +151,7 @@ _small_kernels = functools.cache(lambda: cubec.parse(_SMALL_KERNELS))
 
 def profile_seeds():
     arches = ["sm_75", "sm_90", "sm_120", "apple7", "vulkan1.3", "x86-64-v3", "aarch64"]
-    profiles = [*map(cubec.properties, arches), vulkan_ceiling("vulkan1.3")]
+    profiles = [*map(cubec.properties, arches), vulkan_ceiling()]
     return [profile.to_json().encode() for profile in profiles]
 
 

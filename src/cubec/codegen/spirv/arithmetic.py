@@ -45,8 +45,11 @@ def one_lane(b: SpirvBuilder, op: Op, result: t.Element, fast_math: Sequence[str
         return _APPROXIMATE[type(op)](b, *operands)
     if isinstance(op, ops.Min | ops.Max):
         return _extreme(b, isinstance(op, ops.Max), "unsigned_zero" in fast_math, *operands)
-    if x.element is t.F64 and isinstance(op, ops.Floor | ops.Ceil | ops.Trunc | ops.Round):
-        return _whole_double(b, type(op), x)
+    if isinstance(op, ops.Floor | ops.Ceil | ops.Trunc | ops.Round):
+        if x.element is t.F64:
+            return _whole_double(b, type(op), x)
+        if not b.is_strict:  # Then the instruction need not keep the sign of a zero.
+            return _copysign(b, _ON_FLOATS[type(op)](b, x), x)
     return _ON_FLOATS[type(op)](b, *operands)
 
 

@@ -1,4 +1,4 @@
-"""The math functions, written once in the IR, so that every target gives the same bits."""
+"""The math functions, written once in the IR, so that every target takes the same steps."""
 
 from importlib import import_module
 

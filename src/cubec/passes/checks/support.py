@@ -13,7 +13,7 @@ from cubec.ir.core import Op
 from cubec.ir.functions import Kernel
 from cubec.passes.analysis.arrays import ARRAY_ALIGNMENT, allocations, contents, lay_out
 from cubec.passes.analysis.parameters import lay_out_parameters
-from cubec.passes.analysis.subgroups import arrays_for_emulation, involves_plane
+from cubec.passes.analysis.subgroups import arrays_for_emulation, involves_plane, subgroup_size
 from cubec.passes.analysis.uniformity import Uniformity
 from cubec.passes.checks.matrices import matrix_errors
 from cubec.passes.checks.tiles import tile_errors
@@ -38,7 +38,8 @@ _USAGE_WORDS = {
 def check_support(kernel: Kernel, context: Context) -> None:
     # An edited profile can take from its architecture, but cannot make it do more.
     given = context.options.properties
-    stock = (context.options.target.ceiling or profile_of)(given.arch)
+    ceiling = context.options.target.ceiling
+    stock = ceiling(given) if ceiling else profile_of(given.arch)
     for device in (given, stock) if stock != given else (stock,):
         faults = [*_setting_faults(kernel, device), *_memory_faults(kernel, device)]
         faults += _nesting_faults(kernel, device)
@@ -209,7 +210,10 @@ def _added_shared_memory(
         )
     if target.emulates_planes and (arrays := arrays_for_emulation(kernel, device)):
         op = next((op for op in all_ops if involves_plane(op)), kernel)
-        added.append((op, arrays, "its planes and barriers take {} of them there; use less shared memory"))
+        note = "its planes and barriers take {} of them there; use less shared memory"
+        if 1 < subgroup_size(kernel, device) < kernel.plane_dim:
+            note += f", or a plane_dim of {device.best_plane_dim}"
+        added.append((op, arrays, note))
     for op, arrays, note in added:
         size = sum(
             -(-t.size_of(each, kernel.index_bits) // ARRAY_ALIGNMENT) * ARRAY_ALIGNMENT for each in arrays

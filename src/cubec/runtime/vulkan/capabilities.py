@@ -120,7 +120,7 @@ def _plain_types(adapter: VulkanAdapter, allowed: int) -> list[int]:
 
 def claimed_properties(adapter: VulkanAdapter) -> DeviceProperties:
     """With every feature that only a probe can rule out."""
-    facts, stock, most = adapter.facts, vulkan_properties(ARCH), vulkan_ceiling(ARCH).hardware
+    facts, stock, most = adapter.facts, vulkan_properties(ARCH), vulkan_ceiling().hardware
     # A workgroup has all of a cube's units along x.
     units = min(
         facts["maxComputeWorkGroupInvocations"], facts["maxComputeWorkGroupSize"][0], most.max_units_per_cube

@@ -31,7 +31,7 @@ _RANGE_HEADER = struct.Struct("=II")
 class VulkanCode(Code):
     def __init__(self, device: VulkanGpu, artifact: Artifact, kernel: KernelManifest) -> None:
         what = f"kernel '{kernel['name']}'"
-        if reason := _obstacle(device, artifact, kernel):
+        if reason := obstacle(device, artifact, kernel):
             raise DeviceError(f"cannot load {what} on {device.name}: {reason}")
         assert isinstance(artifact.code, bytes)
         self.record = record = _recorder(device, ComputePipeline(device, artifact.code, kernel, what), kernel)
@@ -39,10 +39,12 @@ class VulkanCode(Code):
         super().__init__(lambda x, y, z, params, stream: add(record, x, y, z, params), kernel)
 
 
-def _obstacle(device: VulkanGpu, artifact: Artifact, kernel: KernelManifest) -> str | None:
+def obstacle(device: VulkanGpu, artifact: Artifact, kernel: KernelManifest) -> str | None:
     """A driver checks none of this, and may crash or give wrong results."""
     hardware, facts = device.properties.hardware, device.context.adapter.facts
-    remedy = "compile it from its source, or for this device's properties"
+    remedy = (
+        f"load its source, or compile it with the --properties of `cubec properties --device {device.name}`"
+    )
     features, manifest = device.properties.features, artifact.manifest
     offered = {*features.vulkan, *map(str, features.cooperative_matrices)}
     if lacking := sorted({*manifest["requires"], *manifest.get("cooperative_matrices", ())} - offered):

@@ -18,7 +18,7 @@ from cubec.runtime.vulkan.capabilities import (
     host_memory,
     missing_requirements,
 )
-from cubec.runtime.vulkan.code import RecordedGraph, VulkanCode, pipeline_layout
+from cubec.runtime.vulkan.code import RecordedGraph, VulkanCode, obstacle, pipeline_layout
 from cubec.runtime.vulkan.commands import VulkanQueue
 from cubec.runtime.vulkan.context import VulkanContext
 from cubec.runtime.vulkan.heaps import VulkanHeap
@@ -104,6 +104,9 @@ class VulkanGpu(Device):
     def load(self, artifact: Artifact, kernel: KernelManifest) -> Code:
         self.check_usable()
         return VulkanCode(self, artifact, kernel)
+
+    def can_load(self, artifact: Artifact, kernel: KernelManifest) -> bool:
+        return not obstacle(self, artifact, kernel)
 
     def layout(self, push_bytes: int) -> int:
         if push_bytes not in self._layouts:

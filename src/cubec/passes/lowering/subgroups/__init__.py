@@ -31,7 +31,11 @@ def fit_planes(kernel: Kernel, context: Context) -> None:
     if width < kernel.plane_dim and context.remarks is not None:
         message = f"planes of {kernel.plane_dim} units are emulated through shared memory"
         context.remarks.append(
-            Remark(emulated[0].loc, message, f"this device's have {width}; write plane_dim({width})")
+            Remark(
+                emulated[0].loc,
+                message,
+                f"this device's have {width}; give the kernel a plane_dim of {width}",
+            )
         )
     for op in kernel.body.all_ops():
         writer = Writer.ahead_of(op, kernel.index_bits)
