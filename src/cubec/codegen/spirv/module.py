@@ -94,10 +94,13 @@ class SpirvModule:
         self.functions: list[SpirvOp] = []
 
     def id(self, name: str | None = None) -> Id:
-        if self._bound > limits.MAX_ID:
-            raise limits.PastLimit(limits.MAX_ID, "ids in a module", _SMALLER)
+        self.expect_ids(1)
         self._bound += 1
         return Id(self._bound - 1, name)
+
+    def expect_ids(self, count: int) -> None:
+        if self._bound - 1 + count > limits.MAX_ID:
+            raise limits.PastLimit(limits.MAX_ID, "ids in a module", _SMALLER)
 
     def count_variable(self, is_local: bool) -> None:
         self._variables[is_local] += 1
