@@ -288,3 +288,18 @@ def test_a_delay_line_of_branches_takes_few_sweeps(monkeypatch):
     monkeypatch.setattr(Uniformity, "_repetition", lambda *args: sweeps.append(repetition(*args)))
     (fault,) = errors_of(compile_text, kernel(body))
     assert "not uniform" in fault.message and len(sweeps) < 5
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        f'print "{"x" * 200_000}"',
+        f'fault_unless false, "assert", "{"x" * 200_000}"',
+        f"switch %i {{ case {str([*range(10_000)])[1:-1]} {{ }} default {{ }} }}",
+    ],
+    ids=["print", "fault", "labels"],
+)
+def test_long_messages_and_lists_count_in_each_copy(op):
+    module = cubec.parse(f"kernel @k(%i: u32) cube_dim(1) {{ unroll for %j in range(1000) {{ {op} }} }}")
+    with pytest.raises(cubec.CompileError, match="ops once this loop is unrolled"):
+        cubec.compile(module, target="msl")

@@ -13,6 +13,9 @@ OPS_IN_A_ROUTINE = 40
 """What an op counts for if it expands into many, as `sin` does."""
 OPS_IN_AN_EMULATION = 10
 """And if it expands into a few, as an `add` of bf16 does."""
+OPERANDS_IN_AN_OP = 100
+CHARACTERS_IN_AN_OP = 1000
+"""So many more of a table or of a message count as one more op, since each copy of the op repeats them."""
 MAX_TILE_ITEMS = 1 << 20
 MAX_RANK = 16
 MAX_ERRORS = 100

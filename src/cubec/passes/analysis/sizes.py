@@ -12,6 +12,13 @@ _ROUTINES = (ops.MathOp, ops.Print, ops.Assert, ops.MatrixOp, ops.Magnitude, ops
 
 def weight(op: Op) -> int:
     """Roughly the ops that it will expand to. It is the same for every device, and so is the limit."""
+    size = _instructions(op) + len(op.args) // limits.OPERANDS_IN_AN_OP
+    if isinstance(op, ops.FaultUnless | ops.FaultSite):
+        return size + sum(map(len, op.detail)) // limits.CHARACTERS_IN_AN_OP
+    return size + len(op.detail) // limits.CHARACTERS_IN_AN_OP if isinstance(op.detail, str) else size
+
+
+def _instructions(op: Op) -> int:
     if isinstance(op, ops.Switch):
         return len(op.blocks)
     if isinstance(op, ops.PlaneOp) and op.args:
