@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from cubec import types as t
 from cubec.target.device import TypeUsage
+from cubec.target.registry import target_of
 from tests.fuzz import counters, guards, statements
 from tests.fuzz.case import Case
 from tests.fuzz.draft import Draft, Launch
@@ -120,7 +121,10 @@ def _fill_with_subscripts(g, lines, mixed):
 def _launch(rng, properties):
     hardware = properties.hardware
     sizes = [
-        n for n in (1, 2, 4, 4, 8, 8, 16, 32, 64) if hardware.plane_size_min <= n <= hardware.plane_size_max
+        n
+        for n in (1, 2, 4, 4, 8, 8, 16, 32, 64)
+        if hardware.plane_size_min <= n <= hardware.plane_size_max
+        or target_of(properties.arch).emulates_planes
     ]
     widths = [bits for bits in (32, 32, 32, 64) if t.UNSIGNED[bits] in properties.features.address_types]
     return Launch(rng.choice(_CUBE_DIMS), rng.choice(_CUBE_COUNTS), rng.choice(sizes), rng.choice(widths))

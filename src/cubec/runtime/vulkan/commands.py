@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import atexit
 import ctypes
-import os
 import sys
 import threading
 import time
@@ -23,6 +22,7 @@ from cubec.runtime.vulkan import structs as vk
 from cubec.runtime.vulkan.blocks import lasting_block
 from cubec.runtime.vulkan.capabilities import MemoryChoice
 from cubec.runtime.vulkan.context import VulkanContext
+from cubec.support.fork_hooks import register_at_fork
 
 # A submission costs as much as several launches, so there is at most one in this many seconds.
 _SUBMIT_INTERVAL = 250e-6
@@ -114,8 +114,7 @@ class VulkanQueue:
         self._wake = threading.Semaphore(0)
         threading.Thread(target=self._flush_held_work, name=f"cubec {context.name}", daemon=True).start()
         atexit.register(self._finish_at_exit)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
+        register_at_fork(after_in_child=self._after_fork)
 
     def add(self, record: Callable[..., None], *arguments: object) -> None:
         """Queues the commands of `record(recording, *arguments)`."""

@@ -190,7 +190,7 @@ def _check_arithmetic(launch: _PlaneLaunch, element: str, ops: Sequence[str], la
 
 def _small_plane(trial: Trial) -> int:
     """For the cases that vary the type: a CPU's compile time grows with the size of the plane."""
-    return max(8, trial.properties.hardware.plane_size_min)
+    return min(max(8, trial.properties.hardware.plane_size_min), 64)
 
 
 @case((*INTEGERS, *FLOATS))
