@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -303,3 +304,14 @@ def test_long_messages_and_lists_count_in_each_copy(op):
     module = cubec.parse(f"kernel @k(%i: u32) cube_dim(1) {{ unroll for %j in range(1000) {{ {op} }} }}")
     with pytest.raises(cubec.CompileError, match="ops once this loop is unrolled"):
         cubec.compile(module, target="msl")
+
+
+@pytest.mark.parametrize("op", ['print "#"', "%# = absolute_pos"])
+def test_a_long_token_takes_little_memory(op):
+    cubec.parse(kernel(""))  # The first parse loads the grammar.
+    tracemalloc.start()
+    try:
+        cubec.parse(kernel(op.replace("#", "x" * 200_000)))
+        assert tracemalloc.get_traced_memory()[1] < 8 << 20
+    finally:
+        tracemalloc.stop()

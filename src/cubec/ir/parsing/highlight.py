@@ -20,7 +20,7 @@ from pygments.token import (
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _USERS_NAME = r"(?:[A-Za-z0-9_.]|[^\x00-\x7f\s])+"
 _NUMBER = r"[-+]?\.?[0-9](?:[eE][-+]|[A-Za-z0-9_.])*|nan\(\w+\)|(?:[-+]?inf|nan|true|false)\b"
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _KEYWORDS = "call case comptime cube default else for func if in kernel loop range switch unroll"
 _JUMPS = "break continue return"
 
