@@ -1,5 +1,11 @@
-"""Memory over a million launches and 100,000 allocations: python benchmarks/soak.py cpu|cuda"""
+"""Memory over a million launches and 100,000 allocations, or over 10,000 compiles.
 
+python benchmarks/soak.py cpu|cuda|vulkan
+python benchmarks/soak.py compiles [DEVICE...]
+"""
+
+import gc
+import os
 import sys
 
 import numpy as np
@@ -9,9 +15,41 @@ from harness import EXAMPLES
 import cubec
 
 ROUNDS, ALLOCATIONS, LAUNCHES_EACH = 5, 20_000, 10
+COMPILES, TILED_ONE_IN = 10_000, 5
+TARGETS = ("ptx", "msl", "spirv", "obj")
+PLAIN = """kernel @k(%y: mut buffer<u32>) cube_dim(32) {{
+  %i = absolute_pos
+  store %y[%i], {number}
+}}"""
+TILED = """kernel @k(%y: mut buffer<u32>) tiled {{
+  %n = cube_pos
+  %first = mul %n, 32
+  %t: tile<32, u32> = tile_broadcast {number}: u32
+  tile_store %y[%first], %t
+}}"""
 
 
-def main(device):
+def compiles(*devices):
+    """No two kernels are alike. Targets and devices take turns, and a device also runs its kernels."""
+    os.environ["CUBEC_CACHE"] = "off"
+    places = [*TARGETS, *map(cubec.client, devices)]
+    print("| Compiles | Process, MiB | Python objects |\n|--:|--:|--:|")
+    for number in range(1, COMPILES + 1):
+        turn, place = divmod(number, len(places))
+        module = cubec.parse((PLAIN if turn % TILED_ONE_IN else TILED).format(number=number))
+        if isinstance(where := places[place], str):
+            cubec.compile(module, target=where)
+        else:
+            y = where.zeros(64, np.uint32)
+            where.kernel(module).launch(2, y)
+            assert set(y.numpy().tolist()) == {number}
+        if number % (COMPILES // 10) == 0:
+            gc.collect()
+            resident = psutil.Process().memory_info().rss
+            print(f"| {number:,} | {resident / 2**20:.1f} | {len(gc.get_objects()):,} |", flush=True)
+
+
+def launches(device):
     client = cubec.client(device)
     kernel = client.kernel(EXAMPLES / "saxpy.cube", "saxpy")
     x, y = client.array(np.ones(1024, np.float32)), client.zeros(1024, np.float32)
@@ -35,4 +73,4 @@ def main(device):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    compiles(*sys.argv[2:]) if sys.argv[1] == "compiles" else launches(*sys.argv[1:])
