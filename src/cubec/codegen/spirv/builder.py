@@ -163,7 +163,9 @@ class SpirvBuilder:
     def construct(self, opcode: str, merge: Id, *operands: Word) -> None:
         """Opens a selection or a loop, which lasts until `merge` begins."""
         if len(self._merges) >= limits.MAX_NESTING:
-            raise limits.PastLimit(limits.MAX_NESTING, "levels of nested control flow", "use fewer levels")
+            raise limits.PastSpirvLimit(
+                limits.MAX_NESTING, "levels of nested control flow", "use fewer levels"
+            )
         self._merges.append(merge)
         self.do(opcode, merge, *operands, NONE)
 

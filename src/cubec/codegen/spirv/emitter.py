@@ -4,7 +4,7 @@ from cubec import types as t
 from cubec.artifact import Manifest
 from cubec.codegen.emitter import Described, Dump, Emitter
 from cubec.codegen.spirv.function import EntryPoint, feature_needed
-from cubec.codegen.spirv.limits import PastLimit
+from cubec.codegen.spirv.limits import PastSpirvLimit
 from cubec.codegen.spirv.module import SpirvModule
 from cubec.codegen.structured import converts_half, is_approximate
 from cubec.diagnostics import CompileError
@@ -35,7 +35,7 @@ class SpirvEmitter(Emitter):
         for kernel, entry in kernels:
             try:
                 EntryPoint(module, kernel, self.options).write(entry)
-            except PastLimit as error:
+            except PastSpirvLimit as error:
                 raise CompileError.at(kernel.loc, error.message, error.remedy) from None
         manifest["requires"] = sorted(module.requires)
         if module.matrix_products:

@@ -81,7 +81,9 @@ class EntryPoint:
         head = SpirvOp("Function", function, void, [NONE, module.declare("TypeFunction", void)])
         module.functions += [head, *b.instructions(), SpirvOp("FunctionEnd", None, None, ())]
         if 4 + len(entry["symbol"]) // 4 + len(b.interface) > limits.MAX_WORDS:
-            raise limits.PastLimit(limits.MAX_WORDS, "words in an instruction", "merge some shared arrays")
+            raise limits.PastSpirvLimit(
+                limits.MAX_WORDS, "words in an instruction", "merge some shared arrays"
+            )
         operands: list[Word] = [Model.GLCompute, function, entry["symbol"], *b.interface]
         module.entry_points.append(SpirvOp("EntryPoint", None, None, operands))
         for mode in self._modes(entry):

@@ -9,6 +9,6 @@ MAX_LOCAL_VARIABLES = 524_287
 MAX_GLOBAL_VARIABLES = 65_535
 
 
-class PastLimit(Exception):
+class PastSpirvLimit(Exception):
     def __init__(self, most: int, what: str, remedy: str) -> None:
         self.message, self.remedy = f"SPIR-V allows {most:,} {what}, and this kernel needs more", remedy

@@ -100,13 +100,13 @@ class SpirvModule:
 
     def expect_ids(self, count: int) -> None:
         if self._bound - 1 + count > limits.MAX_ID:
-            raise limits.PastLimit(limits.MAX_ID, "ids in a module", _SMALLER)
+            raise limits.PastSpirvLimit(limits.MAX_ID, "ids in a module", _SMALLER)
 
     def count_variable(self, is_local: bool) -> None:
         self._variables[is_local] += 1
         most = limits.MAX_LOCAL_VARIABLES if is_local else limits.MAX_GLOBAL_VARIABLES
         if self._variables[is_local] > most:
-            raise limits.PastLimit(
+            raise limits.PastSpirvLimit(
                 most, f"{'local' if is_local else 'global'} variables in a module", _SMALLER
             )
 
