@@ -63,7 +63,7 @@ def test_errors_are_within_the_documented_bounds(device, dtype):
     if dtype == "c16" and np.finfo(np.longdouble).nmant <= 52:
         pytest.skip("NumPy has no wider float here to measure against")
     count = 300 if device in ("interp", "standin") else 20_000
-    # Vulkan may flush subnormals, so there no product comes near them.
+    # Vulkan may flush subnormals, so there operands and results keep away from them.
     decades = 15 if device == "vulkan" else 38.5 if dtype == "c8" else 308.2
     generator, limits = np.random.default_rng(0), np.finfo(dtype)
     z, w = (awkward(generator, count, dtype, decades) for _ in range(2))
@@ -75,6 +75,7 @@ def test_errors_are_within_the_documented_bounds(device, dtype):
             exact[f"cmath.{name}(z)"] = getattr(np, f"arc{name[1:]}" if name[0] == "a" else name)(wide_z)
         for (expression, wanted), found in zip(exact.items(), computed(exact, z, w, device), strict=True):
             is_finite = np.isfinite(wanted.astype(dtype))
+            is_finite &= (device != "vulkan") | (abs(wanted) > limits.smallest_normal / limits.eps)
             error = abs(found - wanted) / np.maximum(abs(wanted), limits.smallest_normal) / limits.eps
             assert error[is_finite].max() <= (6 if "cmath" in expression else 2), expression
 
