@@ -47,7 +47,7 @@ def test_a_command_in_prose(name, command, folder):
         if command.startswith("pygmentize") and not entry_points(group="pygments.lexers", name="cube"):
             pytest.skip("cubec is not installed, so Pygments does not know it")
         Reader(PAGES[name])
-        needs = _NEEDS.get(command) or re.findall("cuda|metal", command)
+        needs = _NEEDS.get(command) or re.findall("cuda|metal|vulkan", command)
         skip_unless_possible(needs, slow=bool(_SLOW.search(command)))
         shell(command)
 

@@ -104,7 +104,7 @@ def test_a_gpu_takes_the_newest_that_it_can_run(artifact, target, held, device, 
         labelled(artifact, f".target {arch}\n", target=target, arch=arch.removesuffix("a"))
         for arch in held.split()
     ]
-    gpu = SimpleNamespace(target=target, chip=device)
+    gpu = SimpleNamespace(target=target, chip=device, can_load=lambda *given: True)
     assert best_artifact(Bundle("b", (artifact, *others)), "fill", gpu).manifest["arch"] == chosen
 
 

@@ -288,8 +288,7 @@ def test_the_pool_and_the_allocator_keep_to_the_limits(tmp_path):
         import os, numpy as np, cubec
         from concurrent.futures import ThreadPoolExecutor
         from cubec.target import cgroups
-        from tests.helpers import WINDOWS
-from tests.runtime.handmade import counter
+        from tests.runtime.handmade import counter
         cgroups._PROCESS = {plant(tmp_path, *TREES["version 2"][:3])!r}
         os.sched_getaffinity = lambda pid: set(range(8))
         client = cubec.client("cpu")

@@ -86,7 +86,8 @@ def test_a_last_bit_changes_the_digest_of_its_op():
     case = CASES["functions/bound/exponential/f32/loaded"]
     nudged = Miscompiling(r"(%r\d+): f32 = exp (%x\d+)", r"%e = exp \2; \1 = mul %e, 0.99999994")
     ours, theirs = (case.run(Subject(client)).digests for client in (cubec.client("interp"), nudged))
-    assert [label for label in ours if ours[label] != theirs[label]] == ["exp f32 -> f32 (loaded)"]
+    changed = [label for label in ours if ours[label] != theirs[label]]
+    assert changed == ["exp f32 -> f32 (loaded)", "exp f32 -> f32 (loaded), but for subnormals"]
 
 
 def test_a_case_that_checks_nothing_fails():
