@@ -62,7 +62,7 @@ def passes_for_units(target, **options):
 def test_dumps_are_numbered_and_compile(cli):
     plain = cli("compile saxpy.cube --target ptx")
     assert cli("compile saxpy.cube --target ptx --dump-ir a/b") == plain
-    dumps = sorted(Path("a/b").iterdir())
+    dumps = sorted(Path("a/b").glob("[0-9]*"))
     stages = ["input", *passes_for_units("ptx")]
     assert [path.name.replace("unchanged-by-", "") for path in dumps][: len(stages)] == [
         f"{n:02}-{name}.cube" for n, name in enumerate(stages)

@@ -26,7 +26,7 @@ def stages_of(module, target, **options):
 
 
 def folders(root="d"):
-    return sorted(path.name for path in Path(root).iterdir())
+    return sorted(path.name for path in Path(root).glob("[!.]*"))
 
 
 def test_an_edit_to_a_middle_dump_shows_in_the_result(cli):
@@ -67,7 +67,9 @@ def test_each_compile_gets_a_folder_even_on_a_cache_hit(monkeypatch):
         assert cubec.compile(module, target="msl", dump_ir=Path("d")) == cached
     (folder,) = Path("d").iterdir()
     assert re.fullmatch("k-apple7-[0-9a-f]{10}", folder.name)
-    assert max(folder.iterdir()).read_text() == cached.code
+    (last := max(folder.iterdir())).write_text("edited")
+    cubec.compile(module, target="msl", dump_ir="d")
+    assert (last.read_text(), last.with_suffix(".edited1.metal").read_text()) == (cached.code, "edited")
     cubec.compile(module, target="msl", mode="validate", dump_ir="d")
     cubec.compile(cubec.parse(FILL.replace(", 1 ", ", 2 ")), target="msl", dump_ir="d")
     cubec.compile(cubec.parse(FILL.replace("@k", "@" + "k" * 300)), target="msl", dump_ir="d")
@@ -111,11 +113,21 @@ def test_a_folder_that_is_used_again_loses_its_old_dumps_and_nothing_else(cli):
     assert folders() == ["00-input.cube", *others]
 
 
-def test_a_folder_with_no_first_dump_loses_nothing(cli):
+def test_no_edit_to_a_dump_is_lost(cli):
     Path("d").mkdir()
-    Path("d/09-fold.cube").touch()
-    cli("opt saxpy.cube --dump-ir d")
-    assert folders() == ["00-input.cube", "09-fold.cube"]
+    Path("d/00-input.cube").write_text("never a dump")
+    assert cli("opt saxpy.cube --passes inline,dce --dump-ir d").status == 0
+    Path("d/00-input.cube").write_text("first")
+    Path("d/02-unchanged-by-dce.cube").write_text("last")
+    for _ in range(2):
+        assert cli("opt saxpy.cube --dump-ir d").status == 0
+    texts = {name: Path("d", name).read_text() for name in folders()}
+    assert "kernel @saxpy" in texts.pop("00-input.cube")
+    assert texts == {
+        "00-input.edited1.cube": "never a dump",
+        "00-input.edited2.cube": "first",
+        "02-unchanged-by-dce.edited1.cube": "last",
+    }
 
 
 def test_names_that_clean_to_the_same_get_folders_of_their_own():

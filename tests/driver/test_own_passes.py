@@ -1,6 +1,5 @@
 """`passes=` and `--passes`: a user's pass in the pipeline, the dumps and the cache's key."""
 
-import os
 import pickle
 from functools import partial
 from pathlib import Path
@@ -188,15 +187,15 @@ def test_the_commands_take_passes_and_see_an_edit(cli, cache, files):
 
 def test_the_dumps_have_the_pass_or_the_stages_before_its_failure(cli, files):
     assert cli("compile fill.cube --target msl --passes own.py:scale --dump-ir good").status == 0
-    names = sorted(os.listdir("good"))
+    names = sorted(path.name for path in Path("good").glob("[0-9]*"))
     assert names[:3] == ["00-input.cube", "01-inline.cube", "02-own-scale.cube"]
     assert [int(name[:2]) for name in names] == list(range(len(names))) and names[-1].endswith(".metal")
     failed = cli("compile fill.cube --target msl --passes own.py:scale,own.py:breaks --dump-ir bad")
     failed.assert_failed(1, "the pass breaks left it so")
-    assert sorted(os.listdir("bad")) == names[:3]
+    assert sorted(path.name for path in Path("bad").glob("[0-9]*")) == names[:3]
     with pytest.raises(cubec.CompileError, match="the pass <lambda>"):
         cubec.compile(cubec.parse(TEXT), target="msl", passes=lambda k: k.statements("nope"), dump_ir="api")
-    assert sorted(path.name for path in Path("api").glob("*/*")) == names[:2]
+    assert sorted(path.name for path in Path("api").glob("*/[0-9]*")) == names[:2]
 
 
 @pytest.mark.parametrize("source", ["def lazy(kernel): yield", "async def lazy(kernel): pass"])

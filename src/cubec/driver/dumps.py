@@ -1,22 +1,23 @@
-"""Writes the stages of a compile to a folder."""
+"""Writes the stages of a compile to a folder, in place of an earlier compile's but never of a user's edit."""
 
 import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import count
+from pathlib import Path
 
 from cubec.artifact.conditions import Sample
 from cubec.diagnostics import CompileError, Location
-from cubec.driver.stages import OWN_PASS_PREFIX, UNCHANGED_PREFIX, Stage
+from cubec.driver.stages import Stage
 from cubec.ir.functions import Kernel
 from cubec.options import CompileOptions
-from cubec.passes.pipeline import known_passes
 from cubec.passes.remarks import Remark
-from cubec.support.files import save_file
-from cubec.target.registry import TARGETS
+from cubec.support.files import drafted, write_errors
 
-_FIRST = "00-input.cube"
+_CHECKSUMS = ".checksums.cubec"
+"""A line for each dump in the folder, with its SHA-256 and its name. It shows which have been edited."""
 
 
 def write_stage(folder: str, stage: Stage) -> None:
@@ -26,33 +27,49 @@ def write_stage(folder: str, stage: Stage) -> None:
     except (OSError, ValueError) as error:
         message = f"cannot make this folder: {getattr(error, 'strerror', error)}"
         raise CompileError.at(Location(folder), message, "name another one for the dumps") from None
-    path = os.path.join(folder, stage.file_name)
-    follows_a_run = stage.file_name == _FIRST and os.path.isfile(path)
-    save_file(path, stage.text.encode(errors="backslashreplace"), "a dump")
-    if follows_a_run:
-        _remove_later_stages(folder)
+    _write(Path(folder, stage.file_name), stage.text, is_first=stage.number == 0)
 
 
 def write_variant(folder: str, launch: str, conditions: str, remarks: Sequence[Remark]) -> None:
-    for name, text in (
-        ("launch", launch),
-        ("conditions", conditions),
-        ("remarks", "".join(f"{each}\n" for each in dict.fromkeys(remarks))),
-    ):
-        save_file(os.path.join(folder, f"{name}.txt"), text.encode(errors="backslashreplace"), "a dump")
+    _write(Path(folder, "launch.txt"), launch)
+    _write(Path(folder, "conditions.txt"), conditions)
+    _write(Path(folder, "remarks.txt"), "".join(f"{each}\n" for each in dict.fromkeys(remarks)))
 
 
-def _remove_later_stages(folder: str) -> None:
-    """Those of an earlier compile would pass for this one's."""
-    names = [f"{name}.cube" for name in known_passes()]
-    names += [f"{name}.{language.suffix}" for target in TARGETS for name, language in target.stages.items()]
-    stages = "|".join([rf"{OWN_PASS_PREFIX}\w+\.cube", *map(re.escape, names)])
-    later = rf"[0-9]{{2,}}-(?:{UNCHANGED_PREFIX})?(?:{stages})"
-    with suppress(OSError), os.scandir(folder) as listing:
-        for file in listing:
-            if re.fullmatch(later, file.name) and file.is_file(follow_symlinks=False):
-                with suppress(OSError):
-                    os.unlink(file.path)
+def _write(path: Path, text: str, is_first: bool = False) -> None:
+    data = text.encode(errors="backslashreplace")
+    with write_errors(str(path), "a dump"), drafted(str(path), data) as publish:
+        if is_first:
+            _remove_earlier_dumps(path.parent)
+        with suppress(FileNotFoundError):
+            if path.read_bytes() != data:
+                _set_aside(path)
+        with open(path.with_name(_CHECKSUMS), "ab") as checksums:
+            checksums.write(_checksum_line(path, data) + b"\n")
+        publish()
+
+
+def _remove_earlier_dumps(folder: Path) -> None:
+    """They would pass for this compile's. Another process may be removing them too."""
+    with suppress(FileNotFoundError):
+        lines = set((folder / _CHECKSUMS).read_bytes().splitlines())
+        names = {os.fsdecode(line.partition(b"  ")[2]) for line in lines}
+        for path in [each for each in folder.iterdir() if each.name in names]:
+            with suppress(FileNotFoundError):
+                if _checksum_line(path, path.read_bytes()) in lines:
+                    path.unlink()
+                else:
+                    _set_aside(path)
+        (folder / _CHECKSUMS).unlink()
+
+
+def _checksum_line(path: Path, data: bytes) -> bytes:
+    return os.fsencode(f"{hashlib.sha256(data).hexdigest()}  {path.name}")
+
+
+def _set_aside(path: Path) -> None:
+    names = (path.with_stem(f"{path.stem}.edited{number}") for number in count(1))
+    path.rename(next(name for name in names if not os.path.lexists(name)))
 
 
 def folder_name(kernels: Sequence[str], arch: str, facts: object, sample: Sample | None) -> str:

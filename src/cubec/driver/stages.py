@@ -10,9 +10,6 @@ from cubec.target.record import Language
 OWN_PASS_PREFIX = "own-"
 """It starts the name of the stage after a pass of the user's."""
 
-UNCHANGED_PREFIX = "unchanged-by-"
-"""It marks the dump of a pass that changed nothing."""
-
 CUBE = Language("cube", "cube", r"^ +(?![ }]|case |default |line )|^ +\} else if ", "cube")
 
 
@@ -34,7 +31,7 @@ class Stage(NamedTuple):
 
     @property
     def file_name(self) -> str:
-        return f"{self.number:02}-{UNCHANGED_PREFIX * self.is_unchanged}{self.name}.{self.suffix}"
+        return f"{self.number:02}-{'unchanged-by-' * self.is_unchanged}{self.name}.{self.suffix}"
 
     @property
     def ops(self) -> int:

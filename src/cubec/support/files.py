@@ -38,13 +38,20 @@ def is_replaceable(path: str) -> bool:
 
 def save_file(path: str, data: bytes, what: str) -> None:
     """Raises CompileError, which calls the file `what`."""
-    try:
+    with write_errors(path, what):
         if is_replaceable(path):
             with drafted(os.path.realpath(path), data) as publish:
                 publish()
         else:
             with open(path, "wb") as stream:
                 stream.write(data)
+
+
+@contextmanager
+def write_errors(path: str, what: str) -> Iterator[None]:
+    """Turns a failure to write into a CompileError."""
+    try:
+        yield
     except (OSError, ValueError) as error:  # The second is for a name that no file can have.
         message = f"cannot write {what}: {getattr(error, 'strerror', error)}"
         raise CompileError.at(Location(path), message, WHERE_TO_WRITE) from None
