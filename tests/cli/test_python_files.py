@@ -51,6 +51,15 @@ def test_the_decorator_gives_the_default_mode(cli, extra, mode):
     assert json.loads(Path("m").read_text())["options"]["mode"] == mode
 
 
+def test_a_kernel_with_no_mode_faults_however_it_is_compiled(cli):
+    write("@cubec.kernel(cube_dim=2)\ndef fill(y: MutBuffer[f32]):\n    y[absolute_pos()] = 7\n")
+    assert cli("compile k.py --target msl --manifest m").status == 0
+    assert json.loads(Path("m").read_text())["options"]["mode"] == "validate"
+    assert cli("bundle k.py --arch host -o k.bundle").status == 0
+    for source in "k.py", "k.bundle":
+        cli(f"run {source} --device cpu --cube-count 2 --arg y=zeros:3").assert_failed(1, "index 3")
+
+
 def test_main_does_not_run_and_prints_stay_out_of_the_code(cli):
     write(FILL + 'print("loading")\nif __name__ == "__main__":\n    print("working")\n')
     done = cli(COMPILE)
@@ -144,8 +153,8 @@ def test_the_kernels_of_a_factory_take_their_top_level_names(cli):
 
 
 def test_kernels_that_differ_in_mode_need_one_for_all(cli):
-    write(SEVERAL + '@cubec.kernel(cube_dim=1, mode="validate")\ndef wide(y: MutBuffer[f64]): y[0] = 1\n')
-    cli("compile k.py --target ptx").assert_failed(2, "large has checked, wide has validate); give --mode")
+    write(SEVERAL + '@cubec.kernel(cube_dim=1, mode="checked")\ndef wide(y: MutBuffer[f64]): y[0] = 1\n')
+    cli("compile k.py --target ptx").assert_failed(2, "large has validate, wide has checked); give --mode")
     assert len(compiled_kernels(cli, "compile k.py --target ptx --mode validate")) == 3
     table = [line.split() for line in cli("check k.py --arch sm_90 --arch apple7").out.splitlines()[:3]]
     assert table == [

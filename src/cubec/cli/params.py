@@ -105,7 +105,8 @@ mode = click.option(
     type=Choice(lambda: ["checked", "validate", "unchecked"]),
     default="checked",
     show_default=True,
-    help="An access out of bounds is dropped, is reported, or is undefined.",
+    help="An access out of bounds is dropped, is reported, or is undefined. "
+    "For a .py file the default is the decorator's mode, or validate.",
 )
 opt_level = click.option(
     "-O",

@@ -35,7 +35,7 @@ class SourceFile:
             self._python = PythonFile(file, self.text.content, shared.pop("kernel"), shared.pop("constants"))
             if launches and len(self._python.kernels) > 1:
                 raise click.UsageError(f"choose a kernel with --kernel: {', '.join(self._python.kernels)}")
-            if launches and not params.was_given("mode"):
+            if not params.was_given("mode"):
                 shared["mode"] = LAUNCH_MODE
 
     def each_kernel(self) -> dict[str, SourceFile]:
