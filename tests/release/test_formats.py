@@ -203,7 +203,8 @@ def test_the_tuning_result_is_found_and_obeyed(tmp_path, monkeypatch, capsys):
     name = "91e62228cf501d7e2e40976b869fdd5a" + "0" * 32 + ".cubec-winner.json"
     (tmp_path / name).write_text(stored("winner-v1.json"))
     tuned = cubec.autotune({"block": [8, 16], "width": [1, 4]})(bump)
-    assert tuned.winner(4, np.zeros(256, np.float32)) == {"block": 16, "width": 4}
+    winner = tuned.winner(lambda block, width: 256 // block // width, np.zeros(256, np.float32))
+    assert winner == {"block": 16, "width": 4}
     assert tuned.winner(4, np.zeros(255, np.float32)) == {"block": 8, "width": 1}
     assert capsys.readouterr().err == "", "it tuned again"
 

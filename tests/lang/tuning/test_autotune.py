@@ -357,7 +357,8 @@ def is_tuned_by(clock, disk, monkeypatch):
     def is_tuned_by(release, step):
         monkeypatch.setattr("cubec.lang.tuning.winners.fingerprint", lambda: release)
         monkeypatch.setitem(globals(), "STEP", step)
-        return is_tuned(clock, cubec.autotune(SPACE)(bump), 256)
+        is_tuned(clock, cubec.autotune(SPACE)(bump), 256)
+        return len(clock.runs) > 2  # Two runs only compare another release's winner with a rival.
 
     return is_tuned_by
 
@@ -370,6 +371,17 @@ def test_a_new_release_takes_over_a_winner_once_unless_there_are_rivals(clock, i
     assert [is_tuned_by(b"old", 1), is_tuned_by(b"new", 2), is_tuned_by(b"new", 2)] == [1, 0, 0]
     clock.cost = lambda cubes: 1e-3 / cubes
     assert [is_tuned_by(b"new", 3), is_tuned_by(b"newer", 4)] == [1, 1]
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["same code", "other code"])
+def test_another_releases_winner_must_agree(is_tuned_by, monkeypatch, step):
+    is_tuned_by(b"old", 1)
+    monkeypatch.setattr("cubec.lang.tuning.winners.fingerprint", lambda: b"new")
+    monkeypatch.setitem(globals(), "STEP", step)
+    x = np.zeros(256, np.float32)
+    with pytest.raises(cubec.LaunchError, match="block=8, width=1"):
+        cubec.autotune(SPACE)(bump).launch(4, x)  # Too few cubes for all but one candidate.
+    assert not x.any()
 
 
 DAMAGE = {

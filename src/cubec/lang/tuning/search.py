@@ -37,7 +37,7 @@ class Search:
         title = f"{self._kernel.__name__}({shown}) on {call.client.name}"
         if not (known and self._is_current(known, call)):
             name = self._file_name(call, shown)
-            known = self._stored(name, call, title) or self._inherit(name, call, title)
+            known = self._stored(name, call, title)
         # If an odd size was tuned first, the wider candidates have yet to be given their chance.
         if known and not self._first_admitted(known.untried, call):
             self._rankings[call.client, key] = name, known
@@ -66,19 +66,29 @@ class Search:
     def _stored(self, name: str, call: TuningCall, title: str) -> Ranking | None:
         ranking = winners.load(name, len(self._space))
         if not (ranking and self._is_current(ranking, call)):
+            ranking = winners.inherited(name, len(self._space))
+        elif not winners.is_of_other_release(name):
+            return ranking
+        if not (ranking and (winner := self._verified(ranking.order[0], call))):
             return None
-        # Unless this release signs it, the user's next edit would pass for a change of release.
-        if winners.is_of_other_release(name):
-            winners.save(name, ranking, title, describe(self._space[ranking.order[0]]))
+        # Saved as this release's, or the user's next edit would pass for a change of release.
+        ranking = ranking._replace(code=winner.digest())
+        winners.save(name, ranking, title, describe(winner.values))
         return ranking
 
-    def _inherit(self, name: str, call: TuningCall, title: str) -> Ranking | None:
-        if ranking := winners.inherited(name, len(self._space)):
-            values = self._space[ranking.order[0]]
-            with suppress(*REFUSALS):
-                ranking = ranking._replace(code=call.prepare(values).digest())
-                winners.save(name, ranking, title, describe(values))
-                return ranking
+    def _verified(self, number: int, call: TuningCall) -> Candidate | None:
+        """Another release's winner, if it agrees with another candidate. A helper may have been edited."""
+        self._find_attributes(call)
+        winner = self._first_admitted([number], call)
+        first = self._first_admitted([each for each in range(len(self._space)) if each != number], call)
+        if not (winner and first):
+            return winner
+        call.client._device.refuse_in_capture("tune a kernel")
+        trials = Trials(call, first, self._agreement)
+        with suppress(KernelFault, *REFUSALS):  # A whole search then skips the candidate, or says why not.
+            trials.compare(first)
+            trials.compare(winner)
+            return winner
         return None
 
     def _is_current(self, ranking: Ranking, call: TuningCall) -> bool:
@@ -92,12 +102,15 @@ class Search:
                 return call.admit(self._space[number])
         return None
 
+    def _find_attributes(self, call: TuningCall) -> None:
+        """Translates each candidate of a method, so that all take and write the same attributes."""
+        for values in self._space if self._kernel._specialiser.owner else ():
+            with suppress(*REFUSALS):
+                call.prepare(values)
+
     def _tune(self, call: TuningCall, known: Ranking | None, progress: Progress) -> tuple[Candidate, Ranking]:
         call.client._device.refuse_in_capture("tune a kernel")
-        if self._kernel._specialiser.owner:  # Then all take the same attributes, and write the same ones.
-            for values in self._space:
-                with suppress(*REFUSALS):
-                    call.prepare(values)
+        self._find_attributes(call)
         trials: Trials | None = None
         timed: dict[int, Candidate] = {}
         seconds: dict[int, float] = {}

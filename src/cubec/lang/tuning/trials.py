@@ -64,12 +64,16 @@ class Trials:
     def time(self, candidate: Candidate, to_beat: float, compares: bool) -> float:
         """Its best time in seconds. Raises KernelFault if it faults, and LaunchError if it disagrees."""
         with self._no_grad():
-            if compares:
-                self._choose_start(candidate)
-            warm_up = self._run(candidate)
-            if compares:
-                self._compare(candidate)
+            warm_up = self.compare(candidate) if compares else self._run(candidate)
             return self._best_time(candidate, warm_up, to_beat)
+
+    def compare(self, candidate: Candidate) -> float:
+        """Runs it once, and checks its results against those of the first that ran. Otherwise as `time`."""
+        with self._no_grad():
+            self._choose_start(candidate)
+            seconds = self._run(candidate)
+            self._check_results(candidate)
+            return seconds
 
     def _choose_start(self, candidate: Candidate) -> None:
         if self._reference is None:
@@ -92,7 +96,7 @@ class Trials:
             self._run(first)
             self._reference = first, self._agreement.results(self._outputs(), first.values)
 
-    def _compare(self, candidate: Candidate) -> None:
+    def _check_results(self, candidate: Candidate) -> None:
         results = self._agreement.results(self._outputs(), candidate.values)
         first, expected = self._reference = self._reference or (candidate, results)
         dtypes = [
