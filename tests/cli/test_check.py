@@ -87,6 +87,15 @@ def test_many_kernels_go_in_several_grids(cli):
     assert max(map(len, out.splitlines())) <= 100
 
 
+def test_tiles_that_do_not_fit_are_refused_as_by_a_compile(cli):
+    Path("k.cube").write_text("""kernel @k(%x: mut tensor<f32, 2>) tiled {
+      %t: tile<1024, 1024, f32> = tile_load %x[0, 0], 0; tile_store %x[1, 0], %t }""")
+    refusal = cli("compile k.cube --target ptx --arch sm_90").err.splitlines()[0]
+    done = cli("check k.cube --arch sm_90")
+    assert done.status == 1
+    assert "registers" in refusal and refusal.replace("sm_90", "the device") in done.out
+
+
 def test_a_kernel_in_python(cli):
     Path("k.py").write_text(PYTHON)
     status, out, _ = cli("check k.py -D T=f64 --arch sm_80 --arch apple7")
