@@ -15,7 +15,7 @@ from cubec.codegen.ptx.faults import PendingFault
 from cubec.codegen.ptx.inline import lower_inline_ptx
 from cubec.codegen.ptx.instructions import Isa
 from cubec.codegen.ptx.mma import ProductLowering
-from cubec.codegen.ptx.pairs import PairLowering, halves_of_product, is_fp8_cast
+from cubec.codegen.ptx.pairs import PairLowering, halves_of_product, is_fp8_cast, mask_of_float
 from cubec.codegen.ptx.prologue import prologue_of, starts_early
 from cubec.codegen.ptx.promises import VECTOR_BYTES, has_constant_offsets, suits_vectors, unaliased
 from cubec.ir import ops
@@ -293,6 +293,8 @@ class PtxLowering(Lowering):
             self._pairs.cast(op)
         elif halves_of_product(op):
             self._pairs.multiply(op)
+        elif mask := mask_of_float(op):
+            self._pairs.mask_and_flip(op, mask)
         elif op.detail == ops.APPROXIMATE and t.element_of(op.result.ty) is t.F32:
             name, lanes = f"nvvm.{_APPROXIMATIONS[type(op)]}", []
             for lane in range(t.lanes_of(op.result.ty)):

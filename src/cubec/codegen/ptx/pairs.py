@@ -1,11 +1,11 @@
-"""Instructions that give two results, which LLVM would compute apart: 8-bit floats, and wide products."""
+"""Instructions that do two things, which LLVM would do apart: 8-bit floats, wide products and masks."""
 
 from cubec import types as t
 from cubec.codegen.mlir.model import F32, I8, I16, I32
 from cubec.codegen.ptx.inline import compute
 from cubec.codegen.ptx.instructions import Instructions
 from cubec.ir import ops
-from cubec.ir.core import Literal, Op, Value
+from cubec.ir.core import Literal, Op, Value, defining_op
 
 _FP8 = (t.E4M3, t.E5M2)
 _FP8_VERSION = 81
@@ -31,7 +31,26 @@ def halves_of_product(op: Op) -> tuple[Op, Op] | None:
     return pair if pair and op in pair else None
 
 
+def mask_of_float(op: Op) -> Op | None:
+    """The `and` of `x & a ^ b`, if that makes a float's bits and a and b are literals."""
+    if not isinstance(op, ops.Xor) or t.lane_of(op.result.ty) is not t.U32:
+        return None
+    mask = defining_op(op.args[0])
+    if not isinstance(mask, ops.And) or not all(isinstance(x.args[1], Literal) for x in (op, mask)):
+        return None
+    is_float = all(isinstance(x, ops.Bitcast) and t.element_of(x.result.ty).is_float for x in op.result.users())
+    return mask if is_float else None
+
+
 class PairLowering(Instructions):
+    def mask_and_flip(self, op: Op, mask: Op) -> None:
+        """The assembler does not merge two logic ops that each have a literal."""
+        b, x = self.b, self.lowering.operand(mask.args[0])
+        kept, flipped = (each.args[1].value for each in (mask, op))  # type: ignore[attr-defined]
+        text = f"lop3.b32 $0, $1, {kept}, {flipped}, 0x6a;"
+        lanes = [compute(b, text, [b.shuffle(x, [lane])], [I32])[0] for lane in range(x.ty.lanes)]
+        self.lowering.define(op.result, b.concatenate(lanes))
+
     def multiply(self, op: Op) -> None:
         """Both ops write the same instruction, and LLVM merges the two."""
         b, args = self.b, [self.lowering.operand(arg) for arg in op.args]

@@ -17,6 +17,7 @@ from cubec.passes.transforms.forward_vars import forward_vars
 def simplify_tiles(kernel: Kernel, context: Context) -> None:
     if kernel.settings.tiled:
         forward_vars(kernel, context)
+        _remove_overwritten_stores(kernel)
         merge_common(kernel, context)
         remove_dead_code(kernel, context)
         for op in kernel.body.all_ops():
@@ -25,6 +26,17 @@ def simplify_tiles(kernel: Kernel, context: Context) -> None:
         for op in kernel.body.all_ops():
             if isinstance(op, ops.Add):
                 _accumulate(op, kernel.index_bits)
+
+
+def _remove_overwritten_stores(kernel: Kernel) -> None:
+    """Otherwise the first of two `acc += a @ b` would be waited for, and copied to the var."""
+    for store in kernel.body.all_ops():
+        if isinstance(store, ops.Store) and isinstance(store.container, t.Var):
+            later = store.next_op
+            while later and not (later.blocks or isinstance(later, ops.Jump) or store.memory in later.args):
+                later = later.next_op
+            if isinstance(later, ops.Store) and later.memory is store.memory:
+                store.remove()
 
 
 def _reduce_if_vector(product: Op, index_bits: int) -> None:

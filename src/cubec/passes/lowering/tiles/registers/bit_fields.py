@@ -5,23 +5,26 @@ The integer goes into the fraction of a power of two, which is then subtracted.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Literal, Op, Value, defining_op
+from cubec.ir.terms import Term
 from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
 from cubec.passes.lowering.tiles.registers.fragments import (
     Fragment,
+    Held,
     apply,
     converted,
     filled,
-    from_vectors,
+    from_words,
     pack,
 )
 from cubec.types.floats import FORMATS
 
-_PAIRS = 8
+_RUN = 16
 
 
 class BitField(NamedTuple):
@@ -29,13 +32,34 @@ class BitField(NamedTuple):
     shift: int
     width: int
     is_signed: bool = False
+    zero_point: int = 0
+    """What is subtracted from it."""
+
+    @property
+    def bias(self) -> int:
+        """What makes it unsigned."""
+        return self.is_signed << self.width - 1
 
 
-def field_of_cast(op: Op) -> BitField | None:
-    if not isinstance(op, ops.Cast) or t.element_of(op.result.ty) not in (t.F16, t.BF16, t.F32):
+def field_of(op: Op) -> BitField | None:
+    """If the op gives a float that equals one."""
+    if not isinstance(op, ops.Cast | ops.Sub) or t.element_of(op.result.ty) not in (t.F16, t.BF16, t.F32):
         return None
+    if isinstance(op, ops.Sub):
+        return _less_zero_point(*op.args)
     field = _field(op.args[0])
     return field if field and field.width <= 16 and not isinstance(field.source, Literal) else None
+
+
+def _less_zero_point(value: Value, zero_point: Value) -> BitField | None:
+    """The two subtractions become one, if no step of either way rounds."""
+    cast, format = defining_op(value), FORMATS[t.element_of(value.ty)]
+    field = field_of(cast) if isinstance(cast, ops.Cast) else None
+    if not field or not isinstance(zero_point, Literal) or field.width > format.fraction_bits:
+        return None
+    number = format.decode(zero_point.value)
+    is_exact = 0 <= number + field.bias <= 1 << format.fraction_bits and number == int(number)
+    return field._replace(zero_point=int(number)) if is_exact else None
 
 
 def _field(value: Value) -> BitField | None:
@@ -61,26 +85,38 @@ def field_to_float(w: CubeWriter, field: BitField, x: Fragment, element: t.Eleme
 
     in_pairs = x.layout.registers and element.bits == 16 and field.width <= FORMATS[element].fraction_bits
     format = FORMATS[element if in_pairs else t.F32]
-    bias = field.is_signed << field.width - 1
-    mask, exponent, shift = (
-        (1 << field.width) - 1,
-        format.encode(2.0**format.fraction_bits) | bias,
-        field.shift,
-    )
+    mask, shift = (1 << field.width) - 1, field.shift
+    exponent = format.encode(2.0**format.fraction_bits) | field.bias
     if not in_pairs or x.element.bits > 16:
         x = converted(w, with_number(ops.Shr, x, shift), t.U16 if in_pairs else t.U32)
         shift = 0
     if in_pairs:
-        # Each byte is doubled, which is one permute for a pair.
-        lanes = [each for each in x.listed() for _ in range(16 // x.element.bits)]
-        step, vectors = _PAIRS * 32 // x.element.bits, []
-        for start in range(0, len(lanes), step):
-            run = pack(w, lanes[start : start + step])
-            count = w.size_of(run.ty) // 4
-            words = w.term(w.bitcast(run, t.with_lanes(t.U32, count)))
-            words = words >> shift & mask * 0x10001 ^ exponent * 0x10001
-            vectors.append(w.bitcast(words.value, t.Vector(element, 2 * count)))
-        x = from_vectors(x.layout, vectors)
+        held: dict[int, Held] = {}
+        for offsets, words in _as_halves(w, x, shift):
+            floats = (words & mask * 0x10001 ^ exponent * 0x10001).value
+            held.update(zip(offsets, from_words(w, floats, element), strict=True))
+        x = Fragment(x.layout, element, held)
     else:
         x = apply(w, ops.Bitcast, with_number(ops.Xor, with_number(ops.And, x, mask), exponent), gives=t.F32)
-    return converted(w, with_number(ops.Sub, x, 2.0**format.fraction_bits + bias), element)
+    subtracted = 2.0**format.fraction_bits + field.bias + field.zero_point
+    return converted(w, with_number(ops.Sub, x, subtracted), element)
+
+
+def _as_halves(w: CubeWriter, x: Fragment, shift: int) -> Iterator[tuple[list[int], Term]]:
+    """Words with an element at the bottom of each half, after that shift, and the elements' offsets."""
+
+    def words(offsets: list[int]) -> Term:
+        run = pack(w, [x.held[each] for each in offsets])
+        return w.term(w.bitcast(run, t.with_lanes(t.U32, w.size_of(run.ty) // 4)))
+
+    offsets = x.layout.offsets()
+    for run in (offsets[start : start + _RUN] for start in range(0, len(offsets), _RUN)):
+        if x.element.bits == 16:
+            yield run, words(run) >> shift
+        elif len(run) == 2:
+            yield run, words([run[0], run[0], run[1], run[1]]) >> shift
+        else:
+            # A word holds two pairs, interleaved. A transposed `ldmatrix` gives bytes in that order.
+            even, odd = ([each for at, each in enumerate(run) if at & 2 == which] for which in (0, 2))
+            both = words([each for pair in zip(even, odd, strict=True) for each in pair])
+            yield from ((even, both >> shift), (odd, both >> shift + 8))

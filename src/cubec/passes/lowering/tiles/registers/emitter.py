@@ -11,7 +11,7 @@ from cubec.ir import ops
 from cubec.ir.core import Block, Literal, Op, Value, defining_op
 from cubec.ir.writer import Writer
 from cubec.passes.lowering.tiles.registers.accesses import GlobalAccess
-from cubec.passes.lowering.tiles.registers.bit_fields import field_of_cast, field_to_float
+from cubec.passes.lowering.tiles.registers.bit_fields import field_of, field_to_float
 from cubec.passes.lowering.tiles.registers.conversions import convert
 from cubec.passes.lowering.tiles.registers.cooperative import PlaneSums
 from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter
@@ -251,7 +251,7 @@ class TileEmitter:
             bits = operand_bits(op)
             return self._fragment(op.args[0], layout.moved(bits)).seen_in(layout, bits)
         element = t.element_of(op.result.ty)
-        if field := field_of_cast(op):
+        if field := field_of(op):
             return field_to_float(w, field, self._fragment(field.source, layout), element)
         operands = [self._fragment(arg, layout) for arg in op.args]
         if isinstance(op, ops.Cast):

@@ -17,7 +17,7 @@ from cubec.diagnostics import CompileError
 from cubec.ir import ops
 from cubec.ir.core import Op, Value, defining_op
 from cubec.ir.functions import Kernel
-from cubec.passes.lowering.tiles.registers.bit_fields import field_of_cast
+from cubec.passes.lowering.tiles.registers.bit_fields import field_of
 from cubec.passes.lowering.tiles.registers.boxes import TensorBox, store_box
 from cubec.passes.lowering.tiles.registers.cube_writer import VECTOR_BYTES
 from cubec.passes.lowering.tiles.registers.facts import Facts, is_global
@@ -74,7 +74,7 @@ FactorSource = TileLayout | SharedCopy | None
 
 
 def tile_operands(op: Op) -> list[Value]:
-    field = field_of_cast(op)
+    field = field_of(op)
     return [field.source] if field else [arg for arg in op.args if holds_tile(arg)]
 
 
