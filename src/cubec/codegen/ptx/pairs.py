@@ -38,7 +38,9 @@ def mask_of_float(op: Op) -> Op | None:
     mask = defining_op(op.args[0])
     if not isinstance(mask, ops.And) or not all(isinstance(x.args[1], Literal) for x in (op, mask)):
         return None
-    is_float = all(isinstance(x, ops.Bitcast) and t.element_of(x.result.ty).is_float for x in op.result.users())
+    is_float = all(
+        isinstance(x, ops.Bitcast) and t.element_of(x.result.ty).is_float for x in op.result.users()
+    )
     return mask if is_float else None
 
 

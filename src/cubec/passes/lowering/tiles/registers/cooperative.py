@@ -39,18 +39,19 @@ class PlaneSums:
     def _load(self, factor: Factor, tile: SharedTile, step: Term) -> dict[int, Value]:
         """Gives each block's operand."""
         w, bits, is_left = self._w, self._product.to_factor(factor), factor is self._product.left
-        basis, size = tile.format.basis, w.size_of(tile.element)
+        format, size = tile.format, w.size_of(tile.element)
         # Counting in vectors lets the lowering of matrices see that each block is aligned.
-        weights = [basis[bits[bit]] // VECTOR_BYTES if bit in bits else 0 for bit in self._planes]
-        start = tile.origin(w, VECTOR_BYTES) + w.position([0] * w.lane_bits + weights)
+        weights = [format.basis[bits[bit]] // VECTOR_BYTES if bit in bits else 0 for bit in self._planes]
+        start = w.position([0] * w.lane_bits + weights)
+        start = tile.origin(w, VECTOR_BYTES) + format.padded(start, VECTOR_BYTES)
         for bit in factor.depth[self._deep :][:1]:
-            start += step * (basis[bit] // VECTOR_BYTES)
-        outer, depth = (basis[each[0]] // size for each in (factor.outer, factor.depth))
+            start += step * (format.padded(format.basis[bit]) // VECTOR_BYTES)
+        outer, depth = (format.padded(format.basis[x[0]]) // size for x in (factor.outer, factor.depth))
         (rows, columns), k = self._shape, 1 << self._deep
         ty = t.Matrix(tile.element, *((rows, k, t.Word.A) if is_left else (k, columns, t.Word.B)))
         loaded = {x: w.op(ops.Alloc, ty=ty) for x in dict.fromkeys(move(x, bits) for x in self._blocks)}
         for position, matrix in loaded.items():
-            first = (start + tile.format.address(position) // VECTOR_BYTES) * (VECTOR_BYTES // size)
+            first = (start + format.padded(format.address(position)) // VECTOR_BYTES) * (VECTOR_BYTES // size)
             steps = (outer, depth) if is_left else (depth, outer)
             w.emit(ops.MatrixLoad, (matrix, w.shared(tile.element), first.value, *steps), None, _INBOUNDS)
         return {first: loaded[move(first, bits)] for first in self._blocks}

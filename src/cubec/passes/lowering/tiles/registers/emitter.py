@@ -43,6 +43,7 @@ from cubec.passes.lowering.tiles.registers.multiplying import (
     by_fma,
     mma_steps,
 )
+from cubec.passes.lowering.tiles.registers.prefetches import Prefetch, loads_to_prefetch
 from cubec.passes.lowering.tiles.registers.products import MatmulKind
 from cubec.passes.lowering.tiles.registers.reductions import cumulative_sum, reduce_bits
 from cubec.passes.lowering.tiles.registers.rings import StageRing
@@ -95,6 +96,7 @@ class TileEmitter:
         self._unread: dict[Value, None] = {}
         """The sums that are still in their accumulators."""
         self._loop_stages: dict[Block, LoopStages] = {}
+        self._prefetches: dict[Op, Prefetch] = {}
         self._after: defaultdict[Op, list[Callable[[], None]]] = defaultdict(list)
 
     def run(self, block: Block) -> None:
@@ -168,6 +170,11 @@ class TileEmitter:
         streams = {load: x for load, x in plan.streams.items() if load.block.holder is op and not x.box}
         if streams and isinstance(op, ops.For):
             self._loop_stages[op.body] = LoopStages(w, plan.facts, op, streams, self._stages, self._scalars)
+        if isinstance(op, ops.For) and not self._device.features.copy_async and w.kernel.settings.stages != 1:
+            for load in loads_to_prefetch(op, plan, w.kernel.index_bits):
+                w.loc = load.loc
+                self._prefetches[load] = Prefetch(w, plan, load, op, self._scalars)
+            w.loc = op.loc
         if op is plan.cube_loop and self._storing_loop:
             self._deferred = DeferredStores(w, plan, self._stores, self._scalars)
         copy = self.loops[op] = copy_op(w, op, self._scalars)
@@ -211,6 +218,9 @@ class TileEmitter:
             self._matmul(op)
         elif op in self._plan.streams:
             self._streamed_load(op, layouts)
+        elif prefetch := self._prefetches.get(op):
+            self._define(op.result, [prefetch.get()])
+            prefetch.load_next()
         elif isinstance(op, ops.Alloc | ops.Store):
             self._assign(op, layouts)
         elif isinstance(op, ops.Call):

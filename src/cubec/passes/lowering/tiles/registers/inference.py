@@ -258,10 +258,13 @@ class LayoutPlan:
         may_transpose = is_plain or (size == 2 and len(factor.outer) > 3)
         along, across = axes[:: -1 if may_transpose and not is_along_depth(factor, self.facts) else 1]
         if product.block:
-            # Panels as wide as a block, whose rows then lie in different banks.
+            # There is no swizzle. Padding puts a block's rows in different banks, as narrow panels do in part.
             element, (down, beside, deep) = t.element_of(product.block.a_type), product.sides()
             width = deep if along is factor.depth else down if factor is product.left else beside
-            format = in_rows([*along[:width], *across, *along[width:]], element.bits // 8)
+            size = element.bits // 8
+            format = in_rows([*along[:width], *across, *along[width:]], size)
+            if product.is_padded and size << len(along) > VECTOR_BYTES:
+                format = in_rows([*along, *across], size)._replace(padded_row=size << len(along))
             return SharedCopy(format, self._own_layout(factor.value), element)
         element = tile_of(factor.value).element
         return SharedCopy(in_panels(along, across, size), self._own_layout(factor.value), element)

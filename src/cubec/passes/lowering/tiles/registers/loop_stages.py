@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cubec import types as t
 from cubec.ir import ops
-from cubec.ir.core import Op, Value
+from cubec.ir.core import Op
 from cubec.ir.literals import integer_range
 from cubec.ir.terms import Term
 from cubec.passes.lowering.tiles.registers.accesses import GlobalAccess
@@ -12,7 +12,7 @@ from cubec.passes.lowering.tiles.registers.cube_writer import CubeWriter, word_t
 from cubec.passes.lowering.tiles.registers.facts import Facts
 from cubec.passes.lowering.tiles.registers.layouts import all_bits, blocked
 from cubec.passes.lowering.tiles.registers.shared_tiles import SharedTile
-from cubec.passes.lowering.tiles.registers.slices import Scalars, copy_op, slice_of_iteration
+from cubec.passes.lowering.tiles.registers.slices import Scalars, subscripts_at
 from cubec.passes.lowering.tiles.registers.streams import Streams
 
 
@@ -53,14 +53,11 @@ class LoopStages:
             later += self._bound(2)
         if 0 < step * ahead < 1 << counter.bits - 1:
             exists = self._bound(1).apply(ops.SubSat, counter) > step * ahead
-        scalars, place = self._scalars | {self._loop.counter: later.value}, w.loc
+        place = w.loc
         for load, tile in self._tiles.items():
             assert isinstance(load, ops.TileLoad)
             w.loc = load.loc
-            for op in slice_of_iteration(load, self._loop, self._facts) or ():
-                if isinstance(copy := copy_op(w, op, scalars), ops.Load) and copy.subscripts:
-                    copy.set_detail(ops.Guard.PADDED)
-            subscripts: list[Value] = [scalars.get(each, each) for each in load.subscripts]
+            subscripts = subscripts_at(w, load, self._loop, self._facts, self._scalars, later.value)
             lies, size = self._facts.contiguity(load), w.size_of(tile.element)
             # After the last iteration, the copies read nothing.
             for axis, corner in enumerate(map(w.term, subscripts)):

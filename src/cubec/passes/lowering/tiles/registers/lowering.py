@@ -161,6 +161,7 @@ def _choices(
         units, products = plan_products(kernel, device, facts, chosen)
         yield chosen, least, units, products
     if any(each.instruction is MatmulKind.CMMA for each in products.values()):
+        yield {}, 1, units, {op: each._replace(is_padded=False) for op, each in products.items()}
         plain = copy.deepcopy(device)
         plain.features.cmma.clear()
         yield {}, 1, *plan_products(kernel, plain, facts, {})

@@ -63,6 +63,8 @@ class TileProduct(NamedTuple):
     layout: TileLayout = TileLayout((), ())
     block: MmaConfig | None = None
     """The product of cooperative matrices that it is made of."""
+    is_padded: bool = True
+    """Whether its factors' rows may be padded in shared memory."""
 
     def sides(self) -> tuple[int, int, int]:
         """The bits of that product's rows, columns and depth."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import or_, xor
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cubec import types as t
 from cubec.ir import ops
@@ -19,6 +19,7 @@ from cubec.target.device import Features
 ROW_BYTES = 128
 """Of the widest swizzled row, which is also the width of all the banks."""
 _INBOUNDS = ops.Guard.INBOUNDS
+_Address = TypeVar("_Address", int, Term)
 
 
 class SharedFormat(NamedTuple):
@@ -26,10 +27,18 @@ class SharedFormat(NamedTuple):
     """An element's address in bytes is the xor of these, over the bits that are set in its position."""
     row_bytes: int = 0
     """If it has the swizzle of TMA and `wgmma`."""
+    padded_row: int = 0
+    """If a spare vector follows each run of so many bytes, which `padded` adds to an address."""
 
     @property
     def size(self) -> int:
-        return 1 << max(self.basis.values(), default=VECTOR_BYTES - 1).bit_length()
+        return self.padded(1 << max(self.basis.values(), default=VECTOR_BYTES - 1).bit_length())
+
+    def padded(self, address: _Address, size: int = 1) -> _Address:
+        """Both are in items of that size."""
+        if not self.padded_row:
+            return address
+        return address + (address >> log2(self.padded_row // size)) * (VECTOR_BYTES // size)
 
     @property
     def alignment(self) -> int:
@@ -97,8 +106,8 @@ class SharedTile(NamedTuple):
         def place(offset: int) -> Value:
             fixed = self.format.address(offset) // size
             if fixed & varying not in bases:
-                bases[fixed & varying] = (own ^ fixed & varying) + origin
-            return (bases[fixed & varying] + (fixed & ~varying)).value
+                bases[fixed & varying] = self.format.padded(own ^ fixed & varying, size) + origin
+            return (bases[fixed & varying] + self.format.padded(fixed & ~varying, size)).value
 
         return place
 

@@ -72,6 +72,17 @@ def slice_of_iteration(load: Op, loop: ops.For, facts: Facts) -> list[Op] | None
     return [op for op in loop.body.statements() if op in needed]
 
 
+def subscripts_at(
+    writer: Writer, load: ops.TileLoad, loop: ops.For, facts: Facts, scalars: Scalars, counter: Value
+) -> list[Value]:
+    """Writes the load's position in another iteration, which may lie past the last."""
+    scalars = scalars | {loop.counter: counter}
+    for op in slice_of_iteration(load, loop, facts) or ():
+        if isinstance(copy := copy_op(writer, op, scalars), ops.Load) and copy.subscripts:
+            copy.set_detail(ops.Guard.PADDED)
+    return [scalars.get(each, each) for each in load.subscripts]
+
+
 def copy_op(writer: Writer, op: Op, scalars: Scalars) -> Op:
     """Its blocks are empty."""
     args = [scalars.get(arg, arg) for arg in op.args]
