@@ -17,6 +17,7 @@ from cubec.lang import (
     absolute_pos_x,
     absolute_pos_y,
     complex64,
+    constant,
     f32,
     i16,
     i32,
@@ -164,6 +165,21 @@ def test_plain_arrays_serve_for_items_of_one_type():
         assert out.reshape(-1).tolist() == [2, 3, 5, 3, 8, 3]
     with pytest.raises(cubec.LaunchError, match=r"'points' takes items of 3 elements.*not \(3, 4\)"):
         k.launch(2, np.zeros((3, 4), "f4"), out)
+
+
+def test_a_struct_with_a_field_named_imag_is_not_a_complex_number():
+    class Backwards(NamedTuple):
+        imag: f32
+        real: f32
+
+    @cubec.kernel(cube_dim=1)
+    def k(x: Buffer[Backwards], out: MutTensor[f32, 2]):
+        i = absolute_pos()
+        out[i] = constant(Backwards, [Backwards(1, 2), Backwards(3, 4)])[i].imag, x[i].imag
+
+    out = np.full((2, 2), -1, np.float32)
+    k.launch(2, np.float32([[5, 6], [7, 8]]), out)
+    assert out.tolist() == [[1, 5], [3, 7]]
 
 
 def test_a_module_has_the_layout_of_c():

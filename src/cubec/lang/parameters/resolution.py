@@ -25,6 +25,7 @@ from cubec.lang.parameters.nodes import (
 from cubec.lang.parameters.struct_arrays import StructArray, TensorOfLanes
 from cubec.lang.session import LanesWanted, Misuse
 from cubec.lang.values.annotations import TypeForm, compound_type, resolve
+from cubec.lang.values.compounds import Compound
 from cubec.lang.values.structs import Form, Struct, atomic_parts, fields_of, item_type
 from cubec.lang.values.vectors import ELEMENT_OF, Vector
 from cubec.runtime.interop.registry import adapter_for
@@ -137,7 +138,8 @@ def _scalars(path: str, item: Struct | t.Type) -> Node:
     if not isinstance(item, Struct):
         return Leaf(path, item)
     form, paths, node = item.form, paths_in(path, item.form), Fields
-    if hasattr(form.kind, "_of"):
-        is_complex = hasattr(form.kind, "imag")
-        node, paths = (ComplexParts, [f"{path}.real", f"{path}.imag"]) if is_complex else (Components, paths)
+    if form.is_complex:
+        node, paths = ComplexParts, [f"{path}.real", f"{path}.imag"]
+    elif issubclass(form.kind, Compound):
+        node = Components
     return node(path, form, list(map(_scalars, paths, item.fields)))

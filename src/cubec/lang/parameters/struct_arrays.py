@@ -134,7 +134,7 @@ class StructArray(Leaf):
             raise Mismatch(
                 self.path, f"was compiled for another dtype; load the kernel again for {array.dtype}"
             )
-        if hasattr(struct.form.kind, "imag"):
+        if struct.form.is_complex:
             raise Mismatch(self.path, f"takes an array of {c_dtype(struct)}, not of {array.dtype}")
         if self.rank is None:
             if math.prod(shape) % words == 0 and (

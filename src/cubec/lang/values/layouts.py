@@ -67,9 +67,8 @@ def c_dtype(item: Struct | t.Type) -> np.dtype[Any]:
         return np.dtype((element, (item.lanes,))) if isinstance(item, t.Vector) else element
     fields = list(map(c_dtype, item.fields))
     if item.form.kind is list or issubclass(item.form.kind, Compound):
-        is_complex = hasattr(item.form.kind, "imag")
         base, inner = fields[0].subdtype or (fields[0], ())
-        return np.dtype(f"c{2 * base.itemsize}") if is_complex else np.dtype((base, (len(fields), *inner)))
+        return np.dtype(f"c{2 * base.itemsize}" if item.form.is_complex else (base, (len(fields), *inner)))
     return np.dtype(list(zip(_field_names(item), fields, strict=True)), align=True)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from cubec import types as t
 from cubec.lang.session import Misuse
 from cubec.lang.values.annotations import TypeForm, compound_type, resolve
+from cubec.lang.values.complex_numbers import Complex
 from cubec.lang.values.compounds import Compound, CompoundType
 
 _MAX_DEPTH = 32
@@ -27,6 +28,10 @@ class Form(NamedTuple):
     kind: type
     names: tuple[Any, ...]
     """Of attributes, or the subscripts of a sequence or a dict."""
+
+    @property
+    def is_complex(self) -> bool:
+        return self.kind is Complex
 
     def make(self, parts: Sequence[Any]) -> Any:
         """No `__init__`, `__new__` or `__post_init__` of the user's runs, since the fields are final."""

@@ -168,7 +168,7 @@ def _depth(value: Any) -> int:
 def _item_depth(item: Struct | t.Type) -> int:
     """Plain sequences may spell an item too."""
     if isinstance(item, Struct):
-        return 0 if hasattr(item.form.kind, "imag") else 1 + _item_depth(item.fields[0])
+        return 0 if item.form.is_complex else 1 + _item_depth(item.fields[0])
     return int(isinstance(item, t.Vector))
 
 
@@ -177,7 +177,7 @@ def _numbers(value: Any, item: Struct | t.Type) -> Iterable[Any]:
         if isinstance(item, t.Vector):
             raise Misuse("a constant struct cannot hold a vector", "keep the vectors in a table of their own")
         return [value]
-    if hasattr(item.form.kind, "imag") and not isinstance(value, Compound):
+    if item.form.is_complex and not isinstance(value, Compound):
         value = value.real, value.imag
     found = None if isinstance(value, Vector) else split(value)
     parts = found[1][: len(item.fields)] if found else _lanes(value)

@@ -56,7 +56,7 @@ class AtomicParts(RecordMemory):
         return AtomicParts(self.item_type, [change(column) for column in self.columns])
 
     def _column(self, name: object) -> Memory | None:
-        if isinstance(name, str) and hasattr(self.item_type.form.kind, "imag"):
+        if isinstance(name, str) and self.item_type.form.is_complex:
             return dict(zip(("real", "imag"), self._columns(), strict=True)).get(name)
         names = dict(zip("xyzw", range(len(self.columns)), strict=False))
         place = names.get(name) if isinstance(name, str) else name

@@ -167,7 +167,7 @@ def stored_leaves(value: Any, item: Struct | t.Type) -> Iterator[Expr]:
         return
     kind, count = item.form.kind, len(item.fields)
     if issubclass(kind, Compound) and not isinstance(value, Compound | tuple | list | np.ndarray):
-        is_complex = isinstance(value, complex | np.complexfloating) and hasattr(kind, "imag")
+        is_complex = isinstance(value, complex | np.complexfloating) and item.form.is_complex
         value = (value.real, value.imag) if is_complex else tuple(kind._parts_of(value, count))
     if kind is list and is_number(value):
         value = [value] * count
