@@ -24,7 +24,6 @@ QUESTIONS = {
     "length": lambda launch, x, n: launch.has_length_multiple(x, 0, 8),
     "scalar": lambda launch, x, n: launch.is_scalar_multiple(n, 4),
     "count": lambda launch, x, n: launch.has_count_multiple(0, 2),
-    "single": lambda launch, x, n: launch.has_single_cube(1),
 }
 USUAL = set(QUESTIONS) - {"columns"}
 
@@ -68,7 +67,7 @@ def launches(client):
         ({"x": client.zeros((1, 3), np.float32)}, USUAL - {"stored map", "length"}),
         ({"x": whole[:0]}, USUAL - {"map", "stored map"}),
         ({"x": whole, "n": -6}, USUAL - {"scalar"}),
-        ({"x": whole, "count": (3, 2)}, USUAL - {"count", "single"}),
+        ({"x": whole, "count": (3, 2)}, USUAL - {"count"}),
     ]
 
 

@@ -76,6 +76,12 @@ class Writer:
     def bitcast(self, value: Value, ty: t.Type) -> Value:
         return value if value.ty == ty else self.op(ops.Bitcast, value, ty=ty)
 
+    def length(self, memory: Value, axis: int) -> Value:
+        """Of a tensor along the axis, or of any other container."""
+        if isinstance(memory.ty, t.Tensor):
+            return self.op(ops.Shape, memory, detail=axis)
+        return self.op(ops.Len, memory)
+
     def var(self, initial: Operand, ty: t.Type | None = None, name: str | None = None) -> Value:
         var = self.op(ops.Alloc, initial, ty=ty and t.Var(ty))
         var.name = name

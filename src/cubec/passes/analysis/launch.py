@@ -32,7 +32,13 @@ def cube_count(axis: int) -> Linear:
 
 
 class Launch:
-    """A variable is fixed if the host knows it: an extent, a cube count, or a scalar that is a size."""
+    """Answers a pass's questions about the arguments. With no sample, it knows only what they declare.
+
+    A *place* is an index into the sample's values: the three cube counts, and then the params. A variable is
+    *fixed* if the host knows it: an extent, a cube count, or a scalar that is a size. A condition that the
+    sample breaks is *missed*, and a later launch that meets it may get a faster variant. `is_wanted` says
+    whether a condition is worth that compile.
+    """
 
     def __init__(self, kernel: Kernel | None = None, sample: Sample | None = None) -> None:
         self._sample = sample or Sample(())
@@ -75,7 +81,7 @@ class Launch:
         self._lowers_tiles = False
 
     def _grants(self, *conditions: Condition, is_wanted: bool = True) -> bool:
-        """Relies on all of them, or on none. Tiles want every one, in every variant."""
+        """Whether all hold in the sample. For the lowering of tiles, they are always wanted."""
         if self._lowers_tiles:
             return self._relies_on(Condition("layout", conditions))
         if not is_wanted and not all(each.holds(self._sample.values) for each in conditions):
@@ -118,7 +124,7 @@ class Launch:
         return all(factor in self._places for factor in factors_of(variable))
 
     def could_rely_on(self, nonnegative: Linear) -> bool:
-        """For an expression of fixed variables."""
+        """Whether an inequality of fixed variables holds in the sample, and is likely to go on holding."""
         terms, constant = self._polynomial(nonnegative)
         places = {place for term in terms for place in term[1:]}
         is_tight = len(places) > 1 and constant < _MOST_COEFFICIENT
@@ -148,7 +154,7 @@ class Launch:
         self._inequalities[terms] = min(constant, self._inequalities.get(terms, constant))
 
     def miss(self, nonnegative: Linear) -> None:
-        """Cube counts and scalars change too often to be worth another compile."""
+        """Records one on extents alone as missed. Cube counts and scalars change too often for that."""
         terms, constant = self._polynomial(nonnegative)
         is_steady = all(place in self._extents for term in terms for place in term[1:])
         condition = _at_least(terms, constant)
@@ -258,9 +264,6 @@ class Launch:
 
     def _is_multiple_at(self, place: int | None, factor: int) -> bool:
         return factor == 1 or (place is not None and self._grants(Condition("multiple", (place, factor))))
-
-    def has_single_cube(self, axis: int) -> bool:
-        return bool(self._places) and self._grants(Condition("within", (axis, 1, 1)))
 
     def are_apart(self, a: Value, b: Value) -> bool:
         """For two parameters, of which one is written."""

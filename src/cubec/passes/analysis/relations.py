@@ -7,6 +7,7 @@ are left, the launch may test the rest. The search gives up after a fixed number
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -21,7 +22,7 @@ from cubec.passes.utils.scopes import Scoped
 
 _MAX_DEPTH = 10
 _MAX_FACTS = 6
-"""For each variable. The newest are the most likely to matter."""
+"""How many are kept for each variable. The newest are the most likely to matter."""
 _MAX_STEPS, _STEPS_AMONG_FIXED = 32, 3
 _MAX_TERMS, _MAX_DEGREE = 12, 4
 
@@ -195,7 +196,7 @@ class Relations:
         return self._search(nonnegative, (), _Attempt(may_ask=False)) is not None
 
     def ensures(self, *nonnegative: Linear, is_wanted: bool = False) -> bool:
-        """Proves them all, or has the launch test the rest. Another launch may retry what `is_wanted`."""
+        """As `proves`, but the proofs may end in conditions for the launch to test."""
         conditions = []
         for goal in nonnegative:
             search = _Attempt(may_ask=True)
@@ -301,9 +302,8 @@ class Relations:
                 low, high = self._interval(factor)
                 ends = [Linear.of(factor) - low], [Linear(high) - Linear.of(factor)]
                 for cases in (*self._known_of(factor), *ends):
-                    if len(scaled := list(filter(None, (self.times(each, others) for each in cases)))) == len(
-                        cases
-                    ):
+                    scaled = [found for each in cases if (found := self.times(each, others))]
+                    if len(scaled) == len(cases):
                         yield scaled
                 return
 
@@ -346,18 +346,12 @@ class Relations:
         """Each `h` for which it is known that `dividend < h * divisor`, as under `if i < h * w`."""
         if divisor.constant or list(divisor.terms.values()) != [1]:
             return
-        wanted = factors_of(*divisor.terms)
+        wanted = Counter(factors_of(*divisor.terms))
         for fact in [fact for variable in dividend.terms for fact in self._facts.get(variable) or ()]:
             for variable in fact.terms:
-                rest = list(factors_of(variable))
-                for factor in wanted:
-                    rest = (
-                        [*rest[: rest.index(factor)], *rest[rest.index(factor) + 1 :]]
-                        if factor in rest
-                        else []
-                    )
-                if rest and self.proves(Linear.of(variable) - 1 - dividend):
-                    yield Linear.of(self._product(rest))
+                factors = Counter(factors_of(variable))
+                if wanted < factors and self.proves(Linear.of(variable) - 1 - dividend):
+                    yield Linear.of(self._product((factors - wanted).elements()))
 
 
 def _without(variable: Hashable, goal: Linear, fact: Linear) -> Linear:

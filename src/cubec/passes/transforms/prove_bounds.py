@@ -38,9 +38,8 @@ def prove_bounds(kernel: Kernel, context: Context) -> None:
             op.remove()
         elif isinstance(op, ops.If) and (access := guarded_access(op)):
             tests = bounds_tests(op)
-            if len(doubtful_tests := [test for test in tests if not ranges.ensures(test.result)]) < len(
-                tests
-            ):
+            doubtful_tests = [test for test in tests if not ranges.ensures(test.result)]
+            if len(doubtful_tests) < len(tests):
                 relaxed[op] = doubtful_tests
             if doubtful_tests and context.remarks is not None:
                 message = f"this {access.opcode} is tested against the length of its slice or view"

@@ -10,11 +10,12 @@ from typing import cast
 
 from cubec import types as t
 from cubec.ir import ops
-from cubec.ir.core import Effect, Op, Value, defining_op
+from cubec.ir.core import Op, Value, defining_op
 from cubec.ir.functions import Kernel
 from cubec.ir.terms import Term
 from cubec.ir.writer import Writer
 from cubec.options import Mode
+from cubec.passes.analysis.loops import LoopInvariants
 from cubec.passes.context import Context
 from cubec.passes.utils.bounds_tests import bounds_tests, guarded_access, keep_tests
 from cubec.passes.utils.cloning import clone_into
@@ -54,16 +55,13 @@ class _Versioning:
     def __init__(self, loop: ops.For, step: int) -> None:
         self.loop, self.step = loop, step
         self.writer = Writer.ahead_of(loop, 32)
-        self.variant: set[Value] = {loop.counter}
+        invariants = LoopInvariants(loop)
+        self.inside, self.variant = invariants.inside, invariants.variant
         self.linear: set[Value] = {loop.counter}
-        """Those that change by the same amount in each iteration, modulo their type's size."""
-        self.inside = dict.fromkeys(loop.body.all_ops())
+        """The values that change by the same amount in each iteration, modulo their type's size."""
         for op in self.inside:
-            is_pure = op.effect is Effect.NONE and all(t.is_value(each.ty) for each in op.outputs)
-            if not is_pure or not self.variant.isdisjoint(op.args):
-                self.variant.update(op.outputs)
-                if self._is_linear(op):
-                    self.linear.add(op.result)
+            if not self.variant.isdisjoint(op.outputs) and self._is_linear(op):
+                self.linear.add(op.result)
 
     def _is_linear(self, op: Op) -> bool:
         changing = [arg for arg in op.args if arg in self.variant]
@@ -96,7 +94,10 @@ class _Versioning:
         limits = {
             (index, op.memory, axis): None for op in accesses for axis, index in enumerate(op.subscripts)
         }
-        holds = [self._stays_below(index, self._extent(memory, axis)) for index, memory, axis in limits]
+        holds = [
+            self._stays_below(index, Term(self.writer, self.writer.length(memory, axis)))
+            for index, memory, axis in limits
+        ]
         checks = {op: below.args for op in self.inside if (below := self._bounds_check_of(op))}
         pairs = dict.fromkeys([*checks.values(), *(test.args for each in guards.values() for test in each)])
         holds += [self._stays_below(index, self._evaluated(length, {})) for index, length in pairs]
@@ -122,13 +123,6 @@ class _Versioning:
     def _is_decided_by_the_ends(self, below: Op) -> bool:
         index, length = below.args
         return index.ty is t.INDEX and self._is_predictable(index) and length not in self.variant
-
-    def _extent(self, memory: Value, axis: int) -> Term:
-        is_tensor = isinstance(memory.ty, t.Tensor)
-        length = (
-            self.writer.op(ops.Shape, memory, detail=axis) if is_tensor else self.writer.op(ops.Len, memory)
-        )
-        return Term(self.writer, length)
 
     def _stays_below(self, subscript: Value, length: Term) -> Term:
         if subscript not in self.variant:

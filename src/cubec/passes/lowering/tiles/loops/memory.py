@@ -43,7 +43,7 @@ class TileWindow:
                 start = start.max(-_FAR) if given.bits == 64 else start
                 low = (-start).max(0).min(side).cast(t.INDEX)
                 tests.append(start >= 0)
-            room = extent(op.memory, axis, writer).cast(t.I64) - start
+            room = writer.term(writer.length(op.memory, axis)).cast(t.I64) - start
             tests.append(room >= side)
             high = room.max(0).min(side).cast(t.INDEX)
             self._sides.append(_Side(bits, given.cast(t.INDEX).value, low, high))
@@ -76,11 +76,6 @@ class TileWindow:
             self._writer.emit(kind, (self._memory, *subscripts, element.value), detail=ops.Guard.INBOUNDS)
 
 
-def extent(memory: Value, axis: int, writer: NestWriter) -> Term:
-    is_tensor = isinstance(memory.ty, t.Tensor)
-    return writer.term(writer.op(ops.Shape, memory, detail=axis) if is_tensor else writer.op(ops.Len, memory))
-
-
 def accessed(op: ops.TileAccess, writer: NestWriter) -> Value:
     """The op's array, with atomic items if it adds."""
     array = ops.container_type(op.memory)
@@ -100,7 +95,9 @@ def gather(memory: Value, operands: Sequence[Value], writer: NestWriter) -> Term
     """The operands are the indices, and then the fill."""
     subscripts = _as_subscripts(operands[:-1], writer)
     item = writer.term(writer.load(memory, *subscripts, guard=ops.Guard.PADDED))
-    tests = [writer.term(each) < extent(memory, axis, writer) for axis, each in enumerate(subscripts)]
+    tests = [
+        writer.term(each) < writer.term(writer.length(memory, axis)) for axis, each in enumerate(subscripts)
+    ]
     inside: Term = reduce(and_, tests)
     return inside.select(item, writer.term(operands[-1]))
 
