@@ -320,7 +320,7 @@ class GangAccesses(GangValues):
             if result and results:
                 self.accesses.store(result, b.offset(results, unit, stored_type(result.ty).bytes))
         if loaded and results:
-            loaded.set(self.computing.from_stored(b.load(results, stored_type(loaded.ty), 1), loaded.ty))
+            loaded.set(self.load_spilled(results, loaded.ty))
 
 
 def has_margins(memory: Value) -> bool:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from cubec import types as t
 from cubec.codegen.cpu.masks import Mask
-from cubec.codegen.cpu.one_by_one import GangOneByOne
 from cubec.codegen.cpu.polls import GangPolls
+from cubec.codegen.cpu.scalarising import GangScalarising
 from cubec.codegen.mlir.builder import TRUE, StackSlot
 from cubec.codegen.mlir.model import BasicBlock, V
 from cubec.ir import ops
@@ -21,7 +21,7 @@ _MAX_NESTED_COPIES = 3
 """Each copy holds all the code below it, so without a limit a chain of `else if` grows as its square."""
 
 
-class GangControl(GangOneByOne, GangPolls):
+class GangControl(GangScalarising, GangPolls):
     idle: BasicBlock
     """Where to go when no unit is active any more."""
     living: StackSlot
@@ -30,18 +30,18 @@ class GangControl(GangOneByOne, GangPolls):
     """In a masked loop, the units that wait for the next iteration."""
     max_copied_ops: int = 0
     """Code up to this size gets a second copy, without masks, for when every unit runs it."""
-    chooses_freely = False
+    may_scalarise = False
     """Whether a construct may run one unit at a time."""
     _nested_copies = 0
 
     def control(self, op: ops.Control) -> None:
         if isinstance(op, ops.Jump):
             self.jump(op)
-        elif self._diverges(op) and self.chooses_freely and self._suits_scalars(op):
+        elif self._diverges(op) and self.may_scalarise and self._suits_scalars(op):
             if self.remarks is not None:
                 message = f"this {op.opcode} runs one unit at a time, since it would mostly gather"
                 self.remarks.append(Remark(op.loc, message, "give neighbouring units neighbouring items"))
-            self.one_by_one(op)
+            self.scalarise_construct(op)
         elif isinstance(op, ops.Repetition):
             self._loop(op)
         elif self._diverges(op):
@@ -57,15 +57,15 @@ class GangControl(GangOneByOne, GangPolls):
         return has_breaks or any(self.stride(arg) != 0 for arg in op.args)
 
     def _suits_scalars(self, op: Op) -> bool:
-        return not jumps_out_of(op, self.known_jumps) and self.is_quicker_one_by_one(op)
+        return not jumps_out_of(op, self.known_jumps) and self.is_quicker_scalarised(op)
 
-    def one_by_one(self, op: Op) -> None:
+    def scalarise_construct(self, op: Op) -> None:
         if not (isinstance(op, ops.If) and op.otherwise.is_empty):
-            return self.run_one_by_one([op])
+            return self.scalarise([op])
         mask, done = self.masks.where(self.mask, self.wide(op.args[0])), BasicBlock("endif")
         self.b.go_on_if(self.masks.any(mask), done)
         with self.masked(mask, done, op):
-            self.run_one_by_one(op.then.statements())
+            self.scalarise(op.then.statements())
         return self.b.go_on_at(done)
 
     def jump(self, op: ops.Jump) -> None:

@@ -48,7 +48,7 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
         super().__init__(module, kernel, symbol, context.launch, cpu, layout)
         self.accesses = CpuAccesses(self.computing)
         self.max_copied_ops = _MAX_COPIED_OPS if context.options.opt_level >= 2 else 0
-        self.chooses_freely = context.options.opt_level >= 2
+        self.may_scalarise = context.options.opt_level >= 2
         self.layout, self.phases = layout, Phases(kernel)
         self.gangs = -(-kernel.units // self.width)
         has_barriers = any(isinstance(step, Op) for step in self.phases.steps[kernel.body])
@@ -255,11 +255,11 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
     def _interior(self, phase: Phase) -> Interior | None:
         inside = [op for statement in phase.statements for op in statement.all_ops()]
         checks = sum(isinstance(op, ops.Access) and op.detail is ops.Guard.PADDED for op in inside)
-        bends = sum(
+        clamps = sum(
             isinstance(op, (ops.Min, ops.Max, ops.Mod, ops.Rem)) and t.is_integer(op.result.ty)
             for op in inside
         )
-        is_mostly_checks = self.max_copied_ops and (checks + bends) * _OPS_PER_CHECK > len(inside)
+        is_mostly_checks = self.max_copied_ops and (checks + clamps) * _OPS_PER_CHECK > len(inside)
         if not (self.worth_copying(phase.statements) or is_mostly_checks) or self.width == 1:
             return None
         if self.kernel.units < self.width and not self.layout.spans_cubes:
@@ -281,17 +281,17 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
             and phase in self.phases.steps[self.kernel.body]
             and not self.keeps_masks
         )
-        return is_alone and (is_small or len(inside) > _MAX_COPIED_OPS) and self.can_run_one_by_one(inside)
+        return is_alone and (is_small or len(inside) > _MAX_COPIED_OPS) and self.can_scalarise(inside)
 
-    def _run_gang(self, phase: Phase, mask: Mask, one_by_one: bool = False) -> None:
+    def _run_gang(self, phase: Phase, mask: Mask, is_scalarised: bool = False) -> None:
         b = self.b
         self.mask, self.idle, self.region = mask, BasicBlock("idle"), None
         self.living = b.slot(self.masks.value(mask), "living")
         for value in phase.imports:
             self._import(value)
         changed = [var for var in phase.imports if var in phase.stored_vars]
-        if one_by_one:
-            self._run_compactly(phase.statements)
+        if is_scalarised:
+            self._run_scalarised(phase.statements)
         else:
             self._run_statements(phase, phase.statements, changed)
         b.go_on_at(self.idle)
@@ -300,8 +300,8 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
             finished = b.resize(b.invert(self.masks.any(self.living.get())), I32)
             self.gangs_left.set(b.arith("subi", self.gangs_left.get(), finished))
 
-    def _run_compactly(self, statements: list[Op]) -> None:
-        """The units that pass the guards run one by one."""
+    def _run_scalarised(self, statements: list[Op]) -> None:
+        """The leading guards stay vector code, and only the units that pass them run the rest."""
         rest = list(statements)
         while (
             rest
@@ -309,7 +309,7 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
             and any(op.blocks for op in rest)
         ):
             self.statement(rest.pop(0))
-        self.one_by_one(rest[0]) if len(rest) == 1 else self.run_one_by_one(rest)
+        self.scalarise_construct(rest[0]) if len(rest) == 1 else self.scalarise(rest)
 
     def _is_uniform_check(self, op: Op) -> bool:
         return isinstance(op, ops.FaultUnless) and self.stride(op.args[0]) == 0
@@ -382,8 +382,7 @@ class CubeLowering(GangControl, GangFaults, GangRoutines):
             return self._once_for_the_cube[owner][0].get()
         if self.masks.are_wide(ty):
             return self.masks.bools(self._kept(owner, self.masks.ty))
-        stored = stored_type(ty)
-        return self.computing.from_stored(self.b.load(self._gangs_own(owner, stored.bytes), stored, 1), ty)
+        return self.load_spilled(self._gangs_own(owner, stored_type(ty).bytes), ty)
 
     def statement(self, op: Op) -> None:
         if not is_cube_wide_array(op):

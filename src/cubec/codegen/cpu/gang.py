@@ -257,11 +257,16 @@ class GangValues(Lowering):
         self.b.store(stored, address, 1)
         return address
 
+    def load_spilled(self, address: V, ty: Ty, unit: V | None = None) -> V:
+        """The value at the address, or with `unit`, that unit's item of an array there."""
+        stored = stored_type(ty)
+        address = address if unit is None else self.b.offset(address, unit, stored.bytes)
+        return self.computing.from_stored(self.b.load(address, stored, 1), ty)
+
     def of_unit(self, value: Value, spilled: V | None, unit: V) -> V:
         b, ty = self.b, self.type_of(value.ty)
         if spilled is not None:
-            stored = stored_type(ty)
-            return self.computing.from_stored(b.load(b.offset(spilled, unit, stored.bytes), stored, 1), ty)
+            return self.load_spilled(spilled, ty, unit)
         if stride := self.stride(value):
             return b.arith("addi", self.operand(value), b.arith("muli", b.resize(unit, ty), stride))
         return self.operand(value)

@@ -24,15 +24,15 @@ class Interior:
     """Writes the tests. Inside `assumed`, the values that they concern are plainly uniform or affine."""
 
     def __init__(self, gang: GangAccesses, statements: Sequence[Op], known: Sequence[Value]) -> None:
-        """`known` are the values from earlier phases that are at hand."""
+        """`known` are the values from earlier phases that have been imported already."""
         self.gang = gang
         self.tests: list[V] = []
         self.is_only_at_the_end = True
         """Whether all that can fail the tests is the gang in which the launch's data ends."""
         self._ops = dict.fromkeys(op for statement in statements for op in statement.all_ops())
         self._values: dict[Value, tuple[V, int]] = {}
-        self._known, self._placed = set(known), set[Value]()
-        """`_placed` depend on the position in the launch. A test of a position in the cube fails in each."""
+        self._known, self._positional = set(known), set[Value]()
+        """`_positional` depend on the cube's position. A test of the unit's alone would fail in every cube."""
         self._settled: set[Op] = set()
         self._inside: set[Op] = set()
         self._contiguous: dict[Value, None] = {}
@@ -45,7 +45,7 @@ class Interior:
                 self._access(op)
             elif isinstance(op, ops.FaultUnless):
                 self._check(op)
-            elif op in wanted and all(map(self._is_at_hand, op.args)):
+            elif op in wanted and all(map(self._is_available, op.args)):
                 self._compute(op)
         self.tests += [self._holds(rest, *reach) for (rest, _), reach in self._reaches.items()]
 
@@ -81,7 +81,7 @@ class Interior:
                 pending += source.args
         return wanted
 
-    def _is_at_hand(self, value: Value) -> bool:
+    def _is_available(self, value: Value) -> bool:
         if value in self._values or value in self._known:
             return True
         if isinstance(value, Parameter):
@@ -91,17 +91,19 @@ class Interior:
     def _compute(self, op: Op) -> None:
         gang = self.gang
         strides = [gang.stride(arg) for arg in op.args]
-        is_placed = isinstance(op, ops.CubePos | ops.AbsolutePos) or not self._placed.isdisjoint(op.args)
+        is_positional = isinstance(op, ops.CubePos | ops.AbsolutePos) or not self._positional.isdisjoint(
+            op.args
+        )
         if not any(strides) or affine_stride(op, strides, gang.kernel.index_bits) is not None:
             gang.statement(op)
-        elif is_placed and (test := gang.uniform_test_of(op)):
+        elif is_positional and (test := gang.uniform_test_of(op)):
             expected = self._expected.get(op.result)
             gang.define(op.result, holds := test(True) if expected is None else const(expected, I1))
             self.tests.append(gang.b.arith("ori", holds, test(False)) if expected is None else test(expected))
             self._comparisons += 1
             self.is_only_at_the_end &= expected is not None
             self.is_only_at_the_end &= self._comparisons == 1 or gang.kernel.cube_dim[0] == gang.kernel.units
-        elif is_placed and (affine := gang.affine_value_of(op)):
+        elif is_positional and (affine := gang.affine_value_of(op)):
             gang.define(op.result, affine.base, affine.stride)
             self.tests += affine.tests
             self.is_only_at_the_end &= isinstance(op, ops.Cast | ops.ToIndex)
@@ -110,7 +112,7 @@ class Interior:
         if (stride := gang.stride(op.result)) is not None:
             self._values[op.result] = gang.operand(op.result), stride
             self._settled.add(op)
-            self._placed.update([op.result] * is_placed)
+            self._positional.update([op.result] * is_positional)
 
     def _access(self, op: ops.Access) -> None:
         gang, memory = self.gang, self.gang.memories.get(op.memory)
@@ -124,7 +126,7 @@ class Interior:
             self._contiguous[op.memory] = None
             self.tests.append(gang.b.compare("eq", memory.strides[-1], 1))
             self.is_only_at_the_end = False
-        if all(map(self._is_at_hand, op.subscripts)) and not self._placed.isdisjoint(op.subscripts):
+        if all(map(self._is_available, op.subscripts)) and not self._positional.isdisjoint(op.subscripts):
             if op.detail is ops.Guard.INBOUNDS:
                 return
             if all(self._can_reach(index) for index in op.subscripts):
@@ -134,9 +136,13 @@ class Interior:
 
     def _check(self, op: ops.FaultUnless) -> None:
         test = defining_op(op.args[0])
-        if isinstance(test, ops.Lt) and test.args[0].ty is t.INDEX and all(map(self._is_at_hand, test.args)):
+        if (
+            isinstance(test, ops.Lt)
+            and test.args[0].ty is t.INDEX
+            and all(map(self._is_available, test.args))
+        ):
             index, length = test.args
-            if index in self._placed and self._can_reach(index) and self.gang.stride(length) == 0:
+            if index in self._positional and self._can_reach(index) and self.gang.stride(length) == 0:
                 self._reach(index, self.gang.operand(length))
                 self._settled.add(op)
 

@@ -30,7 +30,7 @@ class GangLayout(NamedTuple):
     spans_cubes: bool = False
 
     def uniform_width(self, kernel: Kernel) -> int:
-        """So many consecutive units of a cube have as much in common as a gang has."""
+        """The width to give the uniformity analysis, which knows nothing of gangs that span cubes."""
         row = kernel.cube_dim[0]
         return min(self.width, row & -row) if self.spans_cubes and row < kernel.units else self.width
 

@@ -76,7 +76,7 @@ def _reads_the_same(store: ops.Access, other: Op) -> bool:
 
 
 def _is_one_phase(loop: ops.For) -> bool:
-    """Then all that its body has computed so far is at hand."""
+    """Whether its only barrier ends its body, so that all the body's earlier values are available."""
     return [op for op in loop.body.all_ops() if isinstance(op, ops.SyncCube)] == [loop.body.last]
 
 

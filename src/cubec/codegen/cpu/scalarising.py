@@ -1,4 +1,4 @@
-"""Runs statements for one unit after another, where that beats running them as vectors.
+"""Scalarises statements: runs them for one unit after another, where that beats running them as vectors.
 
 A gather takes a scalar load for each lane and more, and the lanes of a divergent loop wait for the longest.
 """
@@ -33,23 +33,23 @@ def _is_bounds_test(op: Op) -> bool:
     return isinstance(op, ops.If) and isinstance(guarded_access(op), ops.Load)
 
 
-class GangOneByOne(GangAtomics):
+class GangScalarising(GangAtomics):
     first_unit: V
     idle: BasicBlock
     continued: StackSlot | None
 
-    def can_run_one_by_one(self, statements: Sequence[Op]) -> bool:
+    def can_scalarise(self, statements: Sequence[Op]) -> bool:
         inside = (op for statement in statements for op in statement.all_ops())
         return self.width > 1 and not any(isinstance(op, ops.PlaneOp | ops.SyncPlane) for op in inside)
 
-    def is_quicker_one_by_one(self, divergent: Op) -> bool:
+    def is_quicker_scalarised(self, divergent: Op) -> bool:
         if _is_bounds_test(divergent):
             return False
         as_vectors, as_scalars = self._costs(divergent)
-        return as_scalars < _IDLE_LANES * as_vectors and self.can_run_one_by_one([divergent])
+        return as_scalars < _IDLE_LANES * as_vectors and self.can_scalarise([divergent])
 
     def _costs(self, op: Op) -> tuple[float, float]:
-        """As vectors, but for the parts that are quicker one by one, and all as scalars."""
+        """Cycles for each unit: as vector code whose slow parts are scalarised, and as scalar code."""
         if op in self._known_costs:
             return self._known_costs[op]
         if op.blocks:
@@ -111,7 +111,7 @@ class GangOneByOne(GangAtomics):
                 found.update(filter(self.uniformity.varies, op.args[:1] if is_on_var else given))
         return found
 
-    def run_one_by_one(self, statements: Sequence[Op]) -> None:
+    def scalarise(self, statements: Sequence[Op]) -> None:
         """No jump may leave them, but for a `return` if nothing follows them."""
         b, inside = self.b, [op for statement in statements for op in statement.all_ops()]
         positions: list[Op] = [op for op in inside if isinstance(op, ops.Topology) and op not in self.settled]
@@ -140,9 +140,8 @@ class GangOneByOne(GangAtomics):
             for value, scalar in scalars.items():
                 self.define(value, scalar)
             for var in slots:
-                self.declare_var(var).set(
-                    self.of_lanes(var, lanes[var], unit) if var in lanes else before[var]
-                )
+                slot = self.declare_var(var)
+                slot.set(self.load_spilled(lanes[var], slot.ty, unit) if var in lanes else before[var])
             for op in statements:
                 self.statement(op)
             for var in changed:
@@ -154,20 +153,13 @@ class GangOneByOne(GangAtomics):
             b.go_on_at(self.idle)
             vars(self).update(state)
         for var in filter(lanes.__contains__, changed):
-            ty = slots[var].ty
-            slots[var].set(self.computing.from_stored(b.load(lanes[var], stored_type(ty), 1), ty))
+            slots[var].set(self.load_spilled(lanes[var], slots[var].ty))
 
     def _set_aside(self, wide: V) -> V:
+        """As `spill`, but to memory that no other op reuses."""
         stored = self.computing.to_stored(wide)
         self.b.store(stored, address := self.b.alloca(stored.ty), 1)
         return address
-
-    def of_lanes(self, var: Value, lanes: V, unit: V) -> V:
-        ty = self.type_of(ops.container_type(var).item)
-        stored = stored_type(ty)
-        return self.computing.from_stored(
-            self.b.load(self.b.offset(lanes, unit, stored.bytes), stored, 1), ty
-        )
 
     def _become_one_unit(self, unit: V, positions: Sequence[Op]) -> None:
         """All that changes is a new object, so that putting the attributes back undoes it."""
