@@ -1,9 +1,8 @@
-"""The checks that a launch makes of its cube count and its arguments, before anything runs.
+"""The checks that a launch makes of its arguments, before anything runs.
 
 Each check is built once, when the kernel is loaded, and words its message only when it fails.
 """
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import combinations
@@ -11,114 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from cubec.artifact import Argument, KernelManifest, Role
+from cubec.artifact import Argument, Role
 from cubec.diagnostics import LaunchError
 from cubec.runtime.addresses import FOREIGN_ORDER, host_address, is_masked, may_overlap_itself, span
 from cubec.runtime.arrays import Array
 from cubec.runtime.device import Device
 from cubec.runtime.dtypes import dtype_of
-from cubec.runtime.scalars import Check, Refusal, describe, is_integer, scalar_check
-from cubec.runtime.sizes import units
-from cubec.target.device import DeviceProperties
-from cubec.target.registry import target_of
+from cubec.runtime.scalars import Check, Refusal, describe, scalar_check
 from cubec.types import parse_type
 
 Field = tuple[str, Role, int | None]
 """One value that comes of an argument: the parameter's name, the value's role, and its axis if it has one."""
 
-_WIDER_INDEX = "give the kernel the attribute index(64)"
+WIDER_INDEX = "give the kernel the attribute index(64)"
 _OVERLAP_WORK = 100_000
-
-
-class CubeCountCheck:
-    def __init__(self, kernel: KernelManifest, properties: DeviceProperties) -> None:
-        self._kernel = kernel
-        self._limits = limits = properties.hardware.max_cube_count
-        self._most_along = limits
-        self._most_units = target_of(properties.arch).abi.max_units_along_axis
-        # A persistent kernel's count is only passed to it, and does not say which units start.
-        started = [1, 1, 1] if "persistent" in kernel else kernel["cube_dim"]
-        if self._most_units:
-            x, y, z = (self._most_units // along for along in started)
-            self._most_along = x, y, z
-        self._units = math.prod(started)
-        self._most_cubes = (2 ** kernel["index_bits"] - 1) // self._units
-        self._cluster = (1, 1, 1) if "persistent" in kernel else tuple(kernel.get("cluster_dim", (1, 1, 1)))
-        written = [1, 1, 1] if "tiled" in kernel else kernel["cube_dim"]
-        self.steps = [a * b for a, b in zip(written, self._cluster, strict=True)]
-        """The units of a cluster, along each axis."""
-        most = min(self._most_cubes, limits[0], self._most_along[0])
-        self.most_in_a_row = most if self._cluster == (1, 1, 1) else 0
-        """Up to this, a count that is one integer needs no other check."""
-        self.most_in_a_plane = self.most_in_a_row, min(limits[1], self._most_along[1]), self._most_cubes
-        """Likewise for x, y and their product."""
-
-    def check(self, count: Any) -> tuple[int, int, int]:
-        """The cubes along x, y and z."""
-        if type(count) is int and 0 <= count <= self.most_in_a_row:
-            return count, 1, 1
-        if type(count) is units:
-            count = self._covering(count._sizes)
-            if type(count) is int and count <= self.most_in_a_row:
-                return count, 1, 1
-        given: Sequence[Any] = count if isinstance(count, (tuple, list)) else (count,)
-        if not 1 <= len(given) <= 3:
-            raise self._error(f"must have 1 to 3 axes, not {len(given)}")
-        x, y, z = (*given, 1, 1)[:3]
-        if not (type(x) is type(y) is type(z) is int):
-            x, y, z = map(self._integer, (x, y, z))
-        return self.check_axes(x, y, z)
-
-    def check_axes(self, x: int, y: int, z: int) -> tuple[int, int, int]:
-        if x < 0 or y < 0 or z < 0:
-            raise self._error(f"{x, y, z} is negative")
-        cubes = x * y * z
-        most_x, most_y, most_z = self._limits
-        if cubes and (x > most_x or y > most_y or z > most_z):
-            raise self._error(f"{x, y, z} is over the device's limit of {self._limits}")
-        if cubes and (x % self._cluster[0] or y % self._cluster[1] or z % self._cluster[2]):
-            raise self._error(f"{x, y, z} is not a multiple of the kernel's cluster_dim, {self._cluster}")
-        if cubes > self._most_cubes:
-            bits = self._kernel["index_bits"]
-            remedy = f"; {_WIDER_INDEX}" if bits < 64 else ""
-            raise self._error(
-                f"{x, y, z} makes {cubes * self._units} units, "
-                f"but a {bits}-bit index counts at most {2**bits - 1}{remedy}"
-            )
-        most_x, most_y, most_z = self._most_along
-        if cubes and (x > most_x or y > most_y or z > most_z):
-            raise self._error(
-                f"{x, y, z} is too long for the device, which runs at most {self._most_units} units "
-                "along an axis; spread the cubes over two"
-            )
-        return x, y, z
-
-    def allows(self, x: int, y: int, z: int) -> bool:
-        try:
-            return bool(self.check_axes(x, y, z))
-        except LaunchError:
-            return False
-
-    def _covering(self, sizes: Sequence[Any]) -> int | list[int]:
-        """The fewest whole clusters that have so many units."""
-        if len(sizes) == 1:
-            if type(size := sizes[0]) is int and size >= 0 and self.most_in_a_row:
-                return -(-size // self.steps[0])
-            sizes = size if isinstance(size, tuple | list) else sizes
-        if not 1 <= len(sizes) <= 3 or not all((type(x) is int or is_integer(x)) and x >= 0 for x in sizes):
-            raise self._error(
-                f"cannot be {units(*sizes)}; give 1 to 3 integers that are not negative, or a shape"
-            )
-        axes = zip((*sizes, 1, 1), self.steps, self._cluster, strict=False)
-        return [-(-int(size) // step) * cubes for size, step, cubes in axes]
-
-    def _integer(self, value: Any) -> int:
-        if not is_integer(value):
-            raise self._error(f"must be an integer or a tuple of integers, not {describe(value)}")
-        return int(value)
-
-    def _error(self, problem: str) -> LaunchError:
-        return LaunchError(f"kernel '{self._kernel['name']}': the cube count {problem}")
 
 
 class ArgumentCheck:
@@ -345,7 +250,7 @@ class ArrayRules:
         return Refusal(f"cannot take the stride {stride} of axis {axis}, which is {problem}; pass a copy")
 
     def _too_long(self, size: str) -> Refusal:
-        remedy = f"; {_WIDER_INDEX}" if self.max_length < 2**32 else ""
+        remedy = f"; {WIDER_INDEX}" if self.max_length < 2**32 else ""
         return Refusal(f"takes at most {self.max_length} items, but the array {size}{remedy}")
 
 

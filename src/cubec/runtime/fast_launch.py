@@ -1,7 +1,8 @@
 """A launch's checks as straight-line Python, for one kernel and one class of each argument.
 
 A fast launch never raises for an argument. It leaves whatever it is not sure of to the slow path, which
-checks it fully, orders streams and words the errors.
+checks it fully, orders streams and words the errors. In the templates here, `@` is an argument and `#` is
+its position; `launch_writer.py` fills them in.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,9 +13,10 @@ import numpy as np
 
 from cubec.diagnostics import LaunchError
 from cubec.runtime.addresses import cached_span
-from cubec.runtime.arguments import ArgumentCheck, ArrayRules, CubeCountCheck, TensorMapRules
+from cubec.runtime.arguments import ArgumentCheck, ArrayRules, TensorMapRules
 from cubec.runtime.array_base import plain_form
 from cubec.runtime.arrays import Array
+from cubec.runtime.cube_counts import CubeCountCheck
 from cubec.runtime.device import Device
 from cubec.runtime.interop.adapter import ArrayExpressions
 from cubec.runtime.interop.registry import adapter_for
@@ -53,13 +55,13 @@ def write_fast_launch(
         return never
     writer.names |= {"check_count": counts.check, "LaunchError": LaunchError, "units": units}
     writer.names["counts_on_host"] = units, tuple, list, int, np.integer
-    most_x, most_y, most_cubes = counts.most_in_a_plane
+    most_x, most_y, most_cubes = counts.max_2d
     across, down, _ = counts.steps
     places = range(len(sample))
     opening = [
         f"[{', '.join(f'a{place}' for place in places)}] = args",
         *class_tests(places),
-        f"if type(count) is int and 0 < count <= {counts.most_in_a_row}: x, y, z = count, 1, 1",
+        f"if type(count) is int and 0 < count <= {counts.max_1d}: x, y, z = count, 1, 1",
         "elif type(count) is tuple and len(count) == 2 and type(x := count[0]) is type(y := count[1]) is int"
         f" and 0 < x <= {most_x} and 0 < y <= {most_y} and x * y <= {most_cubes}: z = 1",
         "elif type(count) is units and len(sizes := count._sizes) == 2"
@@ -131,7 +133,7 @@ def write_checks(
 def _suits(variant: LoadedVariant, names: Sequence[str]) -> str:
     test = variant.assumptions.source(names)
     if variant.counts and not variant.resident:
-        return f"{test} and x * y * z <= {variant.counts.most_in_a_plane[-1]}"
+        return f"{test} and x * y * z <= {variant.counts.max_2d[-1]}"
     return test
 
 

@@ -94,7 +94,7 @@ class FaultLog:
             return None
         if self._device.reads_host_memory:
             return Launcher(self._raising_at_once(code))
-        if "fault_tag" not in kernel:
+        if "fault_tag" not in kernel:  # Version 1 of the manifest leaves it optional.
             return None
         known = self._kernels.setdefault(kernel["fault_tag"], kernel)
         is_same = (known["name"], known["sites"]) == (kernel["name"], kernel["sites"])

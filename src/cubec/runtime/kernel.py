@@ -10,10 +10,11 @@ import numpy as np
 
 from cubec.artifact import Artifact, KernelManifest
 from cubec.diagnostics import CompileError, DeviceError, LaunchError, suggestion
-from cubec.runtime.arguments import ArgumentCheck, ArrayRules, CubeCountCheck
+from cubec.runtime.arguments import ArgumentCheck, ArrayRules
 from cubec.runtime.arrays import Array
 from cubec.runtime.borrowing import borrow, callers_stream
 from cubec.runtime.bound import BoundLaunch, Call
+from cubec.runtime.cube_counts import CubeCountCheck
 from cubec.runtime.device import Device, Resources
 from cubec.runtime.dry_runs import THIS_THREAD
 from cubec.runtime.errors import BadType

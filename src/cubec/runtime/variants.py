@@ -19,7 +19,8 @@ from cubec.artifact.conditions import (
     Sample,
 )
 from cubec.diagnostics import DeviceError
-from cubec.runtime.arguments import ArgumentCheck, CubeCountCheck, Field
+from cubec.runtime.arguments import ArgumentCheck, Field
+from cubec.runtime.cube_counts import CubeCountCheck
 from cubec.runtime.device import Device, GraphNode, Resources
 from cubec.runtime.layouts import map_rules, view_rules
 from cubec.runtime.scalars import struct_code
