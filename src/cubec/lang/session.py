@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from cubec.lang.values.objects import Tracked
 
 Decision = tuple[int, object]
-"""Its number, in the order in which decisions are made, and its place. A lesson has the number 0."""
+"""A key of `Session.hints`: a guess's number and its place, or 0 and the subject of a lesson."""
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
@@ -77,13 +77,21 @@ class Widened(Restart):
 
 @dataclass
 class Session:
+    """One walk of a kernel's syntax tree.
+
+    A walk must guess, for example at the type of a variable that a loop will assign. When a guess turns out
+    wrong, it records the right answer in `hints`, and the kernel is walked again with a new session. There
+    are two kinds of hint. A *decision* is one guess, numbered in the order of the walk (`next_decision` and
+    `revise`). A *lesson* holds for a function or a source position, wherever the walk meets it (`learn`).
+    """
+
     builder: Builder
     properties: DeviceProperties
     index_bits: int
     bound: dict[object, Any]
     """The type of each type variable, and the value of each compile-time parameter by name."""
     hints: dict[Decision, Any]
-    """They outlive a restart."""
+    """What earlier walks have found out. All the sessions of a translation share it."""
     inline: Callable[..., Any]
     """Translates a call of a func, from the func, its arguments and its keywords."""
     guards: Guards = field(default_factory=Guards)
@@ -104,7 +112,7 @@ class Session:
     ops: int = 0
     """These three are counted against `limits.py`."""
     frames: list[Frame] = field(default_factory=list)
-    """The calls being translated."""
+    """The calls being translated, the outermost first."""
     mutation_guards: list[Guards] = field(default_factory=list)
     """For each open block of run-time control, the Python objects that are older than it."""
 
@@ -120,10 +128,11 @@ class Session:
     tables: dict[object, Memory] = field(default_factory=dict)
     """The constants that hold Python's tables, by their contents."""
     tentative: list[tuple[Value, list[Op]]] = field(default_factory=list)
-    """Loads from atomic memory, each with its ops. One that only names an item for an atomic goes again."""
+    """Loads from atomic memory, each with its ops. An unused one, as in `atomic_add(x[i], v)`, is removed."""
     late_reads: list[tuple[Op, Op, set[t.Space]]] = field(default_factory=list)
     """Where arithmetic on arrays was written, where an item of it is read, and where its operands lie."""
     copy_start: Op | None = None
+    """Where the copy of an array that is now being written began."""
 
     draw: Location | None = None
     """The first call during which a global generator of random numbers moved on."""
@@ -136,14 +145,17 @@ class Session:
         return self.decisions, self.place
 
     def revise(self, decision: Decision, hint: object, reorders: bool = False) -> None:
-        """Later hints stay unless their order will change: finding them again takes exponential time."""
+        """Corrects a guess. `reorders` drops the later decisions' hints, whose numbers will change.
+
+        They are kept otherwise, since finding them again would take exponential time.
+        """
         for later in [each for each in self.hints if reorders and each[0] > decision[0]]:
             del self.hints[later]
         self.hints[decision] = hint
         self.is_revised = True
 
     def lesson(self, subject: object) -> Any:
-        """What an earlier translation has learned about a place or a function, wherever that is met."""
+        """What an earlier walk passed to `learn` for this subject, or None."""
         return self.hints.get((0, subject))
 
     def learn(self, subject: object, lesson: object) -> NoReturn:

@@ -66,7 +66,10 @@ def is_comptime(annotation: object) -> bool:
 
 
 class Survey:
-    """Of one call. Where there is no argument, as for `module`, `choices` say what it would be like."""
+    """Builds a tree of nodes for each argument of one call, and the key of the variant that they need.
+
+    Where there is no argument, as for `module`, `choices` say what it would be like.
+    """
 
     def __init__(self, usage: Usage, choices: Mapping[str, Any] | None = None) -> None:
         self.key: list[Hashable] = []

@@ -12,7 +12,7 @@ from typing import Any
 
 from cubec.lang.session import Misuse, session
 from cubec.lang.translator.mutations import check_objects, follow_changes, guarding_objects
-from cubec.lang.translator.references import Reached, count_references, reachable, spelt, variables
+from cubec.lang.translator.references import Reached, count_references, path_text, reachable, variables
 from cubec.lang.translator.variables import Cell, each_of
 from cubec.lang.values.expr import is_number
 from cubec.lang.values.objects import put, split, track
@@ -21,7 +21,7 @@ from cubec.lang.values.placement import move_out, recording
 
 class Construct:
     def __init__(self, is_loop: bool = False, after_return: bool = False) -> None:
-        """After a return, what is the call's alone may change freely, since nothing reads it then."""
+        """`after_return` marks the rest of a func after an early return. Its locals then need no vars."""
         current = session()
         follow_changes()
         self._depth, self._is_loop, self._subject = current.builder.depth, is_loop, (current.place, "loop")
@@ -46,7 +46,7 @@ class Construct:
 
     def _new_cell(self, key: int, place: int) -> Cell:
         each = self._objects[key]
-        what = f"'{spelt((*each.path, each.form.names[place]))}'"
+        what = f"'{path_text((*each.path, each.form.names[place]))}'"
         name = each.path[1] if each.path[1].isidentifier() else None
         self._cells[key, place] = Cell(what, name, self._depth, self._is_loop)
         return self._cells[key, place]

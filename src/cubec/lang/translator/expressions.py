@@ -24,7 +24,7 @@ from cubec.lang.translator.optionals import Maybe, present, truth_of
 from cubec.lang.translator.ordinary import for_optionals, operate
 from cubec.lang.translator.python_functions import FormatString, is_run_time
 from cubec.lang.translator.reads import attribute, named, plain, result_of, subscript
-from cubec.lang.translator.targets import assign, marked
+from cubec.lang.translator.targets import assign, marking_negatives
 from cubec.lang.translator.variables import Cell
 from cubec.lang.values.expr import Expr, convert, is_float_constant, select
 from cubec.lang.values.memory import Memory
@@ -93,7 +93,7 @@ class Evaluator:
         return plain(self.part(node, keeps_maybe=True))
 
     def part(self, node: ast.expr, keeps_maybe: bool = False) -> Any:
-        """Of an attribute, a subscript or a call, which can record a read from something opaque."""
+        """As `evaluate`, for a part of an attribute, a subscript or a call. It may give an `OpaqueRead`."""
         if isinstance(node, ast.Constant):
             return node.value
         with self.at(node):
@@ -109,7 +109,9 @@ class Evaluator:
                 return attribute(self.part(node.value), node.attr)
             case ast.Subscript():
                 owner, key = self.part(node.value), self.part(node.slice)
-                return subscript(owner, marked(node.slice, key) if isinstance(owner, Memory) else key)
+                return subscript(
+                    owner, marking_negatives(node.slice, key) if isinstance(owner, Memory) else key
+                )
             case ast.Slice():
                 return slice(*(part and evaluate(part) for part in (node.lower, node.upper, node.step)))
             case ast.Tuple():
@@ -167,7 +169,10 @@ class Evaluator:
         return self._beside(op, *left, right[1]), self._beside(op, *right, left[1])
 
     def _beside(self, op: ast.operator | None, node: ast.expr, value: Any, other: Any) -> Any:
-        """A constant takes a 16-bit float's type, but what may change in a loop does not."""
+        """Gives a Python number the type that it needs as an operand beside `other`.
+
+        A constant takes a 16-bit float's type. A number from a variable does not, since a loop may change it.
+        """
         other = other.parts[0] if isinstance(other, Vector) else other
         lane = t.lane_of(other.ty) if isinstance(other, Expr) else None
         if lane is t.U32 and type(value) is int:

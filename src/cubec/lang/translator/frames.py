@@ -57,9 +57,9 @@ class Frame:
         self._flags: dict[str, Any] = {}
         """For those that are read where they may have no value, a var that says whether they have one."""
         self.starts: dict[str, Any] = {}
-        """What the variables that the open unrolled loops assign held before those."""
+        """The value before the loop, of each variable that an open unrolled loop assigns."""
         self.carried: set[str] = set()
-        """Those of them that a loop has read."""
+        """Those of `starts` that the loop has read, and so carries from one iteration to the next."""
         self.counters: set[str] = set()
         """The targets of its unrolled loops."""
         self.regions = [OpenBlock()]

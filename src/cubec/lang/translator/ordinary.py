@@ -28,7 +28,7 @@ _NO_UFUNCS = re.compile(r"ufunc.*'Expr'|'Expr'.*ufunc|does not support ufuncs", 
 
 
 def note_failure(error: BaseException) -> None:
-    """Starts the translation again, if that may mend it."""
+    """If the error shows that an ordinary function must be translated, starts again to do that."""
     is_numpys = isinstance(error, TypeError) and bool(_NO_UFUNCS.search(str(error)))
     is_method = isinstance(error, AttributeError) and isinstance(error.obj, Memory)
     if not (is_numpys or is_method or isinstance(error, NeedsTranslation)):
@@ -63,7 +63,7 @@ def translated(function: Any, args: Sequence[Any]) -> Any:
 
 
 def for_optionals(function: Any) -> Callable[[], Any] | None:
-    """What gives the form of a function that takes an argument which may be None, if there is one."""
+    """A factory for the function as a func, which can take a `Maybe`. None if it cannot be one."""
     if type(function) is MethodType:
         inner = for_optionals(function.__func__)
         return inner and (lambda: MethodType(inner(), function.__self__))

@@ -12,7 +12,7 @@ from cubec.lang.values.objects import is_mutable, is_older, split
 from cubec.lang.values.structs import Form
 
 Path = tuple[Any, ...]
-"""Counted from the innermost, a call; then a variable; then attributes and subscripts."""
+"""A frame's number, counted from the innermost, then a variable, then attributes and subscripts."""
 Roots = Iterable[tuple[Path, Any]]
 
 
@@ -68,6 +68,6 @@ def count_references(roots: Roots) -> Counter[int]:
     return Counter(id(each.value) for each in _walk(roots))
 
 
-def spelt(path: Path) -> str:
+def path_text(path: Path) -> str:
     _, name, *steps = path
     return str(name) + "".join(f".{step}" if isinstance(step, str) else f"[{step!r}]" for step in steps)

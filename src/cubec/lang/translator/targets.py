@@ -19,10 +19,9 @@ from cubec.lang.translator.reads import attribute, plain, subscript
 from cubec.lang.translator.tables import has_run_time_part, store_in
 from cubec.lang.values.expr import Expr, describe, is_tile
 from cubec.lang.values.memory import FromEnd, Memory
-from cubec.lang.values.memory.containers import LANE_NAMES
 from cubec.lang.values.memory.lanes import column_of, lane_columns
 from cubec.lang.values.vector_slices import joined_lanes, lane_values, sliced_lanes, with_slice
-from cubec.lang.values.vectors import Vector
+from cubec.lang.values.vectors import LANE_NAMES, Vector
 
 if TYPE_CHECKING:
     from cubec.lang.translator.expressions import Evaluator
@@ -35,10 +34,10 @@ class AssignmentTarget(NamedTuple):
     """If it is an item of an array, that array and the subscripts."""
 
 
-def marked(node: ast.expr, key: Any) -> Any:
-    """A subscript of an array, in which the negative numbers that were written as such are marked."""
+def marking_negatives(node: ast.expr, key: Any) -> Any:
+    """A subscript of an array, in which the negative numbers that were written as such become `FromEnd`."""
     if isinstance(node, ast.Tuple) and len(node.elts) == len(key):
-        return tuple(map(marked, node.elts, key))
+        return tuple(map(marking_negatives, node.elts, key))
     is_written = isinstance(node, ast.UnaryOp) and isinstance(node.operand, ast.Constant)
     return FromEnd(key) if is_written and isinstance(key, int) else key
 
@@ -84,7 +83,7 @@ def target(evaluator: Evaluator, node: ast.expr) -> AssignmentTarget:
         return _lanes_of_item([columns[lane] for lane in sliced_lanes(len(columns), key)], outer.item[1])
     owner = read()
     if isinstance(node, ast.Subscript) and isinstance(owner, Memory):
-        return _item(owner, marked(node.slice, key))
+        return _item(owner, marking_negatives(node.slice, key))
     if isinstance(owner, Expr | Vector):
         is_named = isinstance(node, ast.Attribute)
         return AssignmentTarget(

@@ -28,9 +28,11 @@ References = Callable[[], Counter[int]]
 
 
 class Cell(Holder):
-    """Its type is that in which all its values meet. Widening it makes the translation start again.
+    """Holds a value across run-time control flow. Its first value decides how.
 
-    While it is only ever given one object, it gives that object. Otherwise it gives copies.
+    A number goes in a var, whose type is the common type of all its values. Widening that type starts the
+    translation again. A tuple or a struct gets a cell for each part, and `get` then makes a copy. An array
+    goes in an `ArrayVariable`. An object that is the same on every path is kept as it is.
     """
 
     def __init__(
@@ -57,7 +59,7 @@ class Cell(Holder):
         """Whether its only floats are constants such as `math.inf`. None until it has had a float."""
         self._integers: set[t.Type] = set()
         self._counts: list[Expr] | None = []
-        """What it has given, while it has had nothing but Python integers from 0 up."""
+        """Its loads, while it has held only non-negative Python integers, and so may yet be a `u64`."""
         self._tile: t.Tile | None = None
         """The first that it has been given."""
         self._form: Form | None = None

@@ -332,8 +332,12 @@ class Expr:
     def __init__(self, value: Value) -> None:
         self.value = value
         self.joins: tuple[t.Element, ...] = ()
-        """Its type is signed, but it is not negative, and so it takes the type of these when it meets one."""
+        """The unsigned types that it takes when it meets one, being signed but never negative.
+
+        So `word | b << 24` is a `u32`, although the shift of a byte is an `i32`.
+        """
         self.has_joined = False
+        """Whether an operation has relied on `joins`."""
         self.ratio: tuple[Expr | int, Expr | int] | None = None
         """The integers that it is the quotient of, so that it can be rounded exactly."""
         self.is_sentinel = False

@@ -1,4 +1,4 @@
-"""Python's objects that hold run-time values: how each comes apart, and who must hear when it changes."""
+"""Python's objects that hold run-time values: how each splits into parts, and how changes are tracked."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def _slots(kind: type) -> tuple[str, ...]:
 
 
 def put(value: Any, form: Form, parts: Sequence[Any]) -> None:
-    """Gives a mutable object these parts. That is no change by the kernel, so nobody hears of it."""
+    """Sets a mutable object's parts, without that counting as an assignment by the kernel."""
     for name, part in zip(form.names, parts, strict=True):
         value.__setitem__(name, part) if form.kind in (list, dict) else object.__setattr__(value, name, part)
     if tracked := session().tracked.get(id(value)):
@@ -75,13 +75,13 @@ def put(value: Any, form: Form, parts: Sequence[Any]) -> None:
 
 
 def is_older(value: object) -> bool:
-    """Than the kernel: it is reached from a global, a closure or a `Comptime` argument."""
+    """Whether it was made outside the kernel, as a global, a closure or a `Comptime` argument is."""
     current = session()
     return current.guards.knows(value) or id(value) in current.guards.opaque or id(value) in current.older
 
 
 def leaves(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
-    """What is in it and has no parts, but for what is in older objects."""
+    """Its innermost parts. Objects that were made outside the kernel are left out."""
     if (found := split(value)) is None:
         yield value
     elif not is_older(value) and id(value) not in (seen := seen or set()):

@@ -36,7 +36,7 @@ from cubec.lang.values.expr import (
 )
 from cubec.lang.values.promotion import fits, width
 from cubec.lang.values.vector_slices import slice_of
-from cubec.lang.values.vectors import Vector, VectorConstant, is_vector, lane_by_lane
+from cubec.lang.values.vectors import LANE_NAMES, Vector, VectorConstant, is_vector, lane_by_lane
 from cubec.runtime.interop.registry import adapter_for
 
 
@@ -226,7 +226,7 @@ def _defer(name: str, ours: Any, other: object, is_reflected: bool) -> Any:
 
 def _named_lane(name: str) -> property:
     def lane(self: Any) -> Any:
-        number = "xyzw".index(name)
+        number = LANE_NAMES.index(name)
         if number >= len(self) or len(self) == 1:
             raise Missing(f"{self.type} has no lane {name}", _LANES.get(len(self), "use the number itself"))
         return self[number]
@@ -272,7 +272,7 @@ for _kind in (Expr, Complex, Vector):
         setattr(_kind, f"__{_name}__", _operator(_name, _comparison(_name), False))
 for _kind in (Expr, Vector):
     _kind.__getitem__ = _with_slices(_kind.__getitem__)  # type: ignore[method-assign]
-for _name in "xyzw":
+for _name in LANE_NAMES:
     setattr(Expr, _name, _named_lane(_name))
     setattr(Vector, _name, _named_lane(_name))
 Expr.type = property(

@@ -32,6 +32,7 @@ from cubec.lang.values.quotients import cast
 from cubec.lang.values.reflection import apparent_text
 from cubec.runtime.dtypes import DTYPE_NAMES
 
+LANE_NAMES = "xyzw"
 ELEMENT_OF = {
     DTYPE_NAMES[element]: element
     for element in t.ELEMENTS.values()

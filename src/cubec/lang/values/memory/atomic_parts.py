@@ -14,7 +14,7 @@ from cubec.lang.values.memory.records import RecordMemory, stored_leaves
 from cubec.lang.values.memory.subscripts import Along, Length
 from cubec.lang.values.placement import recording
 from cubec.lang.values.structs import Struct
-from cubec.lang.values.vectors import is_vector, vector_of
+from cubec.lang.values.vectors import LANE_NAMES, is_vector, vector_of
 
 
 class AtomicParts(RecordMemory):
@@ -58,7 +58,7 @@ class AtomicParts(RecordMemory):
     def _column(self, name: object) -> Memory | None:
         if isinstance(name, str) and self.item_type.form.is_complex:
             return dict(zip(("real", "imag"), self._columns(), strict=True)).get(name)
-        names = dict(zip("xyzw", range(len(self.columns)), strict=False))
+        names = dict(zip(LANE_NAMES, range(len(self.columns)), strict=False))
         place = names.get(name) if isinstance(name, str) else name
         is_lane = type(place) is int and -len(self.columns) <= place < len(self.columns)
         return self._columns()[place] if is_lane else None  # type: ignore[call-overload]

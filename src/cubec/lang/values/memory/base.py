@@ -33,7 +33,7 @@ from cubec.lang.values.structs import Struct
 Key = tuple[Any, ...]
 """For each axis, an `Along`, which removes it, or a slice."""
 Packed = tuple[Any, ...]
-"""An array without its run-time lengths and offsets: what makes it from those, and that function's data."""
+"""A recipe for an array, less its run-time lengths and offsets: a function, and then its arguments."""
 
 
 class Memory:

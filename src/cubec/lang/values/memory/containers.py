@@ -15,8 +15,7 @@ from cubec.lang.values.expr import Expr, assign, emit, subscript
 from cubec.lang.values.memory.base import Key, Memory, MemoryPlace, Packed, unpacked
 from cubec.lang.values.memory.subscripts import Along, Length, end_of_slice, is_below, plus
 from cubec.lang.values.memory.views import Addressed, MemoryView, ReshapedMemory, ViewAxis
-
-LANE_NAMES = "xyzw"
+from cubec.lang.values.vectors import LANE_NAMES
 
 
 class PlainMemory(Addressed):

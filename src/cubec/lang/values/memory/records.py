@@ -15,11 +15,12 @@ from cubec.lang.values.compounds import Compound
 from cubec.lang.values.expr import Expr, assign, compute, convert, describe, is_number, subscript
 from cubec.lang.values.layouts import Layout
 from cubec.lang.values.memory.base import Memory, Packed, unpacked
-from cubec.lang.values.memory.containers import LANE_NAMES, PlainMemory
+from cubec.lang.values.memory.containers import PlainMemory
 from cubec.lang.values.memory.subscripts import Along, Length, guarded, quotient
 from cubec.lang.values.memory.views import ReshapedMemory
 from cubec.lang.values.objects import is_mutable, split, track
 from cubec.lang.values.structs import Struct
+from cubec.lang.values.vectors import LANE_NAMES
 
 
 class RecordMemory(Memory):

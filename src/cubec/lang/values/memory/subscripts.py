@@ -30,7 +30,7 @@ class Along(NamedTuple):
 
     @property
     def exact(self) -> Length:
-        """For where it has been found inside, so that a plain cast will do, which the analyses can follow."""
+        """The position by a plain cast, which the analyses can follow. It is valid only in bounds."""
         value = as_written(self.position.value)
         if isinstance(value, Literal) and value.value >= 0:
             return value.value
