@@ -104,7 +104,7 @@ def k(y: MutBuffer[f32], f: Comptime[object], text: Comptime[str], on: Comptime[
         ("", "", "it has no kernel"),
         (FILL, "--kernel fil", "did you mean 'fill'?"),
         (FILL, "-D blok=2", "did you mean 'block'?"),
-        (FILL, "-D block=big", "-D block=big is no int"),
+        (FILL, "-D block=big", "-D block=big is not a valid int"),
         (FILL.replace(" = 4", ""), "", "fill needs a value for block"),
         (FILL.replace("= 7", "= seven"), "", "'seven' is not defined"),
     ],

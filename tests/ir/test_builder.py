@@ -271,7 +271,7 @@ def test_blocks_nest_as_deep_as_in_the_text_form():
 @pytest.mark.parametrize("write", [lambda b: b.print("x\udc80"), lambda b: b.assert_(True, "x\udc80")])
 def test_a_string_that_no_file_could_hold_is_refused(write):
     b = Builder()
-    with b.kernel("k", {}, cube_dim=1), pytest.raises(cubec.CompileError, match="which is no character"):
+    with b.kernel("k", {}, cube_dim=1), pytest.raises(cubec.CompileError, match="which is not a character"):
         write(b)
 
 

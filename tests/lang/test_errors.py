@@ -67,7 +67,7 @@ BAD = [
     ("list(map(sometimes, [n]))", "list(map(sometimes, [n]))", "whether this result is None"),
     ("for a in range(n):\n    if a:\n        out[i] = y\n    y = 1", "y", "may have no value"),
     ("def f():\n    n += 1\nf()", "n", "has no value"),
-    ("v = Vec[i32, 2](0)\ndef f():\n    v[0] = 1\nf()", "v[0]", "no local variable"),
+    ("v = Vec[i32, 2](0)\ndef f():\n    v[0] = 1\nf()", "v[0]", "not a local variable"),
     ("a = x\nif n:\n    a = out\na[0]", "a", "cannot choose between"),
     ("a = []\nfor _ in range(n):\n    b = a\n    b.append(1)", "b.append(1)", CHANGES),
     ("a = []\nif n:\n    push(a)", "push(a)", CHANGES),

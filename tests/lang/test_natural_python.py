@@ -387,13 +387,13 @@ def test_agrees_with_python_in_msl(name):
 REFUSED = [
     (
         "a = Box(0, 0)\nb = Box(1, 1)\nif n:\n    b = a\nb.low = 5\nout[i] = a.low",
-        "only the run decides",
+        "another name is the same object",
         ("b = a", "b = copy.deepcopy(a)"),
     ),
     (
         "a, b = Box(0, 0), Box(1, 1)\nfor k in range(n):\n    a.low += 1\n    if k == 1:\n"
         "        b = a\nout[i] = b.low",
-        "only the run decides",
+        "another name is the same object",
         ("b = a", "b = copy.deepcopy(a)"),
     ),
     ("h = [None]\nif n:\n    h[0] = Box(n, n)\nout[i] = h[0].low", "in place of None", ("None", "Box(0, 0)")),

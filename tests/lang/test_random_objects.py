@@ -101,7 +101,7 @@ def agrees(seed):
     try:
         found = results(kernel_of(body, before))
     except cubec.CompileError as error:
-        assert "only the run decides" in str(error) or "in place and replace" in str(error), (
+        assert "the same object" in str(error) or "in place and replace" in str(error), (
             seed,
             before,
             body,

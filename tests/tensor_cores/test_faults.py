@@ -75,9 +75,9 @@ FAULTS = [
     (ready(1) + "barrier_arrive_expect %b[0], 16", "one arrival too many"),
     (computed(1) + ready(1) + "barrier_arrive_at %b[0], %n", "takes from 0 to 0 as its cube, not 1"),
     # Alignment
-    ("%v: f32 = ldmatrix %w[1]", r"ldmatrix starts at %w\[1\], which is no multiple of 16 bytes"),
-    ("%part = slice %w, 1, 100; stmatrix %part[0], %f4", "no multiple of 16 bytes"),
-    (load(to="%s[8]") + WAIT, "no multiple of 128 bytes"),
+    ("%v: f32 = ldmatrix %w[1]", r"ldmatrix starts at %w\[1\], which is not a multiple of 16 bytes"),
+    ("%part = slice %w, 1, 100; stmatrix %part[0], %f4", "not a multiple of 16 bytes"),
+    (load(to="%s[8]") + WAIT, "not a multiple of 128 bytes"),
     (load(at="0, 4") + WAIT, "a row must start on a multiple of 16 bytes"),
     ("tma_store %map[-1, 0], %s[0]", "no coordinate may be negative"),
     (TILE + "%s[64], 0", "start in a row that 8 divides"),

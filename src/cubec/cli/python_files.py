@@ -186,7 +186,7 @@ class PythonFile(PythonModule):
         with suppress(ValueError, SyntaxError, TypeError):
             value = ast.literal_eval(text)
         if wanted in (int, float, bool) and not isinstance(value, (int, wanted)):
-            message = f"-D {name}={text} is no {wanted.__name__}"
+            message = f"-D {name}={text} is not a valid {wanted.__name__}"
             raise CompileError.at(Location(self._path), message, f"{name} is a Comptime[{wanted.__name__}]")
         return value
 

@@ -134,7 +134,9 @@ class Machine(Walker):
                 self.stop(op, unit, f"{op.opcode} is out of bounds: {text}")
             if (askew := window.addresses([start], mask) % span.alignment).any():
                 unit = int(np.flatnonzero(mask)[np.argmax(askew != 0)])
-                text = f"starts at {name}[{index[unit]}], which is no multiple of {span.alignment} bytes in"
+                text = (
+                    f"starts at {name}[{index[unit]}], which is not a multiple of {span.alignment} bytes in"
+                )
                 self.stop(op, unit, f"{op.opcode} {text}")
 
     def _lanewise(self, op: Lanewise, mask: Mask, *operands: Values) -> Values:

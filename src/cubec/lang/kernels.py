@@ -171,7 +171,7 @@ class PythonKernel(Picklable):
         self._specialiser.refresh()
         if not isinstance(properties, DeviceProperties | None):
             place, remedy = self._func.source.place(self._func.definition), 'pass cubec.properties("sm_90")'
-            raise CompileError.at(place, f"{properties!r} is no device's properties", remedy)
+            raise CompileError.at(place, f"module takes DeviceProperties, not {properties!r}", remedy)
         return module_of(self._specialiser, properties or profile_of("host"), choices, owner)
 
     def __get__(self, instance: object, kind: type | None = None) -> Any:

@@ -96,13 +96,13 @@ def _bound(leaf: Leaf, given: Any) -> Measure:
     """From the largest value, length or shape that a module must serve."""
     if not isinstance(leaf.ty, t.Buffer | t.Tensor):
         if (number := measure(leaf.ty, given)) is None or (type(number) is float and leaf.ty not in t.FLOATS):
-            raise Misuse(f"{given!r} is no bound for '{leaf.path}'", f"give a value of {leaf.ty}")
+            raise Misuse(f"{given!r} cannot be the bound of '{leaf.path}'", f"give a value of {leaf.ty}")
         return number
     shape = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not all(type(length) is int for length in shape):
-        raise Misuse(f"{given!r} is no bound for '{leaf.path}'", "give its largest length or shape")
+        raise Misuse(f"{given!r} cannot be the bound of '{leaf.path}'", "give its largest length or shape")
     if isinstance(leaf, StructArray) and not leaf.layout.is_vector:
         shape = (*shape, leaf.layout.words) if leaf.rank else (shape[0] * leaf.layout.words, *shape[1:])
     if len(shape) != leaf.ty.rank:
-        raise Misuse(f"{given!r} is no bound for '{leaf.path}'", "give a length for each of its axes")
+        raise Misuse(f"{given!r} cannot be the bound of '{leaf.path}'", "give a length for each of its axes")
     return shape

@@ -246,7 +246,7 @@ class ArrayRules:
         return Refusal(f"takes an array, not {describe(value)}")
 
     def _bad_stride(self, axis: int, stride: int) -> Refusal:
-        problem = "negative" if stride < 0 else f"no multiple of the item's {self.item_bytes} bytes"
+        problem = "negative" if stride < 0 else f"not a multiple of the item's {self.item_bytes} bytes"
         return Refusal(f"cannot take the stride {stride} of axis {axis}, which is {problem}; pass a copy")
 
     def _too_long(self, size: str) -> Refusal:

@@ -239,5 +239,7 @@ class RuntimeOfKinds(Runtime):
         if device == _DEFAULT:
             return cls.name
         if not 0 < device.type_id < len(cls._kinds):
-            raise DeviceError(f"{device} is no {cls.name} device: their types are 0 to {len(cls._kinds) - 1}")
+            raise DeviceError(
+                f"{device} is not a {cls.name} device: their types are 0 to {len(cls._kinds) - 1}"
+            )
         return f"{cls.name}:{cls._kinds[device.type_id]}:{device.index_id}"

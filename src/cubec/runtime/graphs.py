@@ -68,7 +68,7 @@ class Graph:
     def replay(self, *, stream: object = None) -> None:
         """Runs the launches again, in order."""
         if not self._steps:
-            raise DeviceError("this graph's capture has not ended well, so it cannot be replayed")
+            raise DeviceError("cannot replay this graph, since its capture failed or has not ended")
         self._device.check_ready()
 
         def run(queue: Stream) -> None:

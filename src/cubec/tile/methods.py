@@ -115,7 +115,7 @@ def _transpose(tile: Expr, *axes: Any) -> Expr:
     rank = len(shape_of(tile))
     order = [axis_in(axis, rank) for axis in _spread(axes)] or list(range(rank))[::-1]
     if sorted(order) != list(range(rank)):
-        raise Misuse(f"{order} is no order of {rank} axes", "name each axis once")
+        raise Misuse(f"{order} is not a permutation of {rank} axes", "name each axis once")
     return transposed(tile, order)
 
 

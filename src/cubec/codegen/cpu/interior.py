@@ -32,7 +32,7 @@ class Interior:
         self._ops = dict.fromkeys(op for statement in statements for op in statement.all_ops())
         self._values: dict[Value, tuple[V, int]] = {}
         self._known, self._positional = set(known), set[Value]()
-        """`_positional` depend on the cube's position. A test of the unit's alone would fail in every cube."""
+        """`_positional` depend on the cube's position. A test on the unit alone fails in every cube."""
         self._settled: set[Op] = set()
         self._inside: set[Op] = set()
         self._contiguous: dict[Value, None] = {}

@@ -115,7 +115,9 @@ class TensorMapOf(Op):
         if (described.item, described.rank) != (array.item, array.rank):
             raise TypingError(f"{described} does not fit {array}", "give it the same element and rank")
         if sorted(site.detail) != list(range(array.rank)):
-            raise TypingError(f"{list(site.detail)} is no order of the axes of {array}", "name each once")
+            raise TypingError(
+                f"{list(site.detail)} is not a permutation of the axes of {array}", "name each once"
+            )
         if described.mutable:
             expect_mutable(array)
         return (array,), (described,)

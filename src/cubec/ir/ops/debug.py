@@ -23,7 +23,9 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def _expect_unicode(text: str) -> None:
     if found := _SURROGATE.search(text):
-        raise TypingError(f"the string holds {found[0]!a}, which is no character", "decode its bytes first")
+        raise TypingError(
+            f"the string holds {found[0]!a}, which is not a character", "decode its bytes first"
+        )
 
 
 class TemplateOp(Op, family=True):

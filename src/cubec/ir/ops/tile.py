@@ -250,7 +250,9 @@ class TileTranspose(TileRearrangement):
         expect_operands(cls, site, 1)
         tile = cls.tile(site.types[0])
         if sorted(site.detail) != list(range(len(tile.shape))):
-            raise TypingError(f"{list(site.detail)} is no order of the axes of {tile}", "name each once")
+            raise TypingError(
+                f"{list(site.detail)} is not a permutation of the axes of {tile}", "name each once"
+            )
         return (tile,), (t.Tile(tile.element, tuple(tile.shape[axis] for axis in site.detail)),)
 
 

@@ -89,7 +89,8 @@ class Translator(Loops):
             raise CompileError([called_from(each, caller, by_us) for each in error.diagnostics]) from None
         if type(result) is Maybe and not is_direct:
             raise NeedsTranslation(
-                "only the run knows whether this result is None", "call the function from a kernel or a func"
+                "whether this result is None is known only at run time",
+                "call the function from a kernel or a func",
             )
         return result
 

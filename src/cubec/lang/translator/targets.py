@@ -99,7 +99,7 @@ def target(evaluator: Evaluator, node: ast.expr) -> AssignmentTarget:
 def _rebind(evaluator: Evaluator, node: ast.expr, value: Any) -> None:
     if not (isinstance(node, ast.Name) and node.id in evaluator.frame.variables):
         raise Misuse(
-            "this vector is no local variable, so its lane cannot be assigned",
+            "this vector is not a local variable, so its lane cannot be assigned",
             "return a new vector, and assign that",
         )
     evaluator.frame.set(node.id, value)

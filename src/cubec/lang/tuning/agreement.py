@@ -111,7 +111,7 @@ class _WritableFields(dict[str, Any]):
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
-            raise AttributeError(f"'{name}' is no writable array; those are {', '.join(self)}")
+            raise AttributeError(f"'{name}' is not a writable array; those are {', '.join(self)}")
         return self[name]
 
     def __getitem__(self, name: str | int) -> Any:

@@ -182,7 +182,7 @@ class TunedKernel(Picklable):
             if name not in known:
                 raise CompileError.at(
                     self.kernel._func.source.place(self.kernel._func.source.definition),
-                    f"autotune searches '{name}', which is no Comptime parameter of {self.__name__}",
+                    f"autotune searches '{name}', which is not a Comptime parameter of {self.__name__}",
                     suggestion(name, known) or f"declare it as {name}: Comptime[int]",
                 )
 

@@ -145,7 +145,7 @@ class Aliases:
 
 def aliased(what: str) -> Misuse:
     return Misuse(
-        f"{what} is changed in place, but only the run decides whether another name is the same object",
+        f"{what} is changed in place, but whether another name is the same object is known only at run time",
         "assign a copy where the two names meet, as in best = copy.deepcopy(hit)",
     )
 

@@ -58,7 +58,7 @@ class MetalDevice:
     @classmethod
     def from_id(cls, device: DeviceId) -> MetalDevice:
         if not 0 <= device.type_id < len(KINDS):
-            raise DeviceError(f"{device} is no Metal device: their types are 0 to {len(KINDS) - 1}")
+            raise DeviceError(f"{device} is not a Metal device: their types are 0 to {len(KINDS) - 1}")
         return cls(KINDS[device.type_id], device.index_id)
 
     def to_id(self) -> DeviceId:

@@ -133,7 +133,7 @@ class Memory:
     def transpose(self, *axes: Any) -> Memory:
         order = [axis % self.rank for axis in _spread(axes)] or list(range(self.rank))[::-1]
         if sorted(order) != list(range(self.rank)):
-            raise Misuse(f"{order} is no order of {self.rank} axes", "name each axis once")
+            raise Misuse(f"{order} is not a permutation of {self.rank} axes", "name each axis once")
         return self._changed(lambda plain: plain._transposed(order))
 
     def reshape(self, *shape: Any) -> Memory:
