@@ -260,3 +260,9 @@ MISTAKES = {
 def test_a_mistake_is_found_while_tracing(message):
     with pytest.raises(cubec.LaunchError, match=message):
         jax.eval_shape(MISTAKES[message], jax.ShapeDtypeStruct((2, 3), np.float32))
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float16", 70_000), ("bfloat16", 257)])
+def test_a_means_gradient_does_not_round_the_count(dtype, count):
+    gradient = jax.jit(jax.grad(lambda x: kernels.mean(x) * 1024))(jnp.ones(count, dtype))
+    assert gradient[0] == jnp.asarray(1024 / count, dtype)

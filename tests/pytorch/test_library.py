@@ -1,5 +1,7 @@
 """The library on tensors: its results, its gradients, and its place in compiled code and CUDA graphs."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -134,9 +136,9 @@ def test_gradcheck_and_opcheck(device, name, monkeypatch):
         patch.setattr(Operation, "__call__", lambda *call: calls.append(call) or [None, None])
         function(*inputs)
     [(operation, given, options, _, _, *scalars)] = calls
-    text, operands = library.prepare(operation.name, options), list(given[: -len(operation.outs(None))])
+    text, operands = library.prepare(options), list(given[: -len(operation.outs(None))])
     operator = getattr(torch.ops.cubec, operation.name).default
-    results = torch.library.opcheck(operator, (operands, text, list(*scalars), None))
+    results = torch.library.opcheck(operator, (operands, text, list(*scalars) or None, None))
     assert set(results.values()) == {"SUCCESS"}
 
 
@@ -313,6 +315,16 @@ def test_a_tracer_records_the_calls(trace):
     traced = trace(inputs)
     assert "cubec.matmul" in traced.code
     assert_same_with_gradients(traced, theirs, layer())
+
+
+@sampled(one_in=4)
+@pytest.mark.parametrize("name", ["matmul", "gelu", "max", "prod"])
+def test_a_backward_graph_holds_no_random_name(name):
+    function, *shapes = DIFFERENTIABLE[name]
+    inputs = [randn(*shape, grad=True) for shape in shapes]
+    traced = make_fx(lambda *given: torch.autograd.grad(function(*given).sum(), given), tracing_mode="fake")
+    code = traced(*inputs).code
+    assert "'#_" in code and not re.search(r"#[0-9a-f]{16}", code)
 
 
 def test_meta_tensors_give_shapes_and_errors():

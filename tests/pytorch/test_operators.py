@@ -117,6 +117,49 @@ def test_an_operator_in_a_cuda_graph(cuda):
     assert y.tolist() == [9] * 130
 
 
+@cubec.torch.op(mutates="z")
+def square_into(x: Tensor, z: Tensor) -> None:
+    multiply.launch(cubec.units(x.numel()), x, x, z, 1.0)
+
+
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+def test_backward_raises_if_it_reaches_a_write(compiled, mode):
+    def filled(x):
+        z = torch.full((2, len(x)), -7.0, dtype=x.dtype)
+        square_into(x, z[1])
+        return z[1] + x
+
+    def overwritten(x):
+        z = x + 1
+        square_into(x.detach(), z)
+        return z + x
+
+    x = inputs()[0]
+    for function in (filled, overwritten):
+        y = (compiled(function) if mode == "compiled" else function)(x)
+        torch.testing.assert_close(y, x * x + x)
+        with pytest.raises(RuntimeError, match="square_into has no gradient"):
+            y.sum().backward()
+    square_into(torch.ones_like(x), x)
+    assert x.is_leaf and (x == 1).all()
+
+
+def test_compiled_code_may_return_what_has_no_gradient(compiled):
+    x = inputs()[0]
+    loss, *_ = compiled(lambda x: (2 * x.sum(), square(x), kernels.map(abs, x)))(x)
+    loss.backward()
+    assert (x.grad == 2).all()
+
+
+def test_a_tangent_is_refused(compiled):
+    x = inputs()[0].detach()
+    with pytest.raises(cubec.LaunchError, match="square: a tensor has a tangent"):
+        torch.func.jvp(lambda x: square(x) + x, (x,), (x,))
+    assert torch.equal(torch.func.jvp(lambda y: square(x) * y, (x,), (x,))[1], x * x * x)
+    with pytest.raises(RuntimeError, match="relu: a tensor has a tangent"):
+        compiled(lambda x: torch.func.jvp(lambda x: kernels.relu(x) + x, (x,), (x,)))(x)
+
+
 def test_a_generic_launch_orders_no_streams(monkeypatch):
     """A CUDA graph's capture would fail."""
     monkeypatch.setattr(cubec.Client, "from_dlpack", None)

@@ -20,7 +20,13 @@ from cubec.kernels.operations.operation import Operation
 from cubec.runtime.arrays import as_shape
 from cubec.runtime.dtypes import element_dtype
 
-_FUNCTIONS = gradients.ArrayFunctions(jnp.broadcast_to, jnp.flip)
+
+def _divide(array: Any, count: int) -> Any:
+    wide = array.astype("float32") if array.dtype.itemsize < 4 else array
+    return (wide / float(count)).astype(array.dtype)
+
+
+_FUNCTIONS = gradients.ArrayFunctions(jnp.broadcast_to, jnp.flip, divide=_divide)
 
 
 def call(

@@ -2,7 +2,7 @@
 
 A rule takes the call, and then by name the arguments of the operation's planner, with arrays for views. It
 makes the call, and gives a `RecordedCall`. It asks no more of an array than its `shape`, `ndim`, `dtype`,
-`reshape`, `swapaxes` and `/`, and what `ArrayFunctions` has.
+`reshape` and `swapaxes`, and what `ArrayFunctions` has.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import compress
-from operator import itemgetter
+from operator import itemgetter, truediv
 from typing import Any, NamedTuple
 
 import cubec.kernels as kernels
@@ -29,6 +29,8 @@ class ArrayFunctions(NamedTuple):
     flip: Callable[[Any, tuple[int, ...]], Any]
     is_transposed: Callable[[Any], bool] = lambda matrix: False
     """Whether its columns are contiguous. Its gradient then gets that layout too, which saves a copy."""
+    divide: Callable[[Any, int], Any] = truediv
+    """The count must not be rounded to the array's dtype, where 65,520 may be infinite."""
 
 
 class RecordedCall(NamedTuple):
@@ -122,6 +124,13 @@ def _one_for_zero(x: Any) -> Any:
 def _times_the_others(dy: Any, x: Any, product: Any, zeros: Any) -> Any:
     """`product` leaves the zeros out."""
     return select(zeros == select(x == 0, 1, 0), dy * (product / _one_for_zero(x)), 0)
+
+
+MAPPED: Sequence[Callable[..., Any]] = (
+    *(_same, _is_zero, _is_equal, _shared_among_ties, _one_for_zero, _times_the_others),
+    *TIMES_SLOPE.values(),
+)
+"""Every function that a rule passes to `map`."""
 
 
 def _as(array: Any, dtype: Any) -> Any:
@@ -219,7 +228,8 @@ def _sum(call: _Forward, x: Any, axis: Any, keepdims: bool) -> RecordedCall:
 def _mean(call: _Forward, x: Any, axis: Any, keepdims: bool) -> RecordedCall:
     y, _, spread = _sum(call, x, axis, keepdims)
     count = math.prod([x.shape[at] for at in _reduced_axes(x, axis)[0]])
-    return RecordedCall(y, (), lambda dy: spread(dy / count))
+    divide = call.functions.divide
+    return RecordedCall(y, (), lambda dy: spread(divide(dy, count)))
 
 
 def _extreme(call: _Forward, x: Any, axis: Any, keepdims: bool) -> RecordedCall:

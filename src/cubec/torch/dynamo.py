@@ -34,9 +34,9 @@ def call_operator(
     import torch
 
     operands, outs = given[:-count], given[-count:]
-    text = _prepare(name, *[_constant(option) for option in options])
+    text = _prepare(*[_constant(option) for option in options])
     device = None if operands else outs[0].device
-    made = getattr(torch.ops.cubec, name)(list(operands), text, list(scalars), device)
+    made = getattr(torch.ops.cubec, name)(list(operands), text, list(scalars) or None, device)
     results = []
     for place, out in enumerate(outs):
         # A list cannot hold None, so an empty tensor of bools stands for a result that is left out.
@@ -97,8 +97,8 @@ def _held_name() -> str:
     return import_module("cubec.torch.options").name_of(_held.pop())  # type: ignore[no-any-return]
 
 
-def _prepare(name: str, *options: Any) -> str:
-    return import_module("cubec.torch.library").prepare(name, options)  # type: ignore[no-any-return]
+def _prepare(*options: Any) -> str:
+    return import_module("cubec.torch.library").prepare(options)  # type: ignore[no-any-return]
 
 
 for _function in (_held_name, _prepare):

@@ -1,8 +1,9 @@
 """The library's operations as PyTorch's operators, for its tracers and its autograd.
 
 `torch.ops.cubec.NAME(operands, options, scalars, device)` gives a list of the results. `options` is the text
-of the planner's options, and `device` is for an operation with no operands. An eager call goes round the
-dispatcher, which would take longer than the call does.
+of the planner's options, and `device` is for an operation with no operands. `scalars` is None if there are
+none, since `torch.export` cannot save that list empty. An eager call goes round the dispatcher, which would
+take longer than the call does.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+import cubec.kernels as kernels
 from cubec.kernels.framework.operands import option_value
 from cubec.kernels.framework.views import ArrayType, packed_strides
 from cubec.kernels.operations.operation import OPERATIONS, Operation
@@ -21,7 +23,7 @@ from cubec.runtime.device import is_capturing
 from cubec.runtime.dtypes import named_dtype
 from cubec.runtime.interop.frameworks.torch import ADAPTER
 from cubec.runtime.interop.frameworks.torch.tracing import TRACED, needs_operator
-from cubec.torch.autograd import call_with_gradient
+from cubec.torch.autograd import call_with_gradient, refuse_tangents
 from cubec.torch.dynamo import call_operator
 from cubec.torch.options import options_in, text_of
 
@@ -63,30 +65,40 @@ def _can_differentiate(outs: Sequence[Any], scalars: Sequence[Any]) -> bool:
     return not is_capturing()
 
 
-def prepare(name: str, options: tuple[Any, ...]) -> str:
-    """Defines the operation's operator, and gives the text that it takes for these options."""
-    _define(name)
+def prepare(options: tuple[Any, ...]) -> str:
+    """Defines the operators, and gives the text that one takes for these options."""
+    register_library()
     return text_of(options)
+
+
+def register_library() -> None:
+    """Defines the library's operators, for a graph that another process traced."""
+    # All of them, since PyTorch may load a backward graph from its cache and never trace it.
+    for function in vars(kernels)["__all__"]:
+        getattr(kernels, function)
+    for name in list(OPERATIONS):
+        _define(name)
 
 
 @cache
 def _define(name: str) -> None:
-    schema = f"{name}(Tensor?[] operands, str options, Scalar[] scalars, Device? device) -> Tensor[]"
+    schema = f"{name}(Tensor?[] operands, str options, Scalar[]? scalars, Device? device) -> Tensor[]"
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _LIBRARY.impl(name, partial(_run, name), "CompositeExplicitAutograd")
     _LIBRARY.impl(name, partial(_differentiate, name), "Autograd")
     torch.library.register_fake(f"cubec::{name}", partial(_empty_results, name), lib=_LIBRARY)
 
 
-def _run(name: str, operands: list[Any], options: str, scalars: list[Any], device: Any) -> list[Any]:
+def _run(name: str, operands: list[Any], options: str, scalars: Any, device: Any) -> list[Any]:
     operation = OPERATIONS[name]
     outs = operation.no_outs if operands else _empty_results(name, operands, options, scalars, device)
-    return _listed(operation.run((*operands, *outs), options_in(options), None, None, scalars))
+    return _listed(operation.run((*operands, *outs), options_in(options), None, None, scalars or ()))
 
 
-def _differentiate(name: str, operands: list[Any], options: str, scalars: list[Any], device: Any) -> Any:
+def _differentiate(name: str, operands: list[Any], options: str, scalars: Any, device: Any) -> Any:
+    refuse_tangents(f"kernels.{name}", operands)
     if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in operands):
-        return _listed(call_with_gradient(OPERATIONS[name], operands, options_in(options), scalars))
+        return _listed(call_with_gradient(OPERATIONS[name], operands, options_in(options), scalars or ()))
     with torch._C._AutoDispatchBelowAutograd():
         return getattr(torch.ops.cubec, name).default(operands, options, scalars, device)
 

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
+import cubec
 from cubec.diagnostics import LaunchError
 from cubec.runtime.dry_runs import dry_run
 from cubec.support.signatures import signature_of
-from cubec.torch.autograd import missing_gradient
+from cubec.torch.autograd import Overwritten, missing_gradient, refuse_tangents
 
 _Function = Callable[..., Any]
 _RESULT = "result"
+_TAG = "-cubec-"
 _ONLY_TENSORS = "return only tensors, with torch.zeros_like for an argument that needs no gradient"
 
 
@@ -48,12 +52,23 @@ def op(
         )
     if backward and mutates:
         raise LaunchError(f"{name}: PyTorch takes no backward for a function that writes its arguments")
-    operator = _operator(name, function, (mutates,) if isinstance(mutates, str) else mutates)
+    mutates = (mutates,) if isinstance(mutates, str) else mutates
+    operator = _operator(name, function, mutates)
     if not mutates:
         rule = _Backward(name, function, backward)
         operator.register_autograd(rule.backward, setup_context=rule.save)
+    of_backward = backward and torch.library.infer_schema(backward, mutates_args=())
+    _extend_cache_key(operator._opoverload._schema, of_backward)
     operator.__wrapped__ = function
     return operator
+
+
+def _extend_cache_key(*schemas: object) -> None:
+    """PyTorch's compile cache knows only an operator's name, and would keep what an old backward saved."""
+    config = torch.compiler.config
+    text = " ".join(map(str, (config.cache_key_tag, cubec.__version__, *schemas)))
+    own = config.cache_key_tag.partition(_TAG)[0]
+    config.cache_key_tag = own + _TAG + hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _operator(name: str, function: _Function, mutates: Sequence[str], schema: str | None = None) -> Any:
@@ -64,7 +79,32 @@ def _operator(name: str, function: _Function, mutates: Sequence[str], schema: st
 
     operator = torch.library.custom_op(name, function, mutates_args=mutates, schema=schema)
     operator.register_fake(without_launches)
+    # The key of a device comes before `Autograd`, which is the one that `custom_op` fills.
+    for key in "AutogradCPU", "AutogradCUDA":
+        overload = operator._opoverload
+        kernel = partial(_differentiate, overload, torch.library.get_kernel(overload, key))
+        operator._lib.impl(overload, kernel, key, with_keyset=True)
     return operator
+
+
+def _differentiate(overload: Any, original: Any, keys: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Adds what `custom_op` leaves out, which would make a derivative wrong: tangents and writes."""
+    if forward_ad._current_level >= 0:
+        refuse_tangents(overload.name(), _tensors(args))
+    if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)):
+        with torch._C._AutoDispatchBelowAutograd():
+            return overload.redispatch(keys & torch._C._after_autograd_keyset, *args, **keywords)
+    results = original.call_boxed(keys, *args, **keywords)
+    if overload._schema.is_mutable:
+        given = zip(overload._schema.arguments, args, strict=False)
+        written = _tensors([value for argument, value in given if argument.is_write])
+        sources = [each for each in _tensors(args) if each.requires_grad]
+        for tensor in written:
+            base = tensor if tensor._base is None else tensor._base
+            # A write to a parameter is an optimizer's step, which leaves it a leaf.
+            if _place_for_gradient(tensor) and not (base.requires_grad and base.is_leaf):
+                Overwritten.apply(tensor, overload.name(), *(each for each in sources if each is not tensor))
+    return results
 
 
 def _backward_operator(name: str, function: _Function) -> Any:
@@ -121,8 +161,8 @@ class _Backward:
     def backward(self, ctx: Any, *given: Any) -> tuple[Any, ...]:
         types = ctx.types
         if self._operator is None:
-            first = _tensors(given)[0]
-            found = [missing_gradient(first, *each, f"{self._name} has no gradient") for each in types]
+            present = _tensors(given)
+            found = [missing_gradient(present, *each, f"{self._name} has no gradient") for each in types]
         else:
             if len(given) != self._gradients:
                 raise LaunchError(

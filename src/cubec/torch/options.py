@@ -1,7 +1,7 @@
 """An operation's options as text, which is how an operator takes them.
 
-Numbers, names and dtypes read the same in any process, so a compiled graph can be cached. Anything else, such
-as a function, is kept here under a name that no other process has.
+Numbers, names, dtypes and the functions of the gradients read the same in any process, so a compiled graph
+can be cached. Anything else, such as a user's function, is kept here under a name that no other process has.
 """
 
 import ast
@@ -13,13 +13,18 @@ from typing import Any
 import numpy as np
 import torch
 
-_kept: dict[str, object] = {"#float": float}
-_names: dict[int, str] = {id(float): "#float"}
+import cubec
+from cubec.kernels import gradients
+
+# PyTorch finds a cached backward graph by its forward graph alone, so the former may hold no random name.
+_kept: dict[str, object] = {"#float": float, **{f"#{each.__name__}": each for each in gradients.MAPPED}}
+_names: dict[int, str] = {id(each): name for name, each in _kept.items()}
 """By id. Nothing tells when the last graph that holds a name has gone."""
 
 
 def text_of(options: tuple[Any, ...]) -> str:
-    return repr(_literal(options))
+    """The version keeps PyTorch's cache from giving the backward graph of another release."""
+    return f"{_literal(options)!r} # {cubec.__version__}"
 
 
 @lru_cache(maxsize=1024)

@@ -80,7 +80,9 @@ def check_real(tensor: Any) -> None:
     if not isinstance(tensor, torch.Tensor):
         raise BufferError(f"it is a {type(tensor).__name__}, not a tensor; {_CUSTOM_OP}")
     if torch._C._functorch.is_functorch_wrapped_tensor(tensor.detach()):
-        raise BufferError(f"it is inside a transform of torch.func, such as vmap or grad; {_CUSTOM_OP}")
+        raise BufferError(
+            f"it is inside a transform of torch.func; for a gradient use backward, and for vmap {_CUSTOM_OP}"
+        )
     if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
         raise BufferError(f"it is a meta or fake tensor, with no memory; {_CUSTOM_OP}")
     # Its capsule tells of none of these.
