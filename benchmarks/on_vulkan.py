@@ -11,7 +11,7 @@ from pathlib import Path
 import algorithms
 import numpy as np
 from algorithms.running import Cubec, reference, share_wrong
-from harness import EXAMPLES, USUAL, close_to, compare, cubes, print_table, thousand_times
+from harness import EXAMPLES, close_to, compare, cubes, print_table, thousand_times
 from plain_kernels import QUICK, RestoringTimer, outputs_of
 
 import cubec
@@ -19,7 +19,7 @@ from cubec import kernels
 from cubec.tools.bench import comparing
 from cubec.tools.bench.comparing import Check
 from cubec.tools.bench.peers import Implementation
-from cubec.tools.bench.timing import Timer
+from cubec.tools.bench.timing import Effort, Timer
 
 TILES = (128, 128, 32), (128, 128, 64), (256, 128, 32), (128, 64, 32), (64, 64, 32)
 
@@ -28,7 +28,7 @@ class Comparison:
     def __init__(self, is_small):
         self.is_small, self.random = is_small, np.random.default_rng(0)
         self.vulkan, self.peer = cubec.client("vulkan"), cubec.client("cpu" if is_small else "cuda")
-        self.effort = QUICK if is_small else USUAL._replace(calls=20)
+        self.effort = QUICK if is_small else Effort(rounds=7, calls=20)
         cards = {each.client_name: each.physical for each in cubec.devices()}
         if not (is_small or cards[self.peer.name].is_same_card(cards[self.vulkan.name])):
             sys.exit(f"{self.vulkan.name} and {self.peer.name} are not one card")
@@ -66,12 +66,19 @@ class Comparison:
     def memory(self):
         host = self.random.random((8, 4096) if self.is_small else (16384, 4096), np.float32)
         x, y, total = self.vulkan.array(host), self.vulkan.array(host), self.vulkan.empty((), np.float32)
-        copy = "copy", partial(y.copy_from, x), self.check(y, host, 0)._replace(amount=2 * host.nbytes)
+        copies = [
+            (
+                f"{name}'s copy",
+                partial(to.copy_from, source),
+                self.check(to, host, 0)._replace(amount=2 * host.nbytes),
+            )
+            for name, source, to in ((self.peer.name, *map(self.peer.array, (host, host))), ("Vulkan", x, y))
+        ]
         powers = np.exp(host, dtype=np.float64)
         check = self.check(y, powers / powers.sum(1, keepdims=True), 1e-5)._replace(amount=2 * host.nbytes)
-        yield self.row("softmax", "B", ("Vulkan", partial(kernels.softmax, x, out=y), check), copy)
+        yield self.row("softmax", "B", ("Vulkan", partial(kernels.softmax, x, out=y), check), *copies)
         check = self.check(total, np.array(host.sum(dtype=np.float64)), 1e-5)._replace(amount=host.nbytes)
-        yield self.row("sum", "B", ("Vulkan", partial(kernels.sum, x, out=total), check), copy)
+        yield self.row("sum", "B", ("Vulkan", partial(kernels.sum, x, out=total), check), *copies)
 
     def matmul(self):
         import torch

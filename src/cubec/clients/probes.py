@@ -122,7 +122,7 @@ def _half_flaws(device: Device) -> Iterator[Flaw]:
 def _float_flaws(device: Device, dtype: Any, essential: str | None, fused: str) -> Iterator[Flaw]:
     name, operands = f"f{np.finfo(dtype).bits}", _float_operands(dtype)
     x, y, z = operands
-    division = f"exact_division_{name}"
+    division, root = f"exact_division_{name}", f"exact_sqrt_{name}"
     rows: list[tuple[str | None, str, Any]] = [
         (essential, "x + 0", x + 0),
         (essential, "x * 0", x * 0),
@@ -135,14 +135,14 @@ def _float_flaws(device: Device, dtype: Any, essential: str | None, fused: str) 
         (division, "x / y", x / y),
         (division, "x / 3", x / 3),
         (division, "1 / y", 1 / y),
-        (division, "sqrt(x)", np.sqrt(x)),
+        (root, "sqrt(x)", np.sqrt(x)),
     ]
     results = _run(device, "floats", operands, len(rows))
     keeps_subnormals = f"subnormals_{name}" in device.properties.features.vulkan
     for (feature, formula, expected), got in zip(rows, results, strict=True):
         is_wrong = _differ(got, expected)
         # The promise to keep subnormals does not cover division and roots.
-        if not (keeps_subnormals and feature == division):
+        if not (keeps_subnormals and feature in (division, root)):
             is_wrong &= ~_is_subnormal(np.stack([x, y, z, got, expected])).any(axis=0)
         if is_wrong.any():
             at = is_wrong.argmax()

@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Op, Value
+from cubec.passes.analysis.launch import Launch
 from cubec.passes.analysis.parameters import ParameterSlot
 
 
@@ -50,15 +51,18 @@ class Extents(NamedTuple, Generic[E]):
         )
 
 
-def extents_of_parameters(read: Iterable[tuple[ParameterSlot, E]], one: E) -> dict[Value, Extents[E]]:
+def extents_of_parameters(
+    read: Iterable[tuple[ParameterSlot, E]], one: E, launch: Launch
+) -> dict[Value, Extents[E]]:
     """From each slot and its value."""
     shapes: dict[Value, list[E]] = defaultdict(list)
     strides: dict[Value, list[E]] = defaultdict(list)
     for slot, value in read:
         if slot.param and slot.role in ("length", "shape"):
             shapes[slot.param].append(value)
-        elif slot.param and isinstance(ty := slot.param.ty, t.Tensor) and slot.role == "stride":
-            strides[slot.param].append(one if ty.contiguous and slot.axis == ty.rank - 1 else value)
+        elif slot.param and slot.role == "stride":
+            axis = len(strides[slot.param])
+            strides[slot.param].append(one if launch.has_unit_stride(slot.param, axis) else value)
     return {param: Extents(shape, strides[param]) for param, shape in shapes.items()}
 
 

@@ -40,7 +40,8 @@ FEATURE_SETS = {
 VULKAN_FEATURES = (
     *("float16", "float64", "int64_atomics", "atomic_add_f32", "atomic_add_f64"),
     *("subnormals_f16", "subnormals_f32", "subnormals_f64"),
-    *("float_controls2", "fused_fma", "exact_division_f32", "exact_division_f64"),
+    *("float_controls2", "fused_fma"),
+    *("exact_division_f32", "exact_division_f64", "exact_sqrt_f32", "exact_sqrt_f64"),
     *("subgroups", "subgroup_barriers", "maximal_reconvergence", "cooperative_matrix"),
     *("guarded_loads", "push_constants_256"),
 )

@@ -16,7 +16,16 @@ from tests.runtime.vulkan.conftest import new_client
 from tests.validation import vulkan_client
 
 DEBIANS = Path("/usr/share/vulkan/icd.d/lvp_icd.x86_64.json")
-PROBED = {"fused_fma", "exact_division_f32", "exact_division_f64", "float16", "float64", "subgroups"}
+PROBED = {
+    "fused_fma",
+    "exact_division_f32",
+    "exact_division_f64",
+    "exact_sqrt_f32",
+    "exact_sqrt_f64",
+    "float16",
+    "float64",
+    "subgroups",
+}
 
 
 @pytest.fixture(scope="module")
@@ -80,11 +89,17 @@ def flushed_half(x):
             "float32",
             11,
             lambda x, y, z: np.sqrt(x, dtype=float) * (1 + 2.0**-36),
-            {"exact_division_f32"},
+            {"exact_sqrt_f32"},
         ),
         ("floats", "float64", 8, lambda x, y, z: x * (1 / y), {"exact_division_f64"}),
-        ("floats", "float64", 0, lambda x, y, z: x, {"float64", "exact_division_f64"}),
-        ("fused", "float64", 0, lambda x, y, z: x * y + z, {"float64", "exact_division_f64"}),
+        ("floats", "float64", 0, lambda x, y, z: x, {"float64", "exact_division_f64", "exact_sqrt_f64"}),
+        (
+            "fused",
+            "float64",
+            0,
+            lambda x, y, z: x * y + z,
+            {"float64", "exact_division_f64", "exact_sqrt_f64"},
+        ),
         ("halves", "float32", 0, lambda x: x, {"float16", "cooperative_matrix"}),
         ("halves", "float32", 0, flushed_half, {"float16", "cooperative_matrix"}),
         ("neighbours", "uint32", 1, lambda x: x ^ 2, {"subgroups", "cooperative_matrix"}),

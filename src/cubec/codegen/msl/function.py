@@ -16,6 +16,7 @@ from cubec.ir.core import Block, Op
 from cubec.ir.functions import Kernel
 from cubec.ir.ops.generic import Lanewise
 from cubec.passes.analysis.arrays import allocations
+from cubec.passes.analysis.launch import Launch
 from cubec.passes.analysis.parameters import ParameterSlot
 
 _ALL_MEMORY = "mem_flags::mem_device | mem_flags::mem_threadgroup"
@@ -93,7 +94,7 @@ class KernelPrinter:
                 if slot.role == "scalar":
                     scope.define(slot.param, [field])
                 read.append((slot, field))
-        extents = extents_of_parameters(read, Expression(f"{scope.index}(1)", scope.index, 1))
+        extents = extents_of_parameters(read, Expression(f"{scope.index}(1)", scope.index, 1), Launch())
         for param, name in pointers.items():
             stored = memory.stored_form(ops.container_type(param))
             memory.places[param] = MslArray(name, stored, extents.get(param, Extents()))

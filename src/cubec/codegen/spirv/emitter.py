@@ -34,7 +34,7 @@ class SpirvEmitter(Emitter):
         module = SpirvModule()
         for kernel, entry in kernels:
             try:
-                EntryPoint(module, kernel, self.options).write(entry)
+                EntryPoint(module, kernel, self.options, context.launch).write(entry)
             except PastSpirvLimit as error:
                 raise CompileError.at(kernel.loc, error.message, error.remedy) from None
         manifest["requires"] = sorted(module.requires)

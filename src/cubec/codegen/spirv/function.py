@@ -8,6 +8,7 @@ from cubec.artifact import FaultWord, KernelManifest
 from cubec.codegen.manifest import fault_tag, site_numbers, slots_of
 from cubec.codegen.spirv import limits
 from cubec.codegen.spirv.arithmetic import one_lane
+from cubec.codegen.spirv.barriers import global_orderings
 from cubec.codegen.spirv.builder import Lane, SpirvBuilder, held_as
 from cubec.codegen.spirv.faults import KeptFault
 from cubec.codegen.spirv.matrices import SpirvMatrices
@@ -25,15 +26,17 @@ from cubec.codegen.spirv.spec import (
     Semantics,
     StorageClass,
 )
-from cubec.codegen.structured import Extents, extents_of_parameters, is_approximate
+from cubec.codegen.structured import Extents, converts_half, extents_of_parameters, is_approximate
 from cubec.ir import ops
 from cubec.ir.core import Block, Literal, Op, Value
 from cubec.ir.functions import Kernel
 from cubec.ir.ops.generic import Lanewise
 from cubec.options import CompileOptions
+from cubec.passes.analysis.launch import Launch
 from cubec.passes.analysis.subgroups import involves_plane, subgroup_size
 
 _ALL_MEMORY = reduce(Semantics.__or__, (each for each in Semantics if each is not Semantics.Volatile))
+_SHARED_MEMORY = _ALL_MEMORY ^ Semantics.UniformMemory
 _MOST_LABELS = 16383
 
 
@@ -43,13 +46,18 @@ def feature_needed(op: Op) -> str | None:
         element = t.element_of(op.subject)
         if isinstance(op, ops.Fma):
             return "fused_fma" if element is t.F32 else None
-        return f"exact_division_{element}" if element in (t.F32, t.F64) else None
+        return (
+            f"exact_{'division' if isinstance(op, ops.Div) else 'sqrt'}_{element}"
+            if element in (t.F32, t.F64)
+            else None
+        )
     return None
 
 
 class EntryPoint:
-    def __init__(self, module: SpirvModule, kernel: Kernel, options: CompileOptions) -> None:
-        self._module, self._kernel, self._options = module, kernel, options
+    def __init__(self, module: SpirvModule, kernel: Kernel, options: CompileOptions, launch: Launch) -> None:
+        self._module, self._kernel, self._options, self._launch = module, kernel, options, launch
+        self._orderings = global_orderings(kernel, launch)
         self._features = options.properties.features.vulkan
         self._b = b = SpirvBuilder(module, is_strict="float_controls2" in self._features)
         self._index = t.UNSIGNED[kernel.index_bits]
@@ -127,7 +135,7 @@ class EntryPoint:
         if pushed.size > LEAST_PUSH_BYTES:
             self._module.requires.add("push_constants_256")
         read = list(zip(slots, pushed.read(slots, self._kernel.index_bits), strict=True))
-        extents = extents_of_parameters(read, self._b.literal(self._index, 1))
+        extents = extents_of_parameters(read, self._b.literal(self._index, 1), self._launch)
         for slot, value in read:
             if slot.role == "requested":
                 self._requested.append(value)
@@ -188,6 +196,10 @@ class EntryPoint:
         match op:
             case Lanewise() | ops.Cast():
                 return self._lanewise(op)
+            case ops.Loop() if op in self._orderings:
+                b.do("MemoryBarrier", b.word(MemoryScope.Workgroup), b.word(_ALL_MEMORY))
+                self._control(op)
+                b.do("MemoryBarrier", b.word(MemoryScope.Workgroup), b.word(_ALL_MEMORY))
             case ops.Control():
                 self._control(op)
             case ops.Access() if isinstance(op.container, t.Var):
@@ -219,17 +231,20 @@ class EntryPoint:
                 holds, *values = map(self._scalar, op.args)
                 self._fault.unless(holds, self._sites[op], values)
             case ops.SyncCube():
-                b.do("ControlBarrier", *[b.word(MemoryScope.Workgroup)] * 2, b.word(_ALL_MEMORY))
+                b.do("ControlBarrier", *[b.word(MemoryScope.Workgroup)] * 2, self._semantics(op))
             case ops.SyncPlane() if "subgroup_barriers" in self._features:
                 self._module.requires.add("subgroup_barriers")
-                b.do("ControlBarrier", *[b.word(MemoryScope.Subgroup)] * 2, b.word(_ALL_MEMORY))
+                b.do("ControlBarrier", *[b.word(MemoryScope.Subgroup)] * 2, self._semantics(op))
             case ops.SyncPlane():
-                b.do("MemoryBarrier", b.word(MemoryScope.Subgroup), b.word(_ALL_MEMORY))
+                b.do("MemoryBarrier", b.word(MemoryScope.Subgroup), self._semantics(op))
             case ops.Fence():
                 b.do("MemoryBarrier", b.word(MemoryScope.QueueFamily), b.word(_ALL_MEMORY))
             case _:
                 return self._compute(op)
         return None
+
+    def _semantics(self, barrier: Op) -> Id:
+        return self._b.word(_ALL_MEMORY if barrier in self._orderings else _SHARED_MEMORY)
 
     def _assign(self, variables: list[Lane], value: Value) -> None:
         for variable, lane in zip(variables, self._lanes(value), strict=True):
@@ -243,7 +258,11 @@ class EntryPoint:
         if isinstance(op, ops.Div | ops.Recip) and element.is_float:
             operands = [list(map(self._hidden_if_zero, lanes)) for lanes in operands]
         flags = self._kernel.settings.fast_math
-        return [one_lane(self._b, op, element, flags, *each) for each in zip(*operands, strict=True)]
+        lanes = [one_lane(self._b, op, element, flags, *each) for each in zip(*operands, strict=True)]
+        if converts_half(op) and element is not t.F32:
+            # NVIDIA's driver would fold a cast to f16 and back to nothing.
+            return [self._b.on("BitwiseOr", each, self._pushed.zero) for each in lanes]
+        return lanes
 
     def _hidden_if_zero(self, x: Lane) -> Lane:
         """lavapipe folds a division wrongly once it finds that either operand is the constant 0."""

@@ -73,9 +73,9 @@ class SpirvMemory:
     def __init__(self, b: SpirvBuilder, kernel: Kernel) -> None:
         self._b, self._index_bits = b, kernel.index_bits
         self._index = t.UNSIGNED[kernel.index_bits]
-        self._syncs = any(
-            isinstance(op, ops.SyncCube | ops.SyncPlane | ops.Fence) for op in kernel.body.all_ops()
-        )
+        kinds = set(map(type, kernel.body.all_ops()))
+        self._has_fence = ops.Fence in kinds
+        self._syncs = bool(kinds & {ops.SyncCube, ops.SyncPlane, ops.Fence})
         self.arrays: dict[Value, SpirvArray] = {}
 
     def place_global(self, memory: Value, address: Lane, extents: Extents[Lane]) -> None:
@@ -254,10 +254,16 @@ class SpirvMemory:
         (pointer,) = self.pointers(array, item, element.bits // 8, MemoryPiece(stored))
         scope = b.word(MemoryScope.QueueFamily if array.storage is _GLOBAL else MemoryScope.Workgroup)
         relaxed, operands = b.word(0), b.regroup(values, stored) if values else []
+        # Fences only acquire and release. Between read-modify-writes, that is sequentially consistent.
         if isinstance(op, ops.AtomicStore):
-            b.do("AtomicStore", pointer, scope, relaxed, operands[0].id)
+            if self._has_fence:
+                b.op("AtomicExchange", stored, pointer, scope, relaxed, *operands)
+            else:
+                b.do("AtomicStore", pointer, scope, relaxed, operands[0].id)
             return []
-        if isinstance(op, ops.AtomicLoad):
+        if isinstance(op, ops.AtomicLoad) and self._has_fence:
+            old = b.op("AtomicOr", stored, pointer, scope, b.word(Semantics.Volatile), b.literal(stored, 0))
+        elif isinstance(op, ops.AtomicLoad):
             old = b.op("AtomicLoad", stored, pointer, scope, b.word(Semantics.Volatile))
         elif isinstance(op, ops.AtomicCas):
             old = b.op("AtomicCompareExchange", stored, pointer, scope, relaxed, relaxed, *operands[::-1])

@@ -29,6 +29,8 @@ class PushConstants:
         self.first_x, self.count_x = self._pushed(_FIRST_X), self._pushed(_COUNT_X)
         self.never = b.test("IEqual", self.count_x, 0)
         """False, though the driver's compiler cannot know it."""
+        self.zero = b.resize(b.on("ShiftRightLogical", self.first_x, 31), t.U16)
+        """Likewise."""
 
     def _pushed(self, place: int) -> Lane:
         b = self._b

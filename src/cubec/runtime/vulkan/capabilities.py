@@ -33,12 +33,15 @@ _NEEDS = {
     "fused_fma": (),
     "exact_division_f32": (),
     "exact_division_f64": (),
+    "exact_sqrt_f32": (),
+    "exact_sqrt_f64": (),
 }
 _BUILT_ON = {
     "subnormals_f16": {"float16"},
     "subnormals_f64": {"float64"},
     "atomic_add_f64": {"float64"},
     "exact_division_f64": {"float64"},
+    "exact_sqrt_f64": {"float64"},
     "cooperative_matrix": {"float16", "subgroups"},
 }
 _SUBGROUP_OPS = (

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from cubec.diagnostics import DeviceError
+from cubec.runtime.description import DeviceKind
 from cubec.runtime.vulkan import structs as vk
 from cubec.runtime.vulkan.blocks import lasting_block
 from cubec.runtime.vulkan.capabilities import MemoryChoice
@@ -30,6 +31,8 @@ _FLUSH_INTERVAL = 2e-3
 _MOST_IN_FLIGHT = 256
 # Between waits of this length, Python handles signals.
 _WAIT_NANOSECONDS = 50_000_000
+# A thread that sleeps in the driver may wake some tenths of a millisecond late, so a wait polls at first.
+_SPIN_SECONDS = 0.02
 
 _WORK_STAGES = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.PIPELINE_STAGE_TRANSFER_BIT
 _WRITES = vk.ACCESS_SHADER_WRITE_BIT | vk.ACCESS_TRANSFER_WRITE_BIT
@@ -110,6 +113,7 @@ class VulkanQueue:
         self.last = 0
         """The number of the batch that has the latest work."""
         self._due = 0.0
+        self._spin_seconds = 0.0 if context.adapter.kind is DeviceKind.CPU else _SPIN_SECONDS
         self._is_watched = False
         self._wake = threading.Semaphore(0)
         threading.Thread(target=self._flush_held_work, name=f"cubec {context.name}", daemon=True).start()
@@ -209,9 +213,10 @@ class VulkanQueue:
         info = vk.SemaphoreWaitInfo(
             semaphoreCount=1, pSemaphores=self._semaphore, pValues=ctypes.c_uint64(number)
         )
-        result = vk.TIMEOUT
+        result, spin_until = vk.TIMEOUT, time.perf_counter() + self._spin_seconds
         while result == vk.TIMEOUT and not context.failure:
-            result = self._api.WaitSemaphores(context.handle, byref(info), _WAIT_NANOSECONDS)
+            timeout = 0 if time.perf_counter() < spin_until else _WAIT_NANOSECONDS
+            result = self._api.WaitSemaphores(context.handle, byref(info), timeout)
         if result == vk.ERROR_DEVICE_LOST:
             context.lose(result, "finish its work")
         if context.failure:

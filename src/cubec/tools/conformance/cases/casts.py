@@ -98,7 +98,12 @@ def _column(element: str) -> Column:
 def _cast(source: str, target: str) -> TableRow:
     # A cast to the same type narrows nothing, so e5m2 keeps its infinities.
     expected = sources_of(source) if source == target else convert(sources_of(source), target)
-    return TableRow("cast", (_column(source),), target, expected)
+    return TableRow("cast", (_column(source),), target, expected, steps=_steps(sources_of(source), source))
+
+
+def _steps(values: Values, source: str) -> tuple[Values, ...]:
+    """An f64 goes through f32 on its way to a narrower float."""
+    return (convert(values, "f32"),) if source == "f64" else ()
 
 
 @case((group, way) for group in _GROUPS for way in ("loaded", "literals", f"vec{_LANES.get(group, 2)}"))
@@ -146,7 +151,9 @@ def _tie_row(source: str, target: str) -> TableRow:
     ties = between[:: len(between) // 4000 | 1].astype(dtype(source))
     around = np.stack([np.nextafter(ties, np.inf), ties, np.nextafter(ties, 0)], axis=1).ravel()
     values = np.concatenate([around, -around])
-    return TableRow("cast", (Column(source, values),), target, convert(values, target))
+    return TableRow(
+        "cast", (Column(source, values),), target, convert(values, target), steps=_steps(values, source)
+    )
 
 
 @case((source, way) for source in ("f32", "f64") for way in ("loaded", "literals"))

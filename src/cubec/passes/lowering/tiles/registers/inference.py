@@ -258,7 +258,7 @@ class LayoutPlan:
         may_transpose = is_plain or (size == 2 and len(factor.outer) > 3)
         along, across = axes[:: -1 if may_transpose and not is_along_depth(factor, self.facts) else 1]
         if product.block:
-            # There is no swizzle. Padding puts a block's rows in different banks, as narrow panels do in part.
+            # With no swizzle, padding puts a block's rows in different banks. Narrow panels do so in part.
             element, (down, beside, deep) = t.element_of(product.block.a_type), product.sides()
             width = deep if along is factor.depth else down if factor is product.left else beside
             size = element.bits // 8
