@@ -13,7 +13,7 @@ MOST_VARIANTS = 5
 MOST_TILED_VARIANTS = 32
 """A tiled kernel has more, since it is lowered anew for each layout of its arguments."""
 MOST_PERSISTENT_CUBES = 1 << 16
-"""That the launch of a `persistent` kernel starts, on any device."""
+"""The launch of a `persistent` kernel starts no more cubes than this, on any device."""
 MOST_DERIVED_MAP_LENGTH = (1 << 31) - (1 << 21)
 """Of an axis. A tile that starts there lies past every end, and its coordinates still fit an `i32`."""
 
@@ -102,9 +102,9 @@ class Sample(NamedTuple):
     number: int = 0
     """How many variants the kernel has already."""
     volatile: frozenset[int] = frozenset()
-    """The scalars and cube counts that had changed when an inequality broke. Others on them would follow."""
+    """The scalars and cube counts whose change broke an inequality, and so would break a new one too."""
     trusts_multiples: bool = True
-    """Whether no address or size has yet stopped being a multiple of what it was."""
+    """Whether the launch meets every `multiple` condition of the earlier variants."""
 
     @property
     def relates_sizes(self) -> bool:

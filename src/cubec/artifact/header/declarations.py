@@ -17,7 +17,7 @@ _PREFIXES |= {"tensor_map": "map"}
 
 
 class KernelDeclaration:
-    """Its constants are those of the launch. The writer adds the `comptime` ones."""
+    """`constants` starts with the sizes that a launch needs. The writer adds the `comptime` ones."""
 
     def __init__(self, kernel: KernelManifest, prefix: str) -> None:
         self.symbol = kernel["symbol"]

@@ -81,11 +81,11 @@ def _uniform(state: State) -> State:
 
 def _by_op(name: str, combine: Function, value: Any) -> Any:
     """The plane's own op has the order of a tree, and on a GPU it may be one instruction."""
-    site, on_states = CubeFacts.here(), lambda a, b: tuple(map(combine, a, b))
+    cube, on_states = CubeFacts.here(), lambda a, b: tuple(map(combine, a, b))
     state = tuple(apply(f"plane_{name}", each, adjust=counted) for each in _state(value))
-    if has_butterfly(site):
-        return _value(_uniform(butterfly_of_planes(state, on_states, site)), value)
-    return _value(_uniform(Tree(state, on_states, True).over_planes(site).total), value)
+    if has_butterfly(cube):
+        return _value(_uniform(butterfly_of_planes(state, on_states, cube)), value)
+    return _value(_uniform(Tree(state, on_states, True).over_planes(cube).total), value)
 
 
 def _summable(value: Any) -> Any:
@@ -117,14 +117,14 @@ def cube_max(x: Any) -> Any:
 @checked
 def cube_reduce(value: Any, combine: Function, *, commutative: bool = False) -> Any:
     """Combines the values of the cube's units in their order, and gives every unit the result."""
-    site, on_states = CubeFacts.here(), _on_states(combine, value)
-    if commutative and has_butterfly(site):
-        state = butterfly_of_planes(butterfly(_state(value), on_states, site.plane), on_states, site)
+    cube, on_states = CubeFacts.here(), _on_states(combine, value)
+    if commutative and has_butterfly(cube):
+        state = butterfly_of_planes(butterfly(_state(value), on_states, cube.plane), on_states, cube)
     else:
         state = (
             Tree(_state(value), on_states, commutative)
-            .over_plane(site, site.is_whole)
-            .over_planes(site)
+            .over_plane(cube, cube.is_whole)
+            .over_planes(cube)
             .total
         )
     return _value(_uniform(state), value)
@@ -137,9 +137,9 @@ def cube_scan(value: Any, combine: Function, *, initial: Any = None) -> Any:
 
 
 def _scan(value: Any, combine: Function, initial: Any, commutative: bool) -> Any:
-    site, on_states = CubeFacts.here(), _on_states(combine, value)
+    cube, on_states = CubeFacts.here(), _on_states(combine, value)
     tree = (InclusiveTree if initial is None else ExclusiveTree)(_state(value), on_states, commutative)
-    tree.over_plane(site, site.is_whole).over_planes(site)
+    tree.over_plane(cube, cube.is_whole).over_planes(cube)
     if initial is None:
         return _value(tree.inclusive, value)
     first = _state(initial, value)

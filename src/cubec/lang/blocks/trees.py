@@ -44,18 +44,19 @@ class CubeFacts(NamedTuple):
         in_loop = any(isinstance(op, ops.Repetition) for op in marker.ancestors())
         if in_loop:  # A return that has not been translated yet may have run in an earlier iteration.
             may_return = any(
-                isinstance(node, ast.Return) for node in _own(session().frames[0].func.definition)
+                isinstance(node, ast.Return) for node in _own_statements(session().frames[0].func.definition)
             )
         else:
             may_return = any(isinstance(op, ops.Return) for op in kernel.body.all_ops())
         return cls(kernel.units, kernel.plane_dim, in_loop, not may_return)
 
 
-def _own(node: ast.AST) -> Iterator[ast.AST]:
+def _own_statements(node: ast.AST) -> Iterator[ast.AST]:
+    """At any depth, but not those of a nested function."""
     for child in ast.iter_child_nodes(node):
         if not isinstance(child, ast.FunctionDef | ast.expr):
             yield child
-            yield from _own(child)
+            yield from _own_statements(child)
 
 
 def _chosen(condition: Any, a: State, b: State) -> State:
@@ -75,18 +76,18 @@ class Tree:
         self.has_earlier: Any = False
         """Whether a unit before this one is in the block. If not, `exclusive` means nothing."""
 
-    def over_plane(self, site: CubeFacts, is_whole: bool) -> Tree:
+    def over_plane(self, cube: CubeFacts, is_whole: bool) -> Tree:
         """`is_whole` says that every unit of the cube is here."""
         lane = compute("unit_pos_plane")
-        is_full = is_whole and site.units % site.plane == 0
+        is_full = is_whole and cube.units % cube.plane == 0
         active = None if is_full else compute("plane_ballot", convert(True, t.BOOL))
-        if active is not None and site.plane <= 32:
+        if active is not None and cube.plane <= 32:
             active = convert(active, t.U32)
-        for distance in _distances(min(site.plane, site.units)):
+        for distance in _distances(min(cube.plane, cube.units)):
             if active is None:
                 present, other = True, _shuffled("plane_shuffle_xor", self.total, distance)
             else:
-                start = (lane ^ distance) & site.plane - distance
+                start = (lane ^ distance) & cube.plane - distance
                 block = compute("shr", active, convert(start, active.ty)) & (1 << distance) - 1
                 source = start + convert(compute("trailing_zeros", block), t.INDEX)
                 present = block != 0
@@ -94,21 +95,21 @@ class Tree:
             self._take_in(other, present, lane & distance != 0)
         return self
 
-    def over_planes(self, site: CubeFacts) -> Tree:
+    def over_planes(self, cube: CubeFacts) -> Tree:
         """Goes on from each plane's total to the cube's."""
-        count, position = -(-site.units // site.plane), compute("plane_pos")
-        writes = compute("unit_pos_plane") == 0 if site.is_whole else compute("plane_elect")
+        count, position = -(-cube.units // cube.plane), compute("plane_pos")
+        writes = compute("unit_pos_plane") == 0 if cube.is_whole else compute("plane_elect")
         if count == 1:
             emit("sync_cube")  # So that it is refused where only some units arrive, as in a larger cube.
         while count > 1:
-            has_earlier = self._through_memory(position, count, writes, site)
+            has_earlier = self._through_memory(position, count, writes, cube)
             count, position, writes = -(-count // _FAN_IN), position // _FAN_IN, writes & (has_earlier ^ True)
         return self
 
-    def _through_memory(self, position: Expr, count: int, writes: Expr, site: CubeFacts) -> Any:
+    def _through_memory(self, position: Expr, count: int, writes: Expr, cube: CubeFacts) -> Any:
         """Each group of totals becomes one. Gives whether one before the unit's own is present."""
         slots = _Slots(self.total, count)
-        if not site.is_whole:
+        if not cube.is_whole:
             words = shared(Atomic[ValueType(t.U32)], -(-count // _FAN_IN))
             word = words.value[(position // _FAN_IN).value]
             with when(writes):
@@ -116,7 +117,7 @@ class Tree:
             emit("sync_cube")
         with when(writes):
             slots.store(position, self.total)
-            if not site.is_whole:
+            if not cube.is_whole:
                 emit(
                     "atomic_or",
                     word,
@@ -124,7 +125,7 @@ class Tree:
                     inbounds=True,
                 )
         emit("sync_cube")
-        mask = None if site.is_whole else emit("atomic_load", word, inbounds=True)
+        mask = None if cube.is_whole else emit("atomic_load", word, inbounds=True)
 
         def block(start: Expr, size: int) -> tuple[State, Any]:
             if size > 1:
@@ -142,7 +143,7 @@ class Tree:
             is_upper = position & distance != 0
             has_earlier |= is_upper & present
             self._take_in(other, present, is_upper)
-        if site.in_loop:
+        if cube.in_loop:
             emit("sync_cube")
         return has_earlier
 
@@ -199,19 +200,19 @@ def butterfly(state: State, combine: Combine, width: int) -> State:
     return state
 
 
-def has_butterfly(site: CubeFacts) -> bool:
-    planes, rest = divmod(site.units, site.plane)
-    return site.is_whole and not rest and 1 < planes <= site.plane and planes & planes - 1 == 0
+def has_butterfly(cube: CubeFacts) -> bool:
+    planes, rest = divmod(cube.units, cube.plane)
+    return cube.is_whole and not rest and 1 < planes <= cube.plane and planes & planes - 1 == 0
 
 
-def butterfly_of_planes(state: State, combine: Combine, site: CubeFacts) -> State:
+def butterfly_of_planes(state: State, combine: Combine, cube: CubeFacts) -> State:
     """Each plane fetches the planes' totals, one to a lane, and reduces them again."""
-    planes, unit = site.units // site.plane, compute("unit_pos")
+    planes, unit = cube.units // cube.plane, compute("unit_pos")
     slots = _Slots(state, planes)
-    with when(unit % site.plane == 0):
-        slots.store(unit // site.plane, state)
+    with when(unit % cube.plane == 0):
+        slots.store(unit // cube.plane, state)
     emit("sync_cube")
     state = slots.load(unit % planes)
-    if site.in_loop:
+    if cube.in_loop:
         emit("sync_cube")
     return butterfly(state, combine, planes)

@@ -41,14 +41,14 @@ def check_support(kernel: Kernel, context: Context) -> None:
     ceiling = context.options.target.ceiling
     stock = ceiling(given) if ceiling else profile_of(given.arch)
     for device in (given, stock) if stock != given else (stock,):
-        faults = [*_setting_faults(kernel, device), *_memory_faults(kernel, device)]
-        faults += _nesting_faults(kernel, device)
-        faults += _type_faults(kernel, device)
-        faults += _feature_faults(kernel, device)
-        faults += matrix_errors(kernel, device)
-        faults += tile_errors(kernel)
-        if faults:
-            raise CompileError(faults[: limits.MAX_ERRORS])
+        errors = [*_setting_errors(kernel, device), *_memory_errors(kernel, device)]
+        errors += _nesting_errors(kernel, device)
+        errors += _type_errors(kernel, device)
+        errors += _feature_errors(kernel, device)
+        errors += matrix_errors(kernel, device)
+        errors += tile_errors(kernel)
+        if errors:
+            raise CompileError(errors[: limits.MAX_ERRORS])
 
 
 def features_needed(kernel: Kernel, with_divergence: bool = True) -> dict[str, Op]:
@@ -65,7 +65,7 @@ def features_needed(kernel: Kernel, with_divergence: bool = True) -> dict[str, O
     return needed
 
 
-def _feature_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
+def _feature_errors(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
     for feature, op in features_needed(kernel, not device.features.has(_DIVERGENT_PLANES)).items():
         if not device.features.has(feature):
             what = "cluster_dim" if op is kernel else op.opcode
@@ -76,7 +76,7 @@ def _feature_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagno
             yield diagnostic(op.loc, message, remedy)
 
 
-def _type_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
+def _type_errors(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
     supported: dict[tuple[t.Type, TypeUsage], bool] = {}
 
     def allows(ty: t.Type, usage: TypeUsage) -> bool:
@@ -147,7 +147,7 @@ def _listed(usages: TypeUsage) -> str:
     return ", ".join(str(usage.name) for usage in usages) or "no usages"
 
 
-def _setting_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
+def _setting_errors(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
     hardware = device.hardware
 
     def over(what: str, need: int, limit: int, remedy: str) -> Iterator[Diagnostic]:
@@ -182,7 +182,7 @@ def _setting_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagno
         yield diagnostic(kernel.loc, message, f"try index({96 - kernel.index_bits})")
 
 
-def _nesting_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
+def _nesting_errors(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
     if most := target_of(device.arch).max_loop_depth:
         around = {kernel.body: 0}
         for op in kernel.body.all_ops():
@@ -224,7 +224,7 @@ def _added_shared_memory(
             return
 
 
-def _memory_faults(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
+def _memory_errors(kernel: Kernel, device: DeviceProperties) -> Iterator[Diagnostic]:
     hardware = device.hardware
     for space, limit in (
         (t.Space.SHARED, hardware.max_shared_memory_size),
