@@ -91,6 +91,7 @@ def int4_matmul_tiles(
     a: Tensor[A, 3],
     packed: Tensor[u8, 2],
     scales: Tensor[A, 2],
+    group: Comptime[int],
     out: MutTensor[Out, 3],
     epilogue: Epilogue,
     splits: index | None,
@@ -98,17 +99,19 @@ def int4_matmul_tiles(
     size: Comptime[MatmulTile],
     stages: Comptime[int | None],
 ) -> None:
-    """A step is one group. Its bytes' low halves hold the first half of its rows."""
-    rows, columns, half = size.rows, size.columns, size.depth // 2
+    """A step is one group or more. The low halves of a group's bytes hold the first half of its rows."""
+    (rows, columns, depth), groups = size, size.depth // group
     matrix, top, left = _corner(out, rows, columns)
-    _, first, last = _own_steps(matrix, splits, scales.shape[0])
+    _, first, last = _own_steps(matrix, splits, index((scales.shape[0] + (groups - 1)) // groups))
     sums = tile.zeros((rows, columns), f32)
-    for group in range(first, last):
-        pairs = tile.load(packed, (group * half, left), (half, columns))
-        scale = tile.load(scales, (group, left), (1, columns))
-        low, high = ((each.astype(a.item) - 8) * scale for each in (pairs & 15, pairs >> 4))
-        sums += tile.load(a, (0, top, 2 * group * half), (rows, half)) @ low
-        sums += tile.load(a, (0, top, (2 * group + 1) * half), (rows, half)) @ high
+    for step in range(first, last):
+        pairs = tile.load(packed, (step * (depth // 2), left), (depth // 2, columns)).reshape(
+            groups, -1, columns
+        )
+        scale = tile.load(scales, (step * groups, left), (groups, columns))[:, None]
+        halves = [(each.astype(a.item) - 8) * scale for each in (pairs & 15, pairs >> 4)]
+        weights = tile.concatenate(halves, 1).reshape(depth, columns)
+        sums += tile.load(a, (0, top, step * depth), (rows, depth)) @ weights
     _store(out, (matrix, top, left), sums, epilogue, activation)
 
 

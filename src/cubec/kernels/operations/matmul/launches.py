@@ -65,14 +65,14 @@ def _apply(function: Callable[[Any], Any], sums: Any, narrow: bool) -> Any:
 def launch_matmul(
     plan: Plan,
     kernel: PythonKernel,
-    operands: Sequence[ArrayView],
+    operands: Sequence[Any],
     result: MatmulResult,
     size: MatmulTile,
     splits: int,
 ) -> None:
     (batches, m, n), dtype = result.out.shape, operands[0].dtype
 
-    def launch(kernel: PythonKernel, inputs: Sequence[ArrayView], to: MatmulResult, *options: Any) -> None:
+    def launch(kernel: PythonKernel, inputs: Sequence[Any], to: MatmulResult, *options: Any) -> None:
         (splits, size, *hints), is_narrow = options, to.activation and to.activation.narrow
         plan.launch(
             kernel._with(fast_math=("reduced_precision",)) if is_narrow else kernel,
