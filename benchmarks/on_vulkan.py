@@ -64,7 +64,7 @@ class Comparison:
         return compare(name, runs, Check(error_of, program.outliers), QUICK, RestoringTimer(self.sync))
 
     def memory(self):
-        host = self.random.random((8, 4096) if self.is_small else (16384, 4096), np.float32)
+        host = self.random.random((8, 4096) if self.is_small else (32768, 4096), np.float32)
         x, y, total = self.vulkan.array(host), self.vulkan.array(host), self.vulkan.empty((), np.float32)
         copies = [
             (

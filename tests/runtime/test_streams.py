@@ -160,7 +160,7 @@ def test_a_capture_refuses_what_it_cannot_record(client):
     for action in (client.sync, x.numpy, client.capture().__enter__, lambda: client.zeros(1, np.uint8)):
         with pytest.raises(cubec.DeviceError, match="being captured"), client.capture() as graph:
             action()
-        with pytest.raises(cubec.DeviceError, match="cannot be replayed"):
+        with pytest.raises(cubec.DeviceError, match="cannot replay this graph"):
             graph.replay()
     assert only_value(x) == 1
 

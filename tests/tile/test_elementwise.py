@@ -6,8 +6,21 @@ import numpy as np
 import pytest
 
 import cubec
+from cubec.runtime.dtypes import dtype_of
 from tests.lang.running import define
-from tests.tile.running import CUBES, NAMES, TYPES, assert_same, blank, check, computed, launch, lines, tiles
+from tests.tile.running import (
+    CUBES,
+    NAMES,
+    TYPES,
+    assert_same,
+    blank,
+    check,
+    computed,
+    kernel_of,
+    launch,
+    lines,
+    tiles,
+)
 
 A, B = tiles((16, 32)), tiles((16, 32), seed=1)
 I, J = tiles((16, 32), "i32", low=-50, high=50), tiles((16, 32), "i32", seed=1, low=1, high=9)  # noqa: E741
@@ -235,3 +248,25 @@ def test_a_fault_in_a_mapped_func_names_its_cube(device, check_of_x, message):
 def test_validate_mode_checks_each_element(device):
     with pytest.raises(cubec.KernelFault, match="the shift count -50 is negative"):
         computed(device, "j << i", I.shape[1:], "i32", hints='(mode="validate")', i=np.minimum(I, -50), j=J)
+
+
+@pytest.mark.parametrize("element", ["f16", "bf16", "f32"])
+@pytest.mark.parametrize(("source", "width"), [("u8", 2), ("u8", 256), ("i8", 256), ("u16", 256)])
+def test_every_byte_becomes_a_float_less_its_zero_point(device, element, source, width):
+    fields = [
+        "(x & 15).astype(T) - 8",
+        "(x >> 4).astype(T) - 3",
+        "x.astype(T) - 128",
+        "(x & 7).astype(T) - 0.5",
+    ]
+    fields += ["(x & 127).astype(T) - 127", "(x & 3).astype(T) - 200", "(x & 3).astype(T) - -1"]
+    body = f"x = tile.load(a, (cube_pos() * 32, 0), (32, {width}))\n"
+    body += "".join(f"tile.store(y, ({at}, cube_pos() * 32, 0), {each})\n" for at, each in enumerate(fields))
+    x = np.random.default_rng(0).integers(0, 256, (128, width)).astype(dtype_of(source))
+    kernel = kernel_of(
+        f"a: Tensor[{source}, 2], y: MutTensor[{element}, 3]", body.replace("T)", f"{element})")
+    )
+    launch(device, kernel, 4, x, y := blank((len(fields), *x.shape), element))
+    for found, field in zip(y, fields, strict=True):
+        expected = eval(field, {"x": x, "T": dtype_of(element)}).astype(y.dtype)
+        assert found.tobytes() == expected.tobytes(), field

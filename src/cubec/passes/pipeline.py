@@ -31,6 +31,7 @@ from cubec.passes.transforms.hoist_checks import hoist_checks
 from cubec.passes.transforms.if_convert import if_convert
 from cubec.passes.transforms.inline import inline
 from cubec.passes.transforms.interchange import interchange_loops
+from cubec.passes.transforms.merge_accesses import merge_accesses
 from cubec.passes.transforms.narrow import narrow
 from cubec.passes.transforms.positions import simplify_positions
 from cubec.passes.transforms.prove_bounds import prove_bounds
@@ -140,6 +141,7 @@ VULKAN = (
     *MIDDLE,
     Pass("version-loops", version_loops, 2),
     *_LATE,
+    Pass("merge-accesses", merge_accesses, 2, needs=(inlined, checked, guarded)),
     Pass("fit-planes", fit_planes, needs=(inlined, checked, guarded)),
     LEGALIZE[0],
     Pass("settle-shuffles", settle_shuffles),
@@ -171,6 +173,7 @@ ORDERING = (
     ("prove-bounds", "legalize", "positions have tighter ranges than their expansions"),
     ("prove-bounds", "interchange-loops", "the new loop's counter no longer shows that it is below the stop"),
     ("interchange-loops", "legalize", "it looks for positions, not for their expansions"),
+    ("narrow", "merge-accesses", "it follows a subscript only through casts that keep its width"),
     ("prove-bounds", "fit-planes", "a mask hides the tests that a proof rests on"),
     ("fit-planes", "legalize", "a whole reduction is emulated with far fewer barriers than its shuffles"),
     ("legalize", "settle-shuffles", "expansions make shuffles"),

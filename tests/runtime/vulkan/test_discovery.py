@@ -27,7 +27,8 @@ def adapter():
 
     def edited(kind=DISCRETE, **facts):
         made = copy.copy(real)
-        made.kind, made.facts = kind, real.facts | facts
+        own = {name: fact for name, fact in real.facts.items() if not name.startswith("pci")}
+        made.kind, made.facts = kind, own | facts
         return made
 
     return edited

@@ -21,7 +21,8 @@ def noise(size):
 
 
 def test_the_host_maps_no_array_of_a_discrete_gpu(vulkan):
-    for client, is_mapped in (vulkan, True), (staged_client(), False):
+    is_discrete = vulkan._device.context.adapter.kind is DeviceKind.DISCRETE
+    for client, is_mapped in (vulkan, not is_discrete), (staged_client(), False):
         block, _ = client._device._pool.locate((kept := client.empty(4, np.uint8)).address)
         assert bool(block.host) == is_mapped and kept.address % 256 == 0
 

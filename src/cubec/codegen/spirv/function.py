@@ -10,6 +10,7 @@ from cubec.codegen.spirv import limits
 from cubec.codegen.spirv.arithmetic import one_lane
 from cubec.codegen.spirv.barriers import global_orderings
 from cubec.codegen.spirv.builder import Lane, SpirvBuilder, held_as
+from cubec.codegen.spirv.constants import foldable_arithmetic
 from cubec.codegen.spirv.faults import KeptFault
 from cubec.codegen.spirv.matrices import SpirvMatrices
 from cubec.codegen.spirv.memory import SpirvMemory
@@ -28,16 +29,19 @@ from cubec.codegen.spirv.spec import (
 )
 from cubec.codegen.structured import Extents, converts_half, extents_of_parameters, is_approximate
 from cubec.ir import ops
-from cubec.ir.core import Block, Literal, Op, Value
+from cubec.ir.core import Block, Literal, Op, Parameter, Value
 from cubec.ir.functions import Kernel
 from cubec.ir.ops.generic import Lanewise
 from cubec.options import CompileOptions
+from cubec.passes.analysis.aliases import root_of
 from cubec.passes.analysis.launch import Launch
+from cubec.passes.analysis.multiples import split_constant
 from cubec.passes.analysis.subgroups import involves_plane, subgroup_size
 
 _ALL_MEMORY = reduce(Semantics.__or__, (each for each in Semantics if each is not Semantics.Volatile))
 _SHARED_MEMORY = _ALL_MEMORY ^ Semantics.UniformMemory
 _MOST_LABELS = 16383
+_MOST_PEELED = 1 << 24
 
 
 def feature_needed(op: Op) -> str | None:
@@ -57,7 +61,7 @@ def feature_needed(op: Op) -> str | None:
 class EntryPoint:
     def __init__(self, module: SpirvModule, kernel: Kernel, options: CompileOptions, launch: Launch) -> None:
         self._module, self._kernel, self._options, self._launch = module, kernel, options, launch
-        self._orderings = global_orderings(kernel, launch)
+        self._orderings, self._foldable = global_orderings(kernel, launch), foldable_arithmetic(kernel)
         self._features = options.properties.features.vulkan
         self._b = b = SpirvBuilder(module, is_strict="float_controls2" in self._features)
         self._index = t.UNSIGNED[kernel.index_bits]
@@ -207,9 +211,8 @@ class EntryPoint:
                     return [b.op("Load", each.element, each) for each in self._values[op.memory]]
                 self._assign(self._values[op.memory], op.values[0])
             case ops.Access():
-                return memory.access(
-                    op, list(map(self._scalar, op.subscripts)), list(map(self._lanes, op.values))
-                )
+                subscripts, given = list(map(self._scalar, op.subscripts)), list(map(self._lanes, op.values))
+                return memory.access(op, subscripts, given, self._peeled(op))
             case _ if isinstance(op, ops.MatrixOp) or ops.is_matrix_alloc(op):
                 self._matrices.write(op, self._scalar)
             case ops.Alloc() if isinstance(op.container, t.Var):
@@ -243,6 +246,21 @@ class EntryPoint:
                 return self._compute(op)
         return None
 
+    def _peeled(self, op: ops.Access) -> tuple[Lane, int] | None:
+        """The last subscript less a constant, and that constant, if it can go into the instruction."""
+        if self._kernel.index_bits > 32 or not isinstance(root := root_of(op.memory), Parameter):
+            return None
+        base, constant = split_constant(op.subscripts[-1], 32)
+        if not base or not 0 < abs(constant) < _MOST_PEELED:
+            return None
+        is_short = self._size(op.item) >= self._size(ops.container_type(root).item) and self._launch.is_short(
+            root
+        )
+        return (self._b.resize(self._scalar(base), t.U32), constant) if is_short else None
+
+    def _size(self, ty: t.Type) -> int:
+        return t.size_of(ty, self._kernel.index_bits)
+
     def _semantics(self, barrier: Op) -> Id:
         return self._b.word(_ALL_MEMORY if barrier in self._orderings else _SHARED_MEMORY)
 
@@ -257,11 +275,13 @@ class EntryPoint:
         operands = [lanes * (count // len(lanes)) for lanes in map(self._lanes, op.args)]
         if isinstance(op, ops.Div | ops.Recip) and element.is_float:
             operands = [list(map(self._hidden_if_zero, lanes)) for lanes in operands]
+        if op in self._foldable:
+            operands[0] = list(map(self._pushed.hidden, operands[0]))
         flags = self._kernel.settings.fast_math
         lanes = [one_lane(self._b, op, element, flags, *each) for each in zip(*operands, strict=True)]
         if converts_half(op) and element is not t.F32:
             # NVIDIA's driver would fold a cast to f16 and back to nothing.
-            return [self._b.on("BitwiseOr", each, self._pushed.zero) for each in lanes]
+            return list(map(self._pushed.hidden, lanes))
         return lanes
 
     def _hidden_if_zero(self, x: Lane) -> Lane:

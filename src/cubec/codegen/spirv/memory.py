@@ -133,13 +133,24 @@ class SpirvMemory:
     def _size(self, ty: t.Type) -> int:
         return t.size_of(ty, self._index_bits)
 
-    def access(self, op: ops.Access, subscripts: Sequence[Lane], values: Sequence[list[Lane]]) -> list[Lane]:
+    def access(
+        self,
+        op: ops.Access,
+        subscripts: Sequence[Lane],
+        values: Sequence[list[Lane]],
+        peeled: tuple[Lane, int] | None,
+    ) -> list[Lane]:
         b, array, element = self._b, self.arrays[op.memory], held_as(op.item, self._index_bits)
         if (tests := array.extents.tests(op, subscripts)) is None:
             return [b.literal(element, 0)] * t.lanes_of(op.item) * op.reads
 
         def unchecked() -> list[Lane]:
-            item = self.offset(array, subscripts)
+            if peeled and all(stride.value == 1 for stride in array.extents.strides[-1:]):
+                # Without its constant, the position may be a little below zero.
+                position = Lane(self.offset(array, [*subscripts[:-1], peeled[0]]).id, t.I32)
+                item = b.on("IAdd", b.resize(position, t.U64), peeled[1])
+            else:
+                item = self.offset(array, subscripts)
             if op.atomic:
                 return self._atomic(op, array, item, element, [value[0] for value in values])
             if op.reads:

@@ -30,15 +30,13 @@ _LARGE_MMA = {MatmulTile(256, 128, 64): 1.15}
 _WIDE_MMA = {MatmulTile(128, 64, 16): 0.6, MatmulTile(32, 32, 32): 0.25}
 _FMA = {MatmulTile(128, 128, 16): 1.6, MatmulTile(64, 64, 16): 0.5, MatmulTile(16, 64, 32): 0.4}
 _MATRICES = {MatmulTile(64, 64, 32): 1.0, MatmulTile(32, 32, 32): 0.35, MatmulTile(8, 64, 32): 0.3}
-_INT4 = {
-    Multiplier.WGMMA: {
-        MatmulTile(256, 128, 128): 1.58,
-        MatmulTile(128, 128, 128): 1.0,
-        MatmulTile(64, 128, 128): 0.7,
-        MatmulTile(32, 256, 128): 1.1,
-        MatmulTile(16, 256, 128): 0.95,
-        MatmulTile(16, 128, 128): 0.53,
-    }
+_INT4_WGMMA = {
+    MatmulTile(256, 128, 128): 1.45,
+    MatmulTile(128, 128, 128): 0.92,
+    MatmulTile(64, 128, 128): 0.66,
+    MatmulTile(32, 128, 512): 1.8,
+    MatmulTile(16, 128, 256): 0.82,
+    MatmulTile(8, 128, 512): 1.5,
 }
 _REDUCING = 16
 """The elements that could be read while a line is summed."""
@@ -71,10 +69,15 @@ def step_times(plan: Plan, kind: Multiplier, dtype: np.dtype[Any]) -> Times:
 
 
 def int4_times(plan: Plan, kind: Multiplier, group: int) -> Times:
-    times = _INT4[kind] if kind in _INT4 else step_times(plan, kind, np.dtype(np.float32))
+    if kind is Multiplier.WGMMA:
+        return {
+            x._replace(depth=max(x.depth, group)): max(group / x.depth, 1) * time
+            for x, time in _INT4_WGMMA.items()
+        }
+    times = step_times(plan, kind, np.dtype(np.float32))
     room = plan.properties.hardware.max_shared_memory_size * 7 // 8
     scaled = {size._replace(depth=group): time * group / size.depth for size, time in times.items()}
-    item = 2 if kind in (Multiplier.WGMMA, Multiplier.MMA) else 4
+    item = 2 if kind is Multiplier.MMA else 4
     fitting = {x: time for x, time in scaled.items() if (x.rows + x.columns) * group * item <= room}
     return scaled if plan.is_cpu else fitting or {MatmulTile(8, 16, group): 1.0}
 

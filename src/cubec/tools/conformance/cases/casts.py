@@ -28,7 +28,7 @@ from cubec.tools.conformance.elements import (
 from cubec.tools.conformance.rounding import convert, ladder, midpoints, round_doubles
 from cubec.tools.conformance.suite import case
 from cubec.tools.conformance.table import Column, TableRow, check_table
-from cubec.tools.conformance.trial import Trial
+from cubec.tools.conformance.trial import Trial, fill
 
 _NARROW = ("f16", "bf16", "tf32", *BYTE_FLOATS)
 _GROUPS = {
@@ -120,6 +120,24 @@ def uniform(trial: Trial, source: str) -> None:
     trial.require(source, TypeUsage.Conversion)
     targets = trial.supported(("i8", "i32", "i64", "u32", "u64", *FLOATS[:4], "e4m3"), TypeUsage.Conversion)
     check_table(trial, [_cast(source, target) for target in targets], "uniform")
+
+
+_THERE_AND_BACK = """kernel @there_and_back(%x: buffer<$wide>, %y: mut buffer<$wide>) cube_dim(64) {
+  %i = absolute_pos; %given = load %x[%i]
+  %narrow: $narrow = cast %given; %back: $wide = cast %narrow
+  store %y[%i], %back
+}"""
+
+
+@case([("f32", "f16"), ("f32", "bf16"), ("f64", "f32"), ("f64", "f16"), ("i32", "f32"), ("f32", "i32")])
+def there_and_back(trial: Trial, wide: str, narrow: str) -> None:
+    """A driver's optimiser may take the two casts for none."""
+    trial.require(wide)
+    x = sources_of(wide)
+    text = fill(_THERE_AND_BACK, wide=wide, narrow=narrow)
+    _, got = trial.run(text, -(-len(x) // 64), x, np.full_like(x, 77))
+    between = convert(x, narrow)
+    trial.expect(f"{wide} -> {narrow} -> {wide}", got, convert(between, wide), [x], True, [between])
 
 
 @case()
