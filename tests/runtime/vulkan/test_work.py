@@ -64,27 +64,41 @@ def test_a_barrier_comes_before_every_command_and_before_the_host_reads(monkeypa
     for name in *work, "QueueSubmit":
         monkeypatch.setattr(api, name, logged(name, getattr(api, name)))
     y, kernel = client.zeros(10, np.uint32), client.kernel(step(in_memory=True))
+    plain = client.kernel(step())
     y.copy_from(START)
     kernel.launch(10, y, 1)
     client.sync()
+    monkeypatch.setattr(commands, "_SUBMIT_INTERVAL", 60)
+    monkeypatch.setattr(commands, "_FLUSH_INTERVAL", 1)
+    for amount in 4, 5, 6:
+        plain.launch(10, y, amount)
     with client.capture() as graph:
         log.append(("CmdPipelineBarrier", log[0][1]))  # A replay has one before it.
         kernel.launch(10, y, 2)
         kernel.launch(10, y, 3)
     graph.replay()
-    assert np.array_equal(client.array(y).numpy(), stepped(START, 1, 2, 3))
+    assert np.array_equal(client.array(y).numpy(), stepped(START, 1, 4, 5, 6, 2, 3))
     log = [each for each in log if each[0] not in ("CmdBindPipeline", "CmdPushConstants")]
     assert {name for name, _ in log} == {*work, "CmdDispatch", "CmdPipelineBarrier", "QueueSubmit"}
     stages = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.PIPELINE_STAGE_TRANSFER_BIT
     writes = vk.ACCESS_SHADER_WRITE_BIT | vk.ACCESS_TRANSFER_WRITE_BIT
     to_work = stages, writes | vk.ACCESS_SHADER_READ_BIT | vk.ACCESS_TRANSFER_READ_BIT
     to_host = vk.PIPELINE_STAGE_HOST_BIT, vk.ACCESS_HOST_READ_BIT | vk.ACCESS_HOST_WRITE_BIT
+    compute, shader_write = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT, vk.ACCESS_SHADER_WRITE_BIT
+    between_launches = (compute, shader_write), (compute, shader_write | vk.ACCESS_SHADER_READ_BIT)
+    earlier, light = None, 0
     for (before, arguments), (name, _) in itertools.pairwise(log):
         if name != "CmdPipelineBarrier":
             assert before == "CmdPipelineBarrier", name
             barrier = arguments[5]._obj
-            assert (arguments[1], barrier.srcAccessMask) == (stages, writes)
-            assert (arguments[2], barrier.dstAccessMask) == (to_host if name == "QueueSubmit" else to_work)
+            found = (arguments[1], barrier.srcAccessMask), (arguments[2], barrier.dstAccessMask)
+            if earlier == name == "CmdDispatch":
+                light += 1
+                assert found == between_launches
+            else:
+                assert found == ((stages, writes), to_host if name == "QueueSubmit" else to_work)
+            earlier = name
+    assert light
 
 
 def test_launches_share_a_submission_and_start_without_a_sync(monkeypatch):

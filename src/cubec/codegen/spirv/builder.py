@@ -6,8 +6,7 @@ with is held as its bits.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cubec import types as t
@@ -48,14 +47,13 @@ class SpirvBuilder:
         self.label: Id | None = module.id()
         """That of the block being written, or None after a jump."""
         self._head = [SpirvOp("Label", self.label, None, ())]
-        self._prologue: list[SpirvOp] = []
         self._code: list[SpirvOp] = []
-        self._built_ins: dict[BuiltIn, list[Lane]] = {}
+        self._built_ins: dict[BuiltIn, Id] = {}
         self._merges: list[Id] = []
         """The block that ends each open construct."""
 
     def instructions(self) -> list[SpirvOp]:
-        return self._head + self._prologue + self._code
+        return self._head + self._code
 
     def do(self, opcode: str, *operands: Word) -> None:
         self._code.append(SpirvOp(opcode, None, None, operands, self.place))
@@ -144,21 +142,13 @@ class SpirvBuilder:
         return result
 
     def built_in(self, which: BuiltIn) -> list[Lane]:
+        """It is loaded at each use, so that what only a fault's report needs takes no register."""
+        count = 1 if which is BuiltIn.LocalInvocationIndex else 3
+        type = self.module.type(t.U32, count)
         if which not in self._built_ins:
-            count = 1 if which is BuiltIn.LocalInvocationIndex else 3
-            type = self.module.type(t.U32, count)
-            variable = self.variable(StorageClass.Input, type, which.name)
-            self.module.decorate(variable, Decoration.BuiltIn, which)
-            with self.at_the_start():
-                self._built_ins[which] = self.lanes(self.make("Load", type, variable), t.U32, count)
-        return self._built_ins[which]
-
-    @contextmanager
-    def at_the_start(self) -> Iterator[None]:
-        """What is written meanwhile comes before every block, so any of them may use it."""
-        outer, self._code, self.place = (self._code, self.place), self._prologue, None
-        yield
-        self._code, self.place = outer
+            self._built_ins[which] = self.variable(StorageClass.Input, type, which.name)
+            self.module.decorate(self._built_ins[which], Decoration.BuiltIn, which)
+        return self.lanes(self.make("Load", type, self._built_ins[which]), t.U32, count)
 
     def construct(self, opcode: str, merge: Id, *operands: Word) -> None:
         """Opens a selection or a loop, which lasts until `merge` begins."""

@@ -85,8 +85,7 @@ class EntryPoint:
         # Writing millions of instructions first would take a minute.
         computed = [op.result.ty for op in self._kernel.body.all_ops() if isinstance(op, Lanewise)]
         module.expect_ids(sum(map(t.lanes_of, computed)))
-        with b.at_the_start():
-            self._read_parameters(entry)
+        self._read_parameters(entry)
         self._write_block(self._kernel.body)
         self._return()
         function, void = module.id(entry["symbol"]), module.declare("TypeVoid", name="void")

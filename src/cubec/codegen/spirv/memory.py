@@ -67,6 +67,8 @@ class SpirvArray(NamedTuple):
     """What that variable is an array of."""
     is_coherent: bool = False
     """Whether barriers must order its accesses."""
+    past: int = 0
+    """Bytes that are added to a global address last, so that they can go into the instruction."""
 
 
 class SpirvMemory:
@@ -148,14 +150,15 @@ class SpirvMemory:
             if peeled and all(stride.value == 1 for stride in array.extents.strides[-1:]):
                 # Without its constant, the position may be a little below zero.
                 position = Lane(self.offset(array, [*subscripts[:-1], peeled[0]]).id, t.I32)
-                item = b.on("IAdd", b.resize(position, t.U64), peeled[1])
+                item = b.resize(position, t.U64)
+                moved = array._replace(past=peeled[1] * self._size(op.item))
             else:
-                item = self.offset(array, subscripts)
+                item, moved = self.offset(array, subscripts), array
             if op.atomic:
-                return self._atomic(op, array, item, element, [value[0] for value in values])
+                return self._atomic(op, moved, item, element, [value[0] for value in values])
             if op.reads:
-                return self._load(array, item, self._size(op.item), element)
-            return self._store(array, item, values[0])
+                return self._load(moved, item, self._size(op.item), element)
+            return self._store(moved, item, values[0])
 
         inside = [b.test("ULessThan", *pair) for pair in tests]
         return b.only_if(reduce(partial(b.on, "LogicalAnd"), inside) if inside else None, unchecked)
@@ -174,7 +177,7 @@ class SpirvMemory:
             if piece.element.bits in _NARROW:
                 b.module.need(_NARROW[piece.element.bits])
             first = b.on("IAdd", array.start, self.scaled(b.resize(item, t.U64), size, 1))
-            for offset in range(0, size, piece.size):
+            for offset in range(array.past, array.past + size, piece.size):
                 yield b.make("ConvertUToPtr", type, (b.on("IAdd", first, offset) if offset else first).id)
         else:
             first = self.scaled(b.resize(item, t.U32), size, piece.size)

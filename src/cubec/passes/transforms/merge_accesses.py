@@ -18,15 +18,15 @@ _VECTOR_BYTES = 16
 _FARTHEST = 512
 """The most statements that an access moves past."""
 
-_Run = list[ops.Access]
-"""Accesses to consecutive items, the first of which is aligned for them all."""
+_Run = dict[int, ops.Access]
+"""Accesses to the items of one aligned vector, by their lanes."""
 
 
 def merge_accesses(kernel: Kernel, context: Context) -> None:
     for block in [kernel.body, *(block for op in kernel.body.all_ops() for block in op.blocks)]:
         for neighbours in _neighbours(block, kernel.index_bits):
-            for run in _runs(neighbours, kernel.index_bits, context.launch):
-                _merge(run, kernel)
+            for run, lanes in _runs(neighbours, kernel.index_bits, context.launch):
+                _merge(run, lanes, kernel)
 
 
 def _neighbours(block: Block, index_bits: int) -> list[dict[int, ops.Access]]:
@@ -44,34 +44,38 @@ def _neighbours(block: Block, index_bits: int) -> list[dict[int, ops.Access]]:
     return [each for each in found.values() if len(each) > 1]
 
 
-def _runs(neighbours: dict[int, ops.Access], index_bits: int, launch: Launch) -> Iterator[_Run]:
+def _runs(neighbours: dict[int, ops.Access], index_bits: int, launch: Launch) -> Iterator[tuple[_Run, int]]:
+    """Each with the number of its vector's lanes."""
     any_one = next(iter(neighbours.values()))
-    memory, size = any_one.memory, t.size_of(any_one.item, index_bits)
+    memory, size, axis = any_one.memory, t.size_of(any_one.item, index_bits), len(any_one.subscripts) - 1
     base, _ = split_constant(any_one.subscripts[-1], index_bits)
     lanes = min(_VECTOR_BYTES // size, power_of_two_dividing(base) if base else _VECTOR_BYTES)
+    may_leave_gaps = not ops.container_type(memory).mutable
     while lanes > 1:
-        for first in [each for each in neighbours if each % lanes == 0]:
-            run = [neighbours[each] for each in range(first, first + lanes) if each in neighbours]
+        for first in sorted({each - each % lanes for each in neighbours}):
+            run = {lane: neighbours[first + lane] for lane in range(lanes) if first + lane in neighbours}
             if (
-                len(run) == lanes
+                len(run) > (lanes // 2 if may_leave_gaps else lanes - 1)
                 and _may_come_together(run, launch)
-                and launch.has_unit_stride(memory, len(any_one.subscripts) - 1)
+                and launch.has_unit_stride(memory, axis)
                 and launch.is_aligned(memory, lanes * size)
+                and (len(run) == lanes or launch.has_length_multiple(memory, axis, lanes))
             ):
-                for each in range(first, first + lanes):
-                    del neighbours[each]
-                yield run
+                for lane in run:
+                    del neighbours[first + lane]
+                yield run, lanes
         lanes //= 2
 
 
 def _span(run: _Run) -> list[Op] | None:
     """The statements from the first of the accesses to the last."""
-    for start in run:
-        span, left, op = list[Op](), set[Op](run), start
+    for start in run.values():
+        span, left = list[Op](), set[Op](run.values())
+        op: Op | None = start
         while op and left and len(span) < _FARTHEST:
             span.append(op)
             left.discard(op)
-            op = op.next_op  # type: ignore[assignment]
+            op = op.next_op
         if not left:
             return span
     return None
@@ -80,39 +84,40 @@ def _span(run: _Run) -> list[Op] | None:
 def _may_come_together(run: _Run, launch: Launch) -> bool:
     if (span := _span(run)) is None:
         return False
-    others = [op for op in span if op not in run]
+    any_one, others = next(iter(run.values())), [op for op in span if op not in run.values()]
     if any(
         op.blocks or (op.effect is not Effect.NONE and not isinstance(op, ops.Load | ops.Store))
         for op in others
     ):
         return False
     return not any(
-        (op.writes or run[0].writes) and may_overlap(root_of(op.memory), run[0].memory, launch)
+        (op.writes or any_one.writes) and may_overlap(root_of(op.memory), any_one.memory, launch)
         for op in others
         if isinstance(op, ops.Access)
     )
 
 
-def _merge(run: _Run, kernel: Kernel) -> None:
+def _merge(run: _Run, lanes: int, kernel: Kernel) -> None:
     """Loads go where the first was, and stores where the last was."""
-    span, memory, lanes = _span(run), run[0].memory, len(run)
+    span = _span(run)
     assert span
-    kept = span[-1 if run[0].writes else 0]
+    kept = span[-1 if isinstance(span[0], ops.Store) else 0]
     assert isinstance(kept, ops.Access)
+    memory = kept.memory
     w, old = Writer.ahead_of(kept, kernel.index_bits), ops.container_type(memory)
-    item = t.Vector(t.element_of(kept.item), lanes)
+    vector = t.Vector(t.element_of(kept.item), lanes)
     if isinstance(old, t.Tensor):
-        view = w.op(ops.View, memory, ty=t.Tensor(item, old.rank, old.mutable), detail=old.rank - 1)
+        view = w.op(ops.View, memory, ty=t.Tensor(vector, old.rank, old.mutable), detail=old.rank - 1)
     else:
-        view = w.op(ops.View, memory, ty=t.Slice(item, old.space, old.mutable))
+        view = w.op(ops.View, memory, ty=t.Slice(vector, old.space, old.mutable))
     view.name = memory.name
     place: list[Value] = [*kept.subscripts[:-1], (Term(w, kept.subscripts[-1]) // lanes).value]
     if kept.writes:
-        values = w.op(ops.Vec, *(op.values[0] for op in run), ty=item)
+        values = w.op(ops.Vec, *(op.values[0] for op in run.values()), ty=vector)
         w.store(view, *place, values, guard=ops.Guard.INBOUNDS)
-        for op in run:
+        for op in run.values():
             op.remove()
     else:
         loaded = w.load(view, *place, guard=ops.Guard.INBOUNDS)
-        for op, lane in zip(run, [w.op(ops.Extract, loaded, at) for at in range(lanes)], strict=True):
-            op.replace_with(lane)
+        for op, item in [(op, w.op(ops.Extract, loaded, lane)) for lane, op in run.items()]:
+            op.replace_with(item)

@@ -35,8 +35,11 @@ class VulkanCode(Code):
             raise DeviceError(f"cannot load {what} on {device.name}: {reason}")
         assert isinstance(artifact.code, bytes)
         self.record = record = _recorder(device, ComputePipeline(device, artifact.code, kernel, what), kernel)
+        self.transfers = transfers = kernel.get("params_in_memory", False)
         add = device.queue.add
-        super().__init__(lambda x, y, z, params, stream: add(record, x, y, z, params), kernel)
+        super().__init__(
+            lambda x, y, z, params, stream: add(record, x, y, z, params, transfers=transfers), kernel
+        )
 
 
 def obstacle(device: VulkanGpu, artifact: Artifact, kernel: KernelManifest) -> str | None:
@@ -145,7 +148,7 @@ def _recorder(
     def record_through_memory(recording: CommandBuffer, x: int, y: int, z: int, params: bytes) -> None:
         params += bytes(-len(params) % 4)
         api.CmdUpdateBuffer(recording.commands, block.buffer, offset, len(params), params)
-        recording.barrier()
+        recording.barrier(transfers=False)
         record(recording, x, y, z, address)
 
     return record_through_memory
@@ -167,7 +170,7 @@ class RecordedGraph(CommandBuffer):
         for index, (code, (x, y, z), params) in enumerate(nodes):
             assert isinstance(code, VulkanCode)
             if index:
-                self.barrier()
+                self.barrier(code.transfers)
             code.record(self, x, y, z, params)
         context.check(self._api.EndCommandBuffer(self.commands), "record a graph")
 

@@ -34,10 +34,15 @@ _WAIT_NANOSECONDS = 50_000_000
 # A thread that sleeps in the driver may wake some tenths of a millisecond late, so a wait polls at first.
 _SPIN_SECONDS = 0.02
 
-_WORK_STAGES = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.PIPELINE_STAGE_TRANSFER_BIT
+_COMPUTE = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT
+_WORK_STAGES = _COMPUTE | vk.PIPELINE_STAGE_TRANSFER_BIT
 _WRITES = vk.ACCESS_SHADER_WRITE_BIT | vk.ACCESS_TRANSFER_WRITE_BIT
 _READS = vk.ACCESS_SHADER_READ_BIT | vk.ACCESS_TRANSFER_READ_BIT
 _TO_WORK = vk.MemoryBarrier(srcAccessMask=_WRITES, dstAccessMask=_READS | _WRITES)
+_BETWEEN_LAUNCHES = vk.MemoryBarrier(
+    srcAccessMask=vk.ACCESS_SHADER_WRITE_BIT,
+    dstAccessMask=vk.ACCESS_SHADER_READ_BIT | vk.ACCESS_SHADER_WRITE_BIT,
+)
 _TO_HOST = vk.MemoryBarrier(
     srcAccessMask=_WRITES, dstAccessMask=vk.ACCESS_HOST_READ_BIT | vk.ACCESS_HOST_WRITE_BIT
 )
@@ -53,11 +58,21 @@ class CommandBuffer:
         """The one that is bound."""
         self.kept: list[object] = []
         """What must live until the commands have run."""
-        barrier = partial(context.api.unconverted("CmdPipelineBarrier"), commands, _WORK_STAGES)
-        self.barrier = partial(barrier, _WORK_STAGES, 0, 1, byref(_TO_WORK), 0, None, 0, None)
-        self.host_barrier = partial(
-            barrier, vk.PIPELINE_STAGE_HOST_BIT, 0, 1, byref(_TO_HOST), 0, None, 0, None
-        )
+        self._has_transferred = True
+        """Since the last barrier for transfers."""
+
+        def barrier(before: int, after: int, memory: ctypes.Structure) -> Callable[[], None]:
+            function = context.api.unconverted("CmdPipelineBarrier")
+            return partial(function, commands, before, after, 0, 1, byref(memory), 0, None, 0, None)
+
+        self._work_barrier = barrier(_WORK_STAGES, _WORK_STAGES, _TO_WORK)
+        self._launch_barrier = barrier(_COMPUTE, _COMPUTE, _BETWEEN_LAUNCHES)
+        self.host_barrier = barrier(_WORK_STAGES, vk.PIPELINE_STAGE_HOST_BIT, _TO_HOST)
+
+    def barrier(self, transfers: bool) -> None:
+        """Before a command, which is a launch unless it `transfers`. One between launches costs less."""
+        (self._work_barrier if transfers or self._has_transferred else self._launch_barrier)()
+        self._has_transferred = transfers
 
 
 @dataclass
@@ -120,11 +135,11 @@ class VulkanQueue:
         atexit.register(self._finish_at_exit)
         register_at_fork(after_in_child=self._after_fork)
 
-    def add(self, record: Callable[..., None], *arguments: object) -> None:
+    def add(self, record: Callable[..., None], *arguments: object, transfers: bool = True) -> None:
         """Queues the commands of `record(recording, *arguments)`."""
         with self._lock:
             batch = self._open or self._begin()
-            batch.barrier()
+            batch.barrier(transfers)
             record(batch, *arguments)
             if time.perf_counter() >= self._due:
                 self._submit()
@@ -197,7 +212,7 @@ class VulkanQueue:
             return
         end, submit, result = self._api.EndCommandBuffer, self._api.QueueSubmit, vk.SUCCESS
         number, markers = batch.number.value, self._marker_block.buffer
-        batch.barrier()
+        batch.barrier(transfers=True)
         self._api.CmdFillBuffer(batch.commands, markers, number % _MOST_IN_FLIGHT * 4, 4, number % 2**32)
         batch.host_barrier()
         try:
