@@ -1,5 +1,7 @@
 """The backward passes of softmax and the norms, and cross-entropy."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -257,6 +259,56 @@ def test_as_pytorch(name):
         np.testing.assert_allclose(own, theirs, atol=1e-13)
 
 
+@sampled(one_in=16)
+@on(CPU, GPU, "cuda")
+@pytest.mark.parametrize(
+    ("shape", "dtype", "is_weighted", "reduction", "smoothing"),
+    [
+        ((2, 7, 33), "f4", True, "mean", 0.1),
+        ((7, 33), "f8", False, "none", 0.3),
+        ((7, 33), "f2", True, "sum", 0),
+        ((4100, 3), "f2", False, "mean", 0),
+        ((3, 70_001), "f4", True, "none", 1),
+        ((3, 40_001), "f4", False, "sum", 0.5),
+        ((13,), "f4", True, "mean", 0.2),
+        ((0, 5), "f4", False, "mean", 0),
+    ],
+)
+def test_cross_entropys_options_are_pytorchs(device, shape, dtype, is_weighted, reduction, smoothing):
+    torch = pytest.importorskip("torch")
+    logits, classes = random(shape, dtype) + np.dtype(dtype).type(100), shape[-1]
+    targets = np.array(np.random.default_rng(1).integers(0, classes, shape[:-1]))
+    targets.reshape(-1)[1::3] = -100
+    weight = abs(random(classes, dtype, 3)) if is_weighted else None
+    dloss = np.array(random(shape[:-1] if reduction == "none" else (), dtype, 2))
+    options = {"reduction": reduction, "label_smoothing": smoothing}
+    ours = options | {"weight": device.put(weight) if is_weighted else None}
+    loss = device.call(partial(kernels.cross_entropy, **ours), logits, targets, like=dloss)
+    dlogits = device.call(
+        partial(kernels.cross_entropy_backward, **ours), dloss, logits, targets, like=logits
+    )
+
+    leaf = torch.tensor(logits.astype("f8").reshape(-1, classes), requires_grad=True)
+    theirs = torch.tensor(weight.astype("f8")) if is_weighted else None
+    exact = torch.nn.functional.cross_entropy(leaf, torch.tensor(targets).ravel(), theirs, **options)
+    exact.backward(torch.tensor(dloss.astype("f8")).reshape(exact.shape))
+    assert_within(loss, exact.detach().numpy().reshape(loss.shape), 1)
+    assert_within(dlogits, leaf.grad.numpy().reshape(shape), abs(leaf.grad.numpy()).max(initial=0))
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"reduction": "avg"}, "'reduction' must be 'none', 'sum' or 'mean'"),
+        ({"label_smoothing": 1.5}, "'label_smoothing' must be a number from 0 to 1"),
+        ({"weight": np.ones(2, np.float32)}, r"'weight' must have the shape \(3,\)"),
+    ],
+)
+def test_a_wrong_option_of_cross_entropy(options, words):
+    with pytest.raises(cubec.LaunchError, match=words):
+        kernels.cross_entropy(X, TARGETS, **options)
+
+
 X, TARGETS = np.ones((2, 3), np.float32), np.zeros(2, np.int64)
 
 
@@ -290,3 +342,6 @@ def test_ptxas_accepts_each_profile(arch, length):
     x, targets = phantom((1000, length), bf16), phantom((1000,), np.int64)
     assemble(arch, kernels.layer_norm_backward, x, x, phantom((length,), bf16))
     assemble(arch, kernels.cross_entropy_backward, phantom((1000,), bf16), x, targets)
+    options = {"weight": phantom((length,), bf16), "reduction": "mean", "label_smoothing": 0.1}
+    assemble(arch, partial(kernels.cross_entropy, **options), x, targets)
+    assemble(arch, partial(kernels.cross_entropy_backward, **options), phantom((), bf16), x, targets)

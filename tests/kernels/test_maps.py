@@ -109,7 +109,6 @@ def activate(device, which, x):
 @pytest.mark.parametrize("which", EXACT, ids="-".join)
 def test_every_narrow_input(device, which, dtype):
     x = np.arange(1 << 16, dtype=np.uint16).view(dtype)
-    x = x[x.view(np.uint16) != np.array(-np.inf, dtype).view(np.uint16)]
     got, exact = activate(device, which, x)
     finite, info = np.isfinite(exact), ml_dtypes.finfo(dtype)
     np.testing.assert_array_equal(got[~finite].astype(np.float32), exact[~finite])
@@ -122,7 +121,7 @@ def test_every_narrow_input(device, which, dtype):
 @pytest.mark.parametrize("which", EXACT, ids="-".join)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_wide_activations(device, which, dtype):
-    x = np.append(np.linspace(-30, 30, 4001), [np.nan, np.inf, 1e-30]).astype(dtype)
+    x = np.append(np.linspace(-30, 30, 4001), [np.nan, np.inf, -np.inf, 1e-30]).astype(dtype)
     got, exact = activate(device, which, x)
     # As in PyTorch, a GELU's error in the tail is relative to x.
     assert_close(got, exact, ulps=3, scale=np.abs(x) if which[0] == "gelu" else 0)

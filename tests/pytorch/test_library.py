@@ -121,6 +121,12 @@ DIFFERENTIABLE = {
     "layer_norm": (kernels.layer_norm, (2, 3, 4), (4,), (4,)),
     "rms_norm": (kernels.rms_norm, (3, 4), (4,)),
     "cross_entropy": (lambda x: kernels.cross_entropy(x, torch.arange(3, device=x.device), 1), (3, 4)),
+    "mean_loss": (
+        lambda x: kernels.cross_entropy(
+            x, torch.arange(3, device=x.device), 1, reduction="mean", label_smoothing=0.1
+        ),
+        (3, 4),
+    ),
     "transpose": (lambda x: kernels.transpose(x, (1, 2, 0)), (2, 3, 4)),
 }
 

@@ -296,11 +296,22 @@ def _layer_norm(call: _Forward, x: Any, weight: Any, bias: Any, eps: Any) -> Rec
     return RecordedCall(call.run(), (x, weight), backward)
 
 
-def _cross_entropy(call: _Forward, logits: Any, targets: Any, ignore_index: Any) -> RecordedCall:
-    def backward(dloss: Any, logits: Any, targets: Any) -> Sequence[Any]:
-        return [kernels.cross_entropy_backward(dloss, logits, targets, ignore_index)]
+def _cross_entropy(
+    call: _Forward, logits: Any, targets: Any, weight: Any, ignore_index: Any, reduction: Any, smoothing: Any
+) -> RecordedCall:
+    def backward(dloss: Any, logits: Any, targets: Any, weight: Any) -> Sequence[Any]:
+        dlogits = kernels.cross_entropy_backward(
+            dloss,
+            logits,
+            targets,
+            ignore_index,
+            weight=weight,
+            reduction=reduction,
+            label_smoothing=smoothing,
+        )
+        return dlogits, None, MissingGradient("kernels.cross_entropy has no gradient for 'weight'")
 
-    return RecordedCall(call.run(), (logits, targets), backward)
+    return RecordedCall(call.run(), (logits, targets, weight), backward)
 
 
 _RULES: dict[str, Callable[..., RecordedCall]] = {

@@ -51,11 +51,12 @@ def _gelu(x: Any, narrow: bool) -> Any:
         half = 0.5 * x
         return fma(half, erf(x * math.sqrt(0.5)), half)
     # It is max(x, 0) - |x| Phi(-|x|), which needs one exponential and cancels nothing in the tail.
-    size = select(abs(x) > _REACH, _REACH, abs(x))  # Unlike min, this keeps a NaN.
+    size = choose("min", abs(x), _REACH)
     power = _LOG2_TAIL[-1]
     for coefficient in _LOG2_TAIL[-2::-1]:
         power = fma(power, size, coefficient)
-    return fma(-size, exp2(power), choose("max", x, 0))
+    # Unlike max, this keeps a NaN, and gives one for -inf as the other formulas do.
+    return fma(-size, exp2(power), fma(abs(x), 0.5, 0.5 * x))
 
 
 def _gelu_tanh(x: Any, narrow: bool) -> Any:

@@ -11,8 +11,9 @@ from cubec.kernels.blocks.copies import reshaped
 from cubec.kernels.framework.planning import FLOATS, INTEGERS, Plan, Scalar, ceil_div, sum_dtype
 from cubec.kernels.framework.views import ArrayView, Shape
 from cubec.kernels.operations.operation import Operation
-from cubec.kernels.operations.rowwise import norms
+from cubec.kernels.operations.rowwise import losses, norms
 from cubec.kernels.operations.rowwise import softmax as exponentials
+from cubec.kernels.operations.rowwise.losses import Loss, SmoothedExponentials
 from cubec.kernels.operations.rowwise.norms import Moments, Norm, Projections
 from cubec.kernels.operations.rowwise.rows import Sum
 from cubec.kernels.operations.rowwise.simt.planner import plan_simt
@@ -97,12 +98,16 @@ def cross_entropy(
     targets: Any,
     ignore_index: int = -100,
     *,
+    weight: Any = None,
+    reduction: str = "none",
+    label_smoothing: float = 0.0,
     out: Any = None,
     stream: object = None,
     client: Client | None = None,
 ) -> Any:
     """-log(softmax(logits)[target]) for each row. An ignored target gives 0, and one out of range NaN."""
-    return _CROSS_ENTROPY((logits, targets, out), (ignore_index,), stream, client)
+    options = ignore_index, reduction, label_smoothing
+    return _CROSS_ENTROPY((logits, targets, weight, out), options, stream, client)
 
 
 def cross_entropy_backward(
@@ -111,12 +116,16 @@ def cross_entropy_backward(
     targets: Any,
     ignore_index: int = -100,
     *,
+    weight: Any = None,
+    reduction: str = "none",
+    label_smoothing: float = 0.0,
     out: Any = None,
     stream: object = None,
     client: Client | None = None,
 ) -> Any:
-    """The gradient of the logits of `cross_entropy`, from the gradient of each row's loss."""
-    return _CROSS_ENTROPY_BACKWARD((dloss, logits, targets, out), (ignore_index,), stream, client)
+    """The gradient of the logits of `cross_entropy`, from the gradient of its result."""
+    options = ignore_index, reduction, label_smoothing
+    return _CROSS_ENTROPY_BACKWARD((dloss, logits, targets, weight, out), options, stream, client)
 
 
 def _check(plan: Plan, name: str, view: ArrayView | None, shape: Shape, *dtypes: np.dtype[Any]) -> None:
@@ -190,40 +199,106 @@ def _plan_norm_backward(
     plan.launch(norms.add_groups, cubes, sums, totals[0], dbias)
 
 
-def _check_targets(plan: Plan, logits: ArrayView, targets: ArrayView, ignore_index: object) -> int:
+def _check_loss(
+    plan: Plan,
+    logits: ArrayView,
+    targets: ArrayView,
+    weight: ArrayView | None,
+    ignore_index: Any,
+    reduction: object,
+    smoothing: Any,
+) -> tuple[int, ArrayView, float, Loss]:
+    """Gives the arguments that both kernels take after the targets."""
     plan.check_dtype("logits", logits.dtype, FLOATS)
     if not logits.ndim or (targets.size and not logits.shape[-1]):
         raise plan.error(f"'logits' has the shape {logits.shape}, but needs a last axis of classes")
     _check(plan, "targets", targets, logits.shape[:-1], *(np.dtype(x) for x in INTEGERS if x != "uint64"))
+    _check(plan, "weight", weight, logits.shape[-1:], logits.dtype, sum_dtype(logits.dtype))
     is_integer = isinstance(ignore_index, int | np.integer) and not isinstance(ignore_index, bool)
-    if not is_integer or not -(2**63) <= ignore_index < 2**63:  # type: ignore[operator]
+    if not is_integer or not -(2**63) <= ignore_index < 2**63:
         raise plan.error(f"'ignore_index' must be an integer of 64 bits, not {ignore_index!r}")
-    return int(ignore_index)  # type: ignore[call-overload,no-any-return]
+    if not isinstance(reduction, str) or reduction not in ("none", "sum", "mean"):
+        raise plan.error(f"'reduction' must be 'none', 'sum' or 'mean', not {reduction!r}")
+    if not isinstance(smoothing, int | float | np.floating) or not 0 <= smoothing <= 1:
+        raise plan.error(f"'label_smoothing' must be a number from 0 to 1, not {smoothing!r}")
+    loss = Loss(weight is not None, bool(smoothing))
+    return int(ignore_index), weight or logits.strided((0,), (1,)), float(smoothing), loss
 
 
-def _plan_cross_entropy(plan: Plan, logits: ArrayView, targets: ArrayView, ignore_index: object) -> None:
-    ignored = _check_targets(plan, logits, targets, ignore_index)
-    losses = plan.result(targets.shape, logits.dtype)
-    if losses.size:
+def _add_up(plan: Plan, terms: ArrayView, divisor: ArrayView | None, out: ArrayView) -> None:
+    """`terms` has one axis, and the others have one element."""
+    wide = sum_dtype(terms.dtype)
+    unused = plan.temporary((0,), wide)
+    while (cubes := ceil_div(terms.size, losses.SUMMED)) > 1:
+        plan.launch(losses.add_up, cubes, terms, unused, False, sums := plan.temporary((cubes,), wide))
+        terms = sums
+    plan.launch(losses.add_up, 1, terms, divisor or unused, divisor is not None, out.strided((1,), (1,)))
+
+
+def _count(
+    plan: Plan, targets: ArrayView, ignored: int, weight: ArrayView, _: float, loss: Loss
+) -> ArrayView:
+    """What a mean divides by."""
+    cubes, wide = max(ceil_div(targets.size, losses.SUMMED), 1), sum_dtype(weight.dtype)
+    counts, targets = plan.temporary((cubes,), wide), reshaped(plan, targets, targets.size)
+    plan.launch(losses.count_targets, cubes, targets, ignored, weight, loss.is_weighted, counts)
+    if cubes == 1:
+        return counts
+    _add_up(plan, counts, None, total := plan.temporary((1,), wide))
+    return total
+
+
+def _plan_cross_entropy(
+    plan: Plan,
+    logits: ArrayView,
+    targets: ArrayView,
+    weight: ArrayView | None,
+    ignore_index: object,
+    reduction: object,
+    smoothing: object,
+) -> None:
+    options = _check_loss(plan, logits, targets, weight, ignore_index, reduction, smoothing)
+    result = plan.result(targets.shape if reduction == "none" else (), logits.dtype)
+    each = result if reduction == "none" else plan.temporary(targets.shape, sum_dtype(logits.dtype))
+    if each.size:
         (logits,) = as_matrices(plan, logits.ndim - 1, logits)
-        targets, losses = (reshaped(plan, view, *logits.shape[:2]) for view in (targets, losses))
+        targets, each = (reshaped(plan, view, *logits.shape[:2]) for view in (targets, each))
         # Parts cost no second reading here, so no row needs to fill the registers.
-        division, args = divide(plan, logits, held=2), (targets, ignored, losses)
-        kernel = exponentials.cross_entropy
-        launch_rows(plan, kernel, logits, division, [Exponentials], *args, cubes=division.blocks)
+        division, args = divide(plan, logits, held=2), (targets, *options, each)
+        measure = SmoothedExponentials if smoothing else Exponentials
+        launch_rows(plan, losses.cross_entropy, logits, division, [measure], *args, cubes=division.blocks)
+    if reduction != "none":
+        divisor = _count(plan, targets, *options) if reduction == "mean" else None
+        _add_up(plan, each.strided((each.size,), (1,)), divisor, result)
 
 
 def _plan_cross_entropy_backward(
-    plan: Plan, dloss: ArrayView, logits: ArrayView, targets: ArrayView, ignore_index: object
+    plan: Plan,
+    dloss: ArrayView,
+    logits: ArrayView,
+    targets: ArrayView,
+    weight: ArrayView | None,
+    ignore_index: object,
+    reduction: object,
+    smoothing: object,
 ) -> None:
-    ignored = _check_targets(plan, logits, targets, ignore_index)
-    _check(plan, "dloss", dloss, targets.shape, logits.dtype, sum_dtype(logits.dtype))
-    dlogits = plan.result(logits.shape, logits.dtype, in_place=True)
+    options = _check_loss(plan, logits, targets, weight, ignore_index, reduction, smoothing)
+    wide = sum_dtype(logits.dtype)
+    _check(plan, "dloss", dloss, targets.shape if reduction == "none" else (), logits.dtype, wide)
+    dlogits = plan.result(logits.shape, logits.dtype, in_place=not weight or logits.ndim > 1)
     if logits.size:
+        if reduction == "mean":
+            whole, dloss = dloss.strided((1,), (1,)), plan.temporary((), wide)
+            _add_up(plan, whole, _count(plan, targets, *options), dloss)
+        dloss = dloss.broadcast_to(targets.shape)
         dlogits, logits = as_matrices(plan, logits.ndim - 1, dlogits, logits)
         targets, dloss = (reshaped(plan, view, *logits.shape[:2]) for view in (targets, dloss))
-        args, kernel = (targets, ignored, dloss, dlogits), exponentials.cross_entropy_backward
-        launch_rows(plan, kernel, logits, divide(plan, dlogits), [Exponentials], *args)
+        args, measure = (
+            (targets, *options, dloss, dlogits),
+            SmoothedExponentials if smoothing else Exponentials,
+        )
+        division = divide(plan, dlogits, held=2 if smoothing else 1)
+        launch_rows(plan, losses.cross_entropy_backward, logits, division, [measure], *args)
 
 
 _SOFTMAX = Operation("softmax", _plan_softmax, operands=("x",))
@@ -239,7 +314,10 @@ _LAYER_NORM_BACKWARD, _RMS_NORM_BACKWARD = (
         ("rms_norm_backward", ("dx", "dweight")),
     )
 )
-_CROSS_ENTROPY = Operation("cross_entropy", _plan_cross_entropy, ("logits", "targets"))
+_CROSS_ENTROPY = Operation("cross_entropy", _plan_cross_entropy, ("logits", "targets", "weight"), ("weight",))
 _CROSS_ENTROPY_BACKWARD = Operation(
-    "cross_entropy_backward", _plan_cross_entropy_backward, ("dloss", "logits", "targets")
+    "cross_entropy_backward",
+    _plan_cross_entropy_backward,
+    ("dloss", "logits", "targets", "weight"),
+    ("weight",),
 )

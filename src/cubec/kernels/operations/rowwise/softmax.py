@@ -1,18 +1,16 @@
-"""The kernels of softmax and cross-entropy, and of their gradients."""
+"""The kernels of softmax and of its gradient."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cubec import tile
 from cubec.kernels.operations.rowwise.rows import FAST, Rows, Strip, Sum, T, Tiling, Wide
-from cubec.lang import Comptime, MutTensor, Tensor, clamp, exp, exp2, f32, fma, i32, i64, log, select
+from cubec.lang import Comptime, MutTensor, Tensor, exp, exp2, f32, fma, select
 
-D = TypeVar("D")
-Target = TypeVar("Target")
 _LN2_HIGH = float(np.float32(math.log(2)))
 
 
@@ -25,7 +23,7 @@ def exact_exp(x: Any) -> Any:
     return fma(power, lost, power)
 
 
-def _powers(x: Strip, peak: Any, item: Any) -> Strip:
+def powers(x: Strip, peak: Any, item: Any) -> Strip:
     """exp(x - peak), as exact as `item` can show. A part that is all -inf must add 0 to its row, not NaN."""
     shifted: Strip = x - tile.where(peak == -math.inf, 0, peak)
     return shifted.map(exact_exp if item == f32 else exp)
@@ -39,11 +37,11 @@ class Exponentials(NamedTuple):
     @classmethod
     def of(cls, x: Strip, item: Any) -> Exponentials:
         peak = x.max()
-        return cls(peak, _powers(x, peak, item).sum())
+        return cls(peak, powers(x, peak, item).sum())
 
     def merge(self) -> Exponentials:
         peak = self.peak.max()
-        return Exponentials(peak, (self.total * _powers(self.peak, peak, None)).sum())
+        return Exponentials(peak, (self.total * powers(self.peak, peak, None)).sum())
 
 
 @tile.kernel(units="units", fast_math=FAST)
@@ -54,7 +52,7 @@ def softmax(
     rows = Rows(x.shape, tiling, statistics)
     values = rows.load(x, -math.inf)
     peak, total = rows.merged(0, Exponentials.of(values, x.item))
-    rows.store(y, _powers(values, peak, x.item) * (1 / total))
+    rows.store(y, powers(values, peak, x.item) * (1 / total))
 
 
 @tile.kernel(units="units", fast_math=FAST)
@@ -66,32 +64,3 @@ def softmax_backward(
     odds, gradient = rows.load(y), rows.load(dy)
     (total,) = rows.merged(0, Sum((odds * gradient).sum()))
     rows.store(dx, odds * (gradient - total))
-
-
-@tile.kernel(units="units", fast_math=FAST)
-def cross_entropy(
-    logits: Tensor[T, 3], targets: Tensor[Target, 2], ignored: i64, losses: MutTensor[T, 2],
-    statistics: MutTensor[Wide, 4], tiling: Comptime[Tiling], units: Comptime[int | None],
-) -> None:  # fmt: skip
-    rows = Rows(logits.shape, tiling, statistics)
-    target = rows.for_each_row(targets).astype(i64)
-    chosen = tile.gather(logits, (*rows.places(), target), fill=math.nan).astype(rows.wide)
-    peak, total = rows.merged(0, Exponentials.of(rows.load(logits, -math.inf), logits.item))
-    rows.store_for_each_row(losses, tile.where(target == ignored, 0, (peak - chosen) + log(total)))
-
-
-@tile.kernel(units="units", fast_math=FAST)
-def cross_entropy_backward(
-    logits: Tensor[T, 3], targets: Tensor[Target, 2], ignored: i64, dloss: Tensor[D, 2],
-    dlogits: MutTensor[T, 3],
-    statistics: MutTensor[Wide, 4], tiling: Comptime[Tiling], units: Comptime[int | None],
-) -> None:  # fmt: skip
-    rows = Rows(logits.shape, tiling, statistics)
-    target, values = rows.for_each_row(targets).astype(i64), rows.load(logits, -math.inf)
-    is_class = (target >= 0) & (target < i64(rows.length))
-    gradient = tile.where(is_class, rows.for_each_row(dloss).astype(rows.wide), math.nan)
-    peak, total = rows.merged(0, Exponentials.of(values, logits.item))
-    odds = _powers(values, peak, logits.item) * (1 / total)
-    place = clamp(target - i64(rows.column), -1, tiling.span).astype(i32)
-    errors = odds.map(lambda p, offset: tile.where(offset == place, p - 1, p), rows.offsets())
-    rows.store(dlogits, (errors * gradient).map(lambda each: tile.where(target == ignored, 0, each)))
