@@ -266,3 +266,9 @@ def test_a_mistake_is_found_while_tracing(message):
 def test_a_means_gradient_does_not_round_the_count(dtype, count):
     gradient = jax.jit(jax.grad(lambda x: kernels.mean(x) * 1024))(jnp.ones(count, dtype))
     assert gradient[0] == jnp.asarray(1024 / count, dtype)
+
+
+def test_the_only_tracer_may_be_a_scalar():
+    (x,) = normal((3, 8))
+    expected = x / jnp.sqrt((x * x).mean(1, keepdims=True) + 0.5)
+    assert_close(jax.jit(lambda eps: kernels.rms_norm(x, eps=eps))(0.5), expected)

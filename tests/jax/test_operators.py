@@ -2,6 +2,7 @@
 
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType, SimpleNamespace
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from cubec.lang import (
     MutBuffer,
     MutTensor,
     Tensor,
+    Vec,
     absolute_pos,
     atomic_add,
     cube_pos_x,
@@ -261,6 +263,73 @@ def test_a_kernel_keeps_the_values_that_its_variables_had():
     assert run(RAMP).tolist() == (6 * RAMP).tolist()
 
 
+class Settings:
+    of_class = 1
+
+    def __init__(self):
+        self.own, self.inner = 1, SimpleNamespace(factor=1)
+
+    @cubec.func
+    def nested(self):
+        return self.inner.factor
+
+    @cubec.kernel(cube_dim=4)
+    def scale(self, y: MutBuffer[f32]):
+        y[absolute_pos()] *= self.own * self.of_class * self.nested()
+
+
+NUMBER = IN_HELPER = 1
+LANES, SETTINGS, TABLES = 2, Settings(), {"list": [1], "array": np.ones(1)}
+MODULE = ModuleType("settings")
+MODULE.factor = 1
+
+
+@cubec.func
+def helper():
+    return IN_HELPER
+
+
+@cubec.kernel(cube_dim=4)
+def scale_by_globals(y: MutBuffer[f32]):
+    both: Vec[f32, LANES] = NUMBER * helper() * MODULE.factor * Settings.of_class * SETTINGS.inner.factor
+    y[absolute_pos()] *= both[1] * TABLES["list"][0] * float(TABLES["array"][0])
+
+
+def test_a_kernel_keeps_the_values_that_its_globals_had(monkeypatch):
+    @op
+    def run(x):
+        scale_by_globals.launch(2, y := mutable(x))
+        return y
+
+    x = jnp.ones(8)
+    early = jax.jit(lambda x: run(x)).lower(x).compile()
+    for owner in vars(MODULE), vars(SETTINGS.inner):
+        monkeypatch.setitem(owner, "factor", 2)
+    for name in "NUMBER", "IN_HELPER":
+        monkeypatch.setitem(globals(), name, 2)
+    monkeypatch.setattr(Settings, "of_class", 2)
+    TABLES["list"][0] = TABLES["array"][0] = 2
+    try:
+        assert (early(x).tolist(), jax.jit(lambda x: run(x))(x).tolist()) == ([1] * 8, [2**7] * 8)
+    finally:
+        TABLES["list"][0] = TABLES["array"][0] = 1
+
+
+def test_a_method_keeps_the_values_that_its_attributes_had():
+    @jax.jit
+    @op
+    def run(x):
+        settings.scale.launch(2, y := mutable(x))
+        settings.own, settings.of_class, settings.inner.factor = 2, 3, 5
+        settings.scale.launch(2, y)
+        return y
+
+    settings = Settings()
+    assert run(jnp.ones(8)).tolist() == [30] * 8
+    settings.own = 7
+    assert run(jnp.ones(8)).tolist() == [30] * 8
+
+
 @dataclasses.dataclass(frozen=True)
 class Weights:
     values: tuple
@@ -268,12 +337,14 @@ class Weights:
 
 @sampled(one_in=3)
 @pytest.mark.parametrize(
-    "weights", [[2, 3], np.array([2, 3]), Weights((2, 3))], ids=lambda each: type(each).__name__
+    "weights",
+    [[2, 3], np.array([2, 3]), Weights((2, 3)), SimpleNamespace(values=(2, 3))],
+    ids=lambda each: type(each).__name__,
 )
 def test_a_compile_time_argument_is_translated_once(weights):
     @cubec.kernel(cube_dim=64)
     def weigh(y: MutBuffer[f32], weights: Comptime[object]):
-        for weight in weights.values if isinstance(weights, Weights) else weights:
+        for weight in weights.values if hasattr(weights, "values") else weights:
             y.padded[absolute_pos()] *= int(weight)
 
     @jax.jit

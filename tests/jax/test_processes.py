@@ -77,6 +77,7 @@ def test_several_devices(start):
                 check(jax.jit(gradients(layer)), *arrays)
             check(gradients(ours), *arrays)
     check(jax.jit(gradients(ours)), *jax.device_put((x, w), jax.devices()[2]))
+    assert kernels.relu(jax.device_put(x, jax.devices()[2])).device == jax.devices()[2]
     """
     assert output_of(start(code)) == ["right"] * 9
 
@@ -160,6 +161,8 @@ def test_ctrl_c_fails_a_call_on_the_main_thread(start):
     code = """
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     {}
+    # XLA would give a long cosine to its threads, which may then go on with the loop.
+    x = endless(jnp.ones(8), 1).block_until_ready()
     import threading
     threading.Timer(0.5, print, ["running"], dict(flush=True)).start()
     try:

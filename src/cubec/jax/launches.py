@@ -9,7 +9,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from cubec.diagnostics import LaunchError
 from cubec.jax.calls import split, stage
-from cubec.jax.capturing import Unopened
+from cubec.jax.capturing import KeptAttributes, Unopened, attributes_named, has_own_attributes
 from cubec.jax.differentiation import refusal, with_backward
 from cubec.jax.mutables import MutableArray
 from cubec.lang.parameters.nodes import Mismatch, identity
@@ -66,6 +66,10 @@ def stage_launch(kernel: Any, cube_count: Any, args: Sequence[Any], keywords: di
         return jax.tree.map(opened, value, is_leaf=lambda each: id(each) in whole)
 
     def opened(value: Any) -> Any:
+        is_struct = dataclasses.is_dataclass(value) and id(value) not in whole
+        if has_own_attributes(value) and not (is_struct or isinstance(kernel, Kernel)):
+            plain = kernel.kernel if isinstance(kernel, TunedKernel) else kernel
+            return KeptAttributes(value, attributes_named(plain._func.function, type(value)))
         if id(value) in whole:
             return Unopened(value)
         if isinstance(value, MutableArray):
@@ -131,6 +135,8 @@ def _launch(launch: Any, results: Sequence[Any]) -> None:
             return results[value]
         if type(value) is Unopened:
             return value.content
+        if type(value) is KeptAttributes:
+            return value.restored()
         if type(value) is not _OpenedObject:
             return value
         made: object = object.__new__(value.kind)

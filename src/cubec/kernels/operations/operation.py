@@ -146,6 +146,9 @@ class Operation:
             for array in given:
                 if array is not None and (module := adapter_for(type(array)).takes_over(array)):
                     return _module(module).call(self, given, options, stream, client, scalars)
+            for scalar in scalars:
+                if module := adapter_for(type(scalar)).takes_over(scalar):
+                    return _module(module).call(self, given, options, stream, client, scalars)
             return self.run(given, options, stream, client, scalars)
         except CubecError as error:
             raise error.with_traceback(None) from None

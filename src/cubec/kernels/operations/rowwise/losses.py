@@ -71,7 +71,7 @@ def cross_entropy(
         each = each * tile.gather(weight, target).astype(rows.wide)
     if loss.is_smoothed:
         spread = row.gaps + row.weights * log(row.total)
-        each = (1 - smoothing) * each + smoothing / rows.wide(rows.length) * spread
+        each = (1 - rows.wide(smoothing)) * each + smoothing / rows.wide(rows.length) * spread
     rows.store_for_each_row(losses, tile.where(target == ignored, 0, each))
 
 
@@ -93,7 +93,7 @@ def cross_entropy_backward(
         errors = errors * tile.gather(weight, target).astype(rows.wide)
     if loss.is_smoothed:
         spread = odds * row.weights - _weights(rows, weight, loss)
-        errors = errors * (1 - smoothing) + spread * (smoothing / rows.wide(rows.length))
+        errors = errors * (1 - rows.wide(smoothing)) + spread * (smoothing / rows.wide(rows.length))
     rows.store(dlogits, (errors * gradient).map(lambda each: tile.where(target == ignored, 0, each)))
 
 

@@ -7,6 +7,11 @@ from typing import Any
 from cubec.runtime.interop.adapter import Adapter
 
 
+def _is_on_other_cpu(array: Any) -> bool:
+    """DLPack would put the result on JAX's first CPU device."""
+    return bool(array.device.platform == "cpu" and array.device.local_hardware_id)
+
+
 class JaxAdapter(Adapter):
     packages = ("jax", "jaxlib")
     has_writable_arrays = False  # Its arrays never change, but its capsules do not say so.
@@ -21,7 +26,7 @@ class JaxAdapter(Adapter):
     def takes_over(self, array: Any) -> str | None:
         jax = sys.modules["jax"]
         needs_xla = isinstance(array, jax.core.Tracer) or (
-            isinstance(array, jax.Array) and array.sharding.num_devices > 1
+            isinstance(array, jax.Array) and (array.sharding.num_devices > 1 or _is_on_other_cpu(array))
         )
         return "cubec.jax.library" if needs_xla else None
 
