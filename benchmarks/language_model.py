@@ -45,7 +45,7 @@ QUESTIONS = [
     "Describe the water cycle, step by step, for a child of ten.",
 ]
 NEW_TOKENS = 16
-TRAINING_EFFORT = Effort(rounds=3, calls=2)
+TRAINING_EFFORT = Effort(rounds=9, calls=2)
 
 
 def random_model(sizes, device):

@@ -6,6 +6,7 @@ at the size that is timed. A time is that of a program's whole host loop, by the
 
 import argparse
 import statistics
+from importlib.util import find_spec
 
 import algorithms
 from algorithms.running import Cubec, CudaC, Numba, reference, share_wrong
@@ -83,6 +84,8 @@ def main():
     options = parser.parse_intermixed_args()
     if unknown := [name for name in options.names if name not in algorithms.NAMES]:
         parser.error(f"there is no program {unknown[0]}; choose from {', '.join(algorithms.NAMES)}")
+    if options.device == "cpu" and not find_spec("numba"):
+        parser.error('the peer on the CPU is Numba; install it with pip install ".[bench]"')
     client, rows = cubec.client(options.device), []
 
     def measured():

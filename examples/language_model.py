@@ -114,12 +114,12 @@ class Layer(nn.Module):
         self.eps, self.theta = config.rms_norm_eps, float(config.rope_parameters["rope_theta"])
         for name, parts in LAYER_WEIGHTS.items():
             joined = torch.cat([weights[f"model.layers.{number}.{part}.weight"] for part in parts])
-            self.register_parameter(name, nn.Parameter(joined))
+            self.register_parameter(name, nn.Parameter(joined.t()))
 
     def forward(self, x, positions, cache, **visible):
         """`x` has a row for each token of the batch."""
         heads, shared = self.heads, self.shared_heads
-        qkv = kernels.matmul(kernels.rms_norm(x, self.attention_norm, self.eps), self.qkv.T)
+        qkv = kernels.matmul(kernels.rms_norm(x, self.attention_norm, self.eps), self.qkv)
         qkv = rotary(
             qkv.view(*positions.shape, heads + 2 * shared, -1), positions, heads + shared, self.theta
         )
@@ -129,9 +129,9 @@ class Layer(nn.Module):
             append.launch(positions.shape[::-1], qkv[:, :, heads:], positions, cache, qkv.shape[-1])
             q, (k, v) = qkv[:, :, :heads], cache.chunk(2, 2)
         y = kernels.attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), **visible)
-        x = x + kernels.matmul(y.transpose(1, 2).reshape(len(x), -1), self.attention_out.T)
-        y = swiglu(kernels.matmul(kernels.rms_norm(x, self.mlp_norm, self.eps), self.gate_up.T))
-        return x + kernels.matmul(y, self.down.T)
+        x = x + kernels.matmul(y.transpose(1, 2).reshape(len(x), -1), self.attention_out)
+        y = swiglu(kernels.matmul(kernels.rms_norm(x, self.mlp_norm, self.eps), self.gate_up))
+        return x + kernels.matmul(y, self.down)
 
 
 class Llama(nn.Module):

@@ -16,7 +16,10 @@ from tests.helpers import ROOT
 _COMMAND = re.compile(r"(\w+=\S+ )*(cubec|python3?|pytest|pip|pygmentize) ")
 _THE_READERS_FILES = {"passes/transforms/shifts.py", "tests/passes/filecheck/shifts.cube"}
 _SLOW = re.compile(r"cubec (bench|selftest)|python (benchmarks/|scripts/|-m tests|-m benchmarks)")
-_NEEDS = {"python -m benchmarks.tiles": ["cuda", "torch"]}
+_NEEDS = {
+    "python -m benchmarks.tiles": ["cuda", "torch"],
+    "python benchmarks/plain_kernels.py cpu": ["numba"],
+}
 
 
 def _commands_in_prose():
