@@ -77,7 +77,8 @@ def _plan_matmul(
             operands = [with_aligned_rows(plan, view) for view in operands]
         result = MatmulResult(reshaped(plan, whole, 1, m, n), Epilogue(bias=bias), activation)
         tiling = choose_tiling(plan, int4_times(plan, kind, group), 1, m, n, k)
-        launch_matmul(plan, int4_matmul_tiles, [*operands, group], result, *tiling)
+        joins = kind is Multiplier.WGMMA
+        launch_matmul(plan, int4_matmul_tiles, [*operands, group, joins], result, *tiling)
 
 
 _QUANTIZE = Operation("quantize_int4", _plan_quantize, ("w",), results=("packed", "scales"))

@@ -92,6 +92,7 @@ def int4_matmul_tiles(
     packed: Tensor[u8, 2],
     scales: Tensor[A, 2],
     group: Comptime[int],
+    joins: Comptime[bool],
     out: MutTensor[Out, 3],
     epilogue: Epilogue,
     splits: index | None,
@@ -99,7 +100,11 @@ def int4_matmul_tiles(
     size: Comptime[MatmulTile],
     stages: Comptime[int | None],
 ) -> None:
-    """A step is one group or more. The low halves of a group's bytes hold the first half of its rows."""
+    """The low halves of a group's bytes hold the first half of its rows.
+
+    `joins` makes one matmul of both halves, which is free if they stay in registers. Only then may a step
+    have several groups.
+    """
     (rows, columns, depth), groups = size, size.depth // group
     matrix, top, left = _corner(out, rows, columns)
     _, first, last = _own_steps(matrix, splits, index((scales.shape[0] + (groups - 1)) // groups))
@@ -110,8 +115,9 @@ def int4_matmul_tiles(
         )
         scale = tile.load(scales, (step * groups, left), (groups, columns))[:, None]
         halves = [(each.astype(a.item) - 8) * scale for each in (pairs & 15, pairs >> 4)]
-        weights = tile.concatenate(halves, 1).reshape(depth, columns)
-        sums += tile.load(a, (0, top, step * depth), (rows, depth)) @ weights
+        parts = [tile.concatenate(halves, 1)] if joins else halves
+        for at, part in enumerate(each.reshape(-1, columns) for each in parts):
+            sums += tile.load(a, (0, top, step * depth + at * len(part)), (rows, len(part))) @ part
     _store(out, (matrix, top, left), sums, epilogue, activation)
 
 
