@@ -19,7 +19,8 @@ from cubec.passes.lowering.tiles.registers.fragments import (
     apply,
     converted,
     filled,
-    from_words,
+    from_vectors,
+    lanes_in,
     pack,
 )
 from cubec.types.floats import FORMATS
@@ -91,32 +92,30 @@ def field_to_float(w: CubeWriter, field: BitField, x: Fragment, element: t.Eleme
         x = converted(w, with_number(ops.Shr, x, shift), t.U16 if in_pairs else t.U32)
         shift = 0
     if in_pairs:
-        held: dict[int, Held] = {}
-        for offsets, words in _as_halves(w, x, shift):
-            floats = (words & mask * 0x10001 ^ exponent * 0x10001).value
-            held.update(zip(offsets, from_words(w, floats, element), strict=True))
-        x = Fragment(x.layout, element, held)
+        masked = (words & mask * 0x10001 ^ exponent * 0x10001 for words in _as_halves(w, x.listed(), shift))
+        x = from_vectors(
+            x.layout, [w.bitcast(each.value, t.Vector(element, 2 * t.lanes_of(each.ty))) for each in masked]
+        )
     else:
         x = apply(w, ops.Bitcast, with_number(ops.Xor, with_number(ops.And, x, mask), exponent), gives=t.F32)
     subtracted = 2.0**format.fraction_bits + field.bias + field.zero_point
     return converted(w, with_number(ops.Sub, x, subtracted), element)
 
 
-def _as_halves(w: CubeWriter, x: Fragment, shift: int) -> Iterator[tuple[list[int], Term]]:
-    """Words with an element at the bottom of each half, after that shift, and the elements' offsets."""
+def _as_halves(w: CubeWriter, lanes: list[Held], shift: int) -> Iterator[Term]:
+    """Words with one of the integers at the bottom of each half, after that shift."""
 
-    def words(offsets: list[int]) -> Term:
-        run = pack(w, [x.held[each] for each in offsets])
+    def words(lanes: list[Held]) -> Term:
+        run = pack(w, lanes)
         return w.term(w.bitcast(run, t.with_lanes(t.U32, w.size_of(run.ty) // 4)))
 
-    offsets = x.layout.offsets()
-    for run in (offsets[start : start + _RUN] for start in range(0, len(offsets), _RUN)):
-        if x.element.bits == 16:
-            yield run, words(run) >> shift
+    for run in (lanes[start : start + _RUN] for start in range(0, len(lanes), _RUN)):
+        if t.element_of(run[0][0].ty).bits == 16:
+            yield words(run) >> shift
         elif len(run) == 2:
-            yield run, words([run[0], run[0], run[1], run[1]]) >> shift
+            yield words([run[0], run[0], run[1], run[1]]) >> shift
         else:
             # A word holds two pairs, interleaved. A transposed `ldmatrix` gives bytes in that order.
-            even, odd = ([each for at, each in enumerate(run) if at & 2 == which] for which in (0, 2))
-            both = words([each for pair in zip(even, odd, strict=True) for each in pair])
-            yield from ((even, both >> shift), (odd, both >> shift + 8))
+            both = words([run[at + lane] for at in range(0, len(run), 4) for lane in (0, 2, 1, 3)])
+            pairs = zip(*(lanes_in((both >> shift + by).value) for by in (0, 8)), strict=True)
+            yield w.term(pack(w, [word for pair in pairs for word in pair]))
