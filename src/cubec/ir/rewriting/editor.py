@@ -136,20 +136,6 @@ class Editor:
             beside.block.adopt([op], next_of(beside) if after else beside)
 
 
-def copy_of(op: Op, copies: dict[Value, Value]) -> Op:
-    """It is in no block. `copies` gains the values that it defines."""
-    types = [output.ty for output in op.outputs]
-    copy = type(op).make([copies.get(arg, arg) for arg in op.args], types, op.detail, op.loc)
-    for output, new in zip(op.outputs, copy.outputs, strict=True):
-        new.name, copies[output] = output.name, new
-    for block in op.blocks:
-        copy.add_block(inner := Block())
-        for param in block.params:
-            copies[param] = inner.add_param(param.ty, param.name, param.place)
-        inner.adopt([copy_of(each, copies) for each in block.statements()])
-    return copy
-
-
 def home_of(value: object) -> Block | None:
     """None for a literal, and for the result of an op that was removed."""
     return (

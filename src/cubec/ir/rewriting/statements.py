@@ -9,10 +9,11 @@ from cubec import types as t
 from cubec.diagnostics import CompileError, suggestion
 from cubec.ir import ops
 from cubec.ir.builder import Builder
+from cubec.ir.copying import deep_copy
 from cubec.ir.core import OPS, Block, Effect, Op, TypingError, Value
 from cubec.ir.handles import handed_out
 from cubec.ir.rewriting.attributes import attributes_of
-from cubec.ir.rewriting.editor import Editor, copy_of, home_of, next_of, reported_at
+from cubec.ir.rewriting.editor import Editor, home_of, next_of, reported_at
 from cubec.ir.rewriting.inserter import Inserter
 from cubec.ir.rewriting.operands import Given, shown
 
@@ -133,7 +134,7 @@ class Statement:
             used = {arg for inner in op.all_ops() for arg in inner.args if arg in mapping}
             copies = {old: editor.substitute(old, mapping[old], f"{old} is") for old in used}
             with builder._checked() as place:
-                copy = builder._writer(place).insert(copy_of(op, copies))
+                copy = builder._writer(place).insert(deep_copy(op, copies))
         mapping.update(zip(op.outputs, handed_out(copy.outputs), strict=True))
         return Statement(copy, editor)
 

@@ -1,4 +1,4 @@
-"""The scalar code that a load's position needs, which can then run ahead of the code that uses the tile."""
+"""Backward slices: the scalar code that a load's position needs, so that it can run ahead of the rest."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 
 from cubec import types as t
 from cubec.ir import ops
-from cubec.ir.core import Block, Effect, Op, Parameter, Value, defining_op
+from cubec.ir.copying import empty_copy
+from cubec.ir.core import Block, Effect, Op, Value, defining_op
 from cubec.ir.writer import Writer
 from cubec.passes.lowering.tiles.registers.facts import Facts
 from cubec.passes.lowering.tiles.registers.layouts import holds_tile
@@ -85,15 +86,7 @@ def subscripts_at(
 
 def copy_op(writer: Writer, op: Op, scalars: Scalars) -> Op:
     """Its blocks are empty."""
-    args = [scalars.get(arg, arg) for arg in op.args]
-    copy = writer.insert(type(op).make(args, [each.ty for each in op.outputs], op.detail, op.loc))
-    for old, new in zip(op.outputs, copy.outputs, strict=True):
-        scalars[old], new.name = new, old.name
-    for block in op.blocks:
-        copy.add_block(Block())
-        params: list[Parameter] = block.params
-        scalars |= {each: copy.blocks[-1].add_param(each.ty, each.name, each.place) for each in params}
-    return copy
+    return writer.insert(empty_copy(op, scalars))
 
 
 def copy_slice(
