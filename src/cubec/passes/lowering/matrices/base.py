@@ -94,6 +94,20 @@ class MatrixLowering(ABC):
     @abstractmethod
     def cast(self, target: Value, source: Value) -> None: ...
 
+    def allocate_at_top(self, ty: t.Array, name: str | None) -> Value:
+        top = Writer.ahead_of(self.kernel.body.statements()[0], self.kernel.index_bits)
+        array = top.op(ops.Alloc, ty=ty)
+        array.name = name
+        return array
+
+    def read_item(self, memory: Value, index: Term) -> Term:
+        """From an array of the lowering's own, and so in bounds."""
+        return Term(self.writer, self.writer.load(memory, index.value, guard=ops.Guard.INBOUNDS))
+
+    def write_item(self, memory: Value, index: Term, value: Term) -> None:
+        element = t.element_of(ops.container_type(memory).item)
+        self.writer.store(memory, index.value, value.cast(element).value, guard=ops.Guard.INBOUNDS)
+
     def term(self, value: Value) -> Term:
         return Term(self.writer, self.known.of(value) or value)
 

@@ -11,14 +11,12 @@ from cubec.ir import ops
 from cubec.ir.core import Value
 from cubec.ir.functions import Kernel
 from cubec.ir.terms import Term
-from cubec.ir.writer import Writer
 from cubec.passes.context import Context
 from cubec.passes.lowering.matrices.base import MatrixLowering
 from cubec.target.device import DeviceProperties
 
 _SIDE = 8
 _BLOCK = _SIDE * _SIDE
-_INBOUNDS = ops.Guard.INBOUNDS
 
 
 class InLocalArrays(MatrixLowering):
@@ -28,9 +26,7 @@ class InLocalArrays(MatrixLowering):
         self._share = _BLOCK // kernel.plane_dim
         """The elements that a unit has of each block."""
         for ty in InLocalArrays.shared_arrays(kernel, context.options.properties):
-            top = Writer.ahead_of(kernel.body.statements()[0], kernel.index_bits)
-            self._staging = top.op(ops.Alloc, ty=ty)
-            self._staging.name = "staging"
+            self._staging = self.allocate_at_top(ty, "staging")
 
     @classmethod
     def shared_arrays(cls, kernel: Kernel, device: DeviceProperties) -> list[t.Array]:
@@ -44,13 +40,6 @@ class InLocalArrays(MatrixLowering):
         self._arrays[matrix].name = matrix.name
         self.fill(matrix, Term(self.writer, self.writer.literal(0, ty.item)))
 
-    def _read(self, memory: Value, place: Term) -> Term:
-        return Term(self.writer, self.writer.load(memory, place.value, guard=_INBOUNDS))
-
-    def _write(self, memory: Value, place: Term, x: Term) -> None:
-        element = t.element_of(ops.container_type(memory).item)
-        self.writer.store(memory, place.value, x.cast(element).value, guard=_INBOUNDS)
-
     @contextmanager
     def _each_element(self, matrix: Value) -> Iterator[tuple[Term, Term, Term]]:
         """Gives the row, the column and the place in the unit's array."""
@@ -63,23 +52,23 @@ class InLocalArrays(MatrixLowering):
 
     def fill(self, matrix: Value, value: Term) -> None:
         with self._each_element(matrix) as (_, _, place):
-            self._write(self._arrays[matrix], place, value)
+            self.write_item(self._arrays[matrix], place, value)
 
     def load(self, op: ops.MatrixAccess) -> None:
         start = self.place(op)
         with self._each_element(op.args[0]) as (row, column, place):
             x = self.writer.load(op.memory, *self.subscripts(op, start, row, column), guard=op.detail)
-            self._write(self._arrays[op.args[0]], place, self.term(x))
+            self.write_item(self._arrays[op.args[0]], place, self.term(x))
 
     def store(self, op: ops.MatrixAccess) -> None:
         start = self.place(op)
         with self._each_element(op.args[0]) as (row, column, place):
-            x = self._read(self._arrays[op.args[0]], place)
+            x = self.read_item(self._arrays[op.args[0]], place)
             self.writer.store(op.memory, *self.subscripts(op, start, row, column), x.value, guard=op.detail)
 
     def cast(self, target: Value, source: Value) -> None:
         with self._each_element(target) as (_, _, place):
-            self._write(self._arrays[target], place, self._read(self._arrays[source], place))
+            self.write_item(self._arrays[target], place, self.read_item(self._arrays[source], place))
 
     def multiply(self, d: Value, a: Value, b: Value, c: Value) -> None:
         writer, ty, share = self.writer, ops.matrix_type(d), range(self._share)
@@ -92,7 +81,7 @@ class InLocalArrays(MatrixLowering):
 
         with writer.for_(ty.rows // _SIDE * across) as counter:
             block = self.term(counter)
-            sums = [self._read(self._arrays[c], place).cast(t.F32).var() for place in places(block)]
+            sums = [self.read_item(self._arrays[c], place).cast(t.F32).var() for place in places(block)]
             with writer.for_(steps) as step:
                 k = self.term(step)
                 for factor, start, its in (
@@ -100,13 +89,19 @@ class InLocalArrays(MatrixLowering):
                     (b, rights, k * across + block % across),
                 ):
                     for within, place in zip(own, places(its), strict=True):
-                        self._write(self._staging, start + within, self._read(self._arrays[factor], place))
+                        self.write_item(
+                            self._staging, start + within, self.read_item(self._arrays[factor], place)
+                        )
                 writer.emit(ops.SyncPlane)
                 with writer.for_(_SIDE) as depth:
                     for within, total in zip(own, sums, strict=True):
-                        left = self._read(self._staging, lefts + within - within % _SIDE + self.term(depth))
-                        right = self._read(self._staging, rights + self.term(depth) * _SIDE + within % _SIDE)
+                        left = self.read_item(
+                            self._staging, lefts + within - within % _SIDE + self.term(depth)
+                        )
+                        right = self.read_item(
+                            self._staging, rights + self.term(depth) * _SIDE + within % _SIDE
+                        )
                         total.set(left.fma(right, total.get()))
                 writer.emit(ops.SyncPlane)
             for place, total in zip(places(block), sums, strict=True):
-                self._write(self._arrays[d], place, total.get())
+                self.write_item(self._arrays[d], place, total.get())

@@ -14,7 +14,6 @@ from cubec.ir import ops
 from cubec.ir.core import Literal, Value
 from cubec.ir.functions import Kernel
 from cubec.ir.terms import Term
-from cubec.ir.writer import Writer
 from cubec.options import Mode
 from cubec.passes.context import Context
 from cubec.passes.lowering.matrices.base import Corner, MatrixLowering
@@ -29,6 +28,11 @@ def staging_words(block: MmaConfig) -> int:
     return max(block.m * block.n, max(block.m, block.n) * block.k * t.element_of(block.a_type).bits // 32)
 
 
+def piece_shape(block: MmaConfig, matrix: t.Matrix) -> tuple[int, int]:
+    m, n, k = block.m, block.n, block.k
+    return {t.Word.A: (m, k), t.Word.B: (k, n), t.Word.ACC: (m, n)}[matrix.use]
+
+
 class InPieces(MatrixLowering):
     keeps_matrices = True
 
@@ -40,9 +44,7 @@ class InPieces(MatrixLowering):
         self._pieces: dict[Value, dict[Corner, Value]] = {}
         self._vars: dict[Value, dict[Corner, list[Value]]] = {}
         for ty in self.shared_arrays(kernel, context.options.properties):
-            top = Writer.ahead_of(kernel.body.statements()[0], kernel.index_bits)
-            self._staging = top.op(ops.Alloc, ty=ty)
-            self._staging.name = "staging"
+            self._staging = self.allocate_at_top(ty, "staging")
 
     @classmethod
     @abstractmethod
@@ -66,9 +68,8 @@ class InPieces(MatrixLowering):
         ]
 
     def piece_type(self, matrix: Value) -> t.Matrix:
-        ty, (m, n, k) = ops.matrix_type(matrix), self._block[3:6]
-        rows, columns = {t.Word.A: (m, k), t.Word.B: (k, n), t.Word.ACC: (m, n)}[ty.use]
-        return t.Matrix(self.held_as(ty), rows, columns, ty.use)
+        ty = ops.matrix_type(matrix)
+        return t.Matrix(self.held_as(ty), *piece_shape(self._block, ty), ty.use)
 
     def _corners(self, matrix: Value) -> Iterator[Corner]:
         ty, piece = ops.matrix_type(matrix), self.piece_type(matrix)

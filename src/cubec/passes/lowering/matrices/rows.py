@@ -11,7 +11,6 @@ from cubec.ir import ops
 from cubec.ir.core import Value
 from cubec.ir.functions import Kernel
 from cubec.ir.terms import Term
-from cubec.ir.writer import Writer
 from cubec.passes.context import Context
 from cubec.passes.lowering.matrices.base import MatrixLowering
 from cubec.target.device import DeviceProperties
@@ -36,21 +35,12 @@ class InRows(MatrixLowering):
 
     def allocate(self, matrix: Value) -> None:
         ty = ops.matrix_type(matrix)
-        top = Writer.ahead_of(self.kernel.body.statements()[0], self.kernel.index_bits)
-        array = top.op(ops.Alloc, ty=self._array_type(ty, self.kernel))
-        array.name, self._arrays[matrix] = matrix.name, array
+        self._arrays[matrix] = self.allocate_at_top(self._array_type(ty, self.kernel), matrix.name)
         self.fill(matrix, Term(self.writer, self.writer.literal(0, ty.item)))
 
     def _start(self, matrix: Value, lanes: int = 1) -> Term:
         ty = ops.matrix_type(matrix)
         return Term(self.writer, self.writer.op(ops.PlanePos)) * (ty.rows * ty.columns // lanes)
-
-    def _read(self, memory: Value, index: Term) -> Term:
-        return self.term(self.writer.load(memory, index.value, guard=ops.Guard.INBOUNDS))
-
-    def _write(self, memory: Value, index: Term, value: Term) -> None:
-        element = t.element_of(ops.container_type(memory).item)
-        self.writer.store(memory, index.value, value.cast(element).value, guard=ops.Guard.INBOUNDS)
 
     @contextmanager
     def _each_element(self, matrix: Value) -> Iterator[tuple[Term, Term, Term]]:
@@ -64,7 +54,7 @@ class InRows(MatrixLowering):
 
     def fill(self, matrix: Value, value: Term) -> None:
         with self._each_element(matrix) as (_, _, index):
-            self._write(self._arrays[matrix], index, value)
+            self.write_item(self._arrays[matrix], index, value)
 
     def place(self, op: ops.MatrixAccess) -> list[Term]:
         known = [self.known.of(arg) for arg in (*op.subscripts, *op.steps)]
@@ -75,18 +65,18 @@ class InRows(MatrixLowering):
         place = self.place(op)
         with self._each_element(op.args[0]) as (row, column, index):
             value = self.writer.load(op.memory, *self.subscripts(op, place, row, column), guard=op.detail)
-            self._write(self._arrays[op.args[0]], index, self.term(value))
+            self.write_item(self._arrays[op.args[0]], index, self.term(value))
 
     def store(self, op: ops.MatrixAccess) -> None:
         place = self.place(op)
         with self._each_element(op.args[0]) as (row, column, index):
-            value = self._read(self._arrays[op.args[0]], index).value
+            value = self.read_item(self._arrays[op.args[0]], index).value
             self.writer.store(op.memory, *self.subscripts(op, place, row, column), value, guard=op.detail)
 
     def cast(self, target: Value, source: Value) -> None:
         with self._each_element(target) as (_, _, index):
-            value = self._read(self._arrays[source], index).cast(ops.matrix_type(target).item)
-            self._write(self._arrays[target], index, value)
+            value = self.read_item(self._arrays[source], index).cast(ops.matrix_type(target).item)
+            self.write_item(self._arrays[target], index, value)
 
     def _vectors(self, matrix: Value, lanes: int) -> Value:
         item = t.Vector(_held_as(ops.matrix_type(matrix)), lanes)
@@ -106,14 +96,16 @@ class InRows(MatrixLowering):
         ):
             rows = [self.term(top) + row for row in range(height)]
             places = [self._start(d, lanes) + row * across + self.term(left) for row in rows]
-            sums = [self._read(addends, place).cast(element).var() for place in places]
+            sums = [self.read_item(addends, place).cast(element).var() for place in places]
             with writer.for_(depth) as k:
-                right = self._read(rights, self._start(b, lanes) + self.term(k) * across + self.term(left))
+                right = self.read_item(
+                    rights, self._start(b, lanes) + self.term(k) * across + self.term(left)
+                )
                 for row, total in zip(rows, sums, strict=True):
-                    factor = self._read(self._arrays[a], self._start(a) + row * depth + self.term(k))
+                    factor = self.read_item(self._arrays[a], self._start(a) + row * depth + self.term(k))
                     total.set(factor.apply(ops.Splat, ty=right.ty).fma(right, total.get()))
             for place, total in zip(places, sums, strict=True):
-                self._write(results, place, total.get())
+                self.write_item(results, place, total.get())
         writer.emit(ops.SyncPlane)
 
 

@@ -9,7 +9,7 @@ from cubec.passes.analysis.multiples import power_of_two_dividing
 from cubec.passes.analysis.subgroups import has_native_planes
 from cubec.passes.lowering.matrices.base import MatrixLowering
 from cubec.passes.lowering.matrices.local_arrays import InLocalArrays
-from cubec.passes.lowering.matrices.pieces import InPieces, all_of, known
+from cubec.passes.lowering.matrices.pieces import InPieces, all_of, known, piece_shape
 from cubec.target.device import DeviceProperties
 from cubec.target.mma import MmaConfig
 
@@ -32,8 +32,8 @@ def _suits(block: MmaConfig, op: Op) -> bool:
         return block.n == block.k
     if not ops.is_matrix_alloc(op):
         return True
-    ty, (m, n, k) = ops.matrix_type(op.result), block[3:6]
-    rows, columns = {t.Word.A: (m, k), t.Word.B: (k, n), t.Word.ACC: (m, n)}[ty.use]
+    ty = ops.matrix_type(op.result)
+    rows, columns = piece_shape(block, ty)
     return ty.rows % rows == 0 and ty.columns % columns == 0
 
 
