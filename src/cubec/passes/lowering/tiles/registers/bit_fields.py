@@ -43,7 +43,7 @@ class BitField(NamedTuple):
 
 
 def field_of(op: Op) -> BitField | None:
-    """If the op gives a float that equals one."""
+    """The field whose value the op gives as a float, if there is one."""
     if not isinstance(op, ops.Cast | ops.Sub) or t.element_of(op.result.ty) not in (t.F16, t.BF16, t.F32):
         return None
     if isinstance(op, ops.Sub):
@@ -64,7 +64,7 @@ def _less_zero_point(value: Value, zero_point: Value) -> BitField | None:
 
 
 def _field(value: Value) -> BitField | None:
-    """The bits that equal it."""
+    """The field that an integer was extracted from, through casts, shifts and masks."""
     element, op = t.element_of(value.ty), defining_op(value)
     if not element.is_integer or element is t.INDEX:
         return None

@@ -32,7 +32,7 @@ class SharedRange(NamedTuple):
 
 
 class Touch(NamedTuple):
-    """Accesses that other units' may have to come before or after."""
+    """A read or a write of memory by the cube, which a barrier may have to order with another."""
 
     what: SharedRange | Value | None
     """Shared memory or a parameter. None stands for every parameter."""
@@ -50,7 +50,7 @@ class CubeWriter(CountingWriter):
         self.touches: dict[Op, Touch] = {}
         """A `sync_cube` stands before each, until it is known which of those are needed."""
         self.needed: list[Op] = []
-        """Those that are from the start."""
+        """The barriers that stay, whatever the accesses around them."""
         self.shared_bytes = self.barrier_sets = 0
         self.largest_region: tuple[int, Location | None] = 0, None
         self._taken: list[SharedRange] = []

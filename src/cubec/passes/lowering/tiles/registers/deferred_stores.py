@@ -1,4 +1,7 @@
-"""A job's results wait in registers, and leave box by box while the next job's matmuls run."""
+"""A job's results wait in registers, and leave box by box while the next job's matmuls run.
+
+A *job* is one iteration of a persistent kernel's loop over cubes.
+"""
 
 from __future__ import annotations
 
@@ -40,13 +43,8 @@ class DeferredStores:
 
     def __init__(self, w: CubeWriter, plan: LayoutPlan, stores: TmaStores, scalars: Scalars) -> None:
         assert isinstance(plan.cube_loop, ops.For)
-        self._w, self._plan, self._jobs, self._stores, self._scalars = (
-            w,
-            plan,
-            plan.cube_loop,
-            stores,
-            scalars,
-        )
+        self._w, self._plan, self._jobs = w, plan, plan.cube_loop
+        self._stores, self._scalars = stores, scalars
         self._layouts = {op: next(iter(plan.made[op])) for op in plan.boxes}
         self._results = {
             op: FragmentVar(w, filled(layout, Literal(t.element_of(op.args[-1].ty), 0)), layout, "pending")
@@ -83,7 +81,7 @@ class DeferredStores:
                 step()
 
     def _locate(self) -> None:
-        """Even this is worth hiding, so it starts again from the job's number."""
+        """Computes the corners again from the job's number, so that the matmuls hide that work too."""
         scalars = self._scalars | {self._jobs.counter: self._job.get().value}
         for store, layout in self._layouts.items():
             for op in slice_of_iteration(store, self._jobs, self._plan.facts) or ():

@@ -86,7 +86,7 @@ class TileEmitter:
         self._storing_loop = loop_for_stores(plan, self._sums) if may_defer else None
         self._deferred: DeferredStores | None = None
         self.loops: dict[Op | None, Op] = {}
-        """The copy of each."""
+        """The copy of each control op in the units' code."""
         self._scalars: Scalars = {}
         self._fragments: dict[tuple[Value, TileLayout], Fragment] = {}
         self._staged: dict[Value, SharedTile] = {}

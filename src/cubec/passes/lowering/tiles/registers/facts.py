@@ -10,6 +10,7 @@ from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Literal, Op, Parameter, Value, defining_op
 from cubec.ir.functions import Kernel
+from cubec.passes.analysis.aliases import root_of
 from cubec.passes.analysis.launch import Launch
 from cubec.passes.lowering.tiles.registers.cube_writer import VECTOR_BYTES
 from cubec.passes.lowering.tiles.registers.layouts import (
@@ -20,6 +21,7 @@ from cubec.passes.lowering.tiles.registers.layouts import (
     operand_bits,
     tile_of,
 )
+from cubec.passes.lowering.tiles.registers.uses import loops_around
 
 _MOST_FACTOR = 1 << 24
 _KEEP_FACTORS = (
@@ -39,12 +41,6 @@ class Contiguity(NamedTuple):
     """How many of those may be in one aligned vector."""
     is_ragged: bool = False
     """Whether such a vector may cross the end of the axis."""
-
-
-def parameter_of(memory: Value) -> Value:
-    while isinstance(source := defining_op(memory), ops.Slice | ops.View):
-        memory = source.args[0]
-    return memory
 
 
 def is_global(op: Op) -> bool:
@@ -76,7 +72,7 @@ class Facts:
     # Aliasing
 
     def may_alias(self, a: Value, b: Value) -> bool:
-        a, b = parameter_of(a), parameter_of(b)
+        a, b = root_of(a), root_of(b)
         return a is b or not self.launch.are_apart(a, b)
 
     def is_unchanged(self, memory: Value) -> bool:
@@ -87,8 +83,8 @@ class Facts:
         return not self.talks_to_other_cubes and not any(self.may_alias(memory, each) for each in written)
 
     def never_repeats(self, op: Op, ignored: Op | None) -> bool:
-        """Whether a load or a store meets each element once at most. One loop around it does not count."""
-        loops = [each for each in op.ancestors() if isinstance(each, ops.Repetition) and each is not ignored]
+        """Whether a load or a store meets each element once at most. The `ignored` loop does not count."""
+        loops = loops_around(op, ignored)
         if not isinstance(op, ops.TileAccess) or op.is_indexed:
             return not loops
         sides = [1 << len(bits) for bits in bits_by_axis(op)]
@@ -101,13 +97,13 @@ class Facts:
         )
 
     def may_meet(self, a: Op, b: Op, ignored: Op | None) -> bool:
-        """Whether two accesses may share an element. One loop around them does not count."""
+        """Whether two accesses may share an element. The `ignored` loop does not count."""
         assert isinstance(a, ops.Access | ops.TileAccess) and isinstance(b, ops.Access | ops.TileAccess)
         if not (isinstance(a, ops.TileAccess) and isinstance(b, ops.TileAccess) and a.memory is b.memory):
             return self.may_alias(a.memory, b.memory)
         if a.is_indexed or b.is_indexed:
             return True
-        loops = {x for op in (a, b) for x in op.ancestors() if isinstance(x, ops.Repetition)} - {ignored}
+        loops = {*loops_around(a, ignored), *loops_around(b, ignored)}
         for axis, sides in enumerate(zip(bits_by_axis(a), bits_by_axis(b), strict=True)):
             (base, first), (other, second) = (self._offset(op.subscripts[axis]) for op in (a, b))
             source = base.block.holder if isinstance(base, Parameter) else base and defining_op(base)
@@ -118,7 +114,7 @@ class Facts:
         return True
 
     def _offset(self, value: Value) -> tuple[Value | None, int]:
-        """It is the sum of these two. The number is too small for wrapping to matter."""
+        """Splits it into a base and a constant, which is too small for wrapping to matter."""
         op, is_wide = defining_op(value), t.bits_of(t.element_of(value.ty), self._index_bits) >= 32
         if isinstance(value, Literal) and abs(value.value) < _MOST_FACTOR:
             return None, value.value

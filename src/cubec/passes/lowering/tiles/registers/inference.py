@@ -349,7 +349,7 @@ class LayoutPlan:
                 f"a tile of shape {tuple(shape)} needs {registers} registers in each of {self.units} units, "
                 f"but {MOST_REGISTERS} is the limit",
                 f"use a shape such as {tuple(smaller)}, in a loop if need be"
-                + ", or leave out the hint units" * bool(self._kernel.settings.units),
+                + ", or leave out units=" * bool(self._kernel.settings.units),
             )
 
 

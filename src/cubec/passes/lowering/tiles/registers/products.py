@@ -153,7 +153,7 @@ def plan_products(
         elif each.instruction is MatmulKind.CMMA:
             products[op] = each._replace(layout=_cooperative_layout(each, log2(units), lane_bits))
         else:
-            products[op] = _on_tensor_cores(each, facts, log2(units) - lane_bits, is_chained, streams)
+            products[op] = _on_tensor_cores(each, log2(units) - lane_bits, is_chained, streams)
     return units, products
 
 
@@ -166,7 +166,7 @@ def _check_size(op: Op, product: TileProduct, units: int, is_hinted: bool) -> No
         message = f"a sum of shape {tuple(shape)} does not fit the registers in each of {units} units"
         while math.prod(shape) > min(most, _FITTING_SUMS):
             shape[shape.index(max(shape))] //= 2
-        remedy = f"use a shape such as {tuple(shape)}" + ", or leave out the hint units" * is_hinted
+        remedy = f"use a shape such as {tuple(shape)}" + ", or leave out units=" * is_hinted
         raise CompileError.at(op.loc, message, remedy)
 
 
@@ -206,7 +206,7 @@ def _units_for(product: TileProduct, is_chained: bool, plane: int) -> int:
 
 
 def _on_tensor_cores(
-    product: TileProduct, facts: Facts, plane_bits: int, is_chained: bool, streams: Streams
+    product: TileProduct, plane_bits: int, is_chained: bool, streams: Streams
 ) -> TileProduct:
     left = product.left
     if _has_bytes_across_rows(left, streams):

@@ -1,14 +1,12 @@
-"""Where tiles are used, and the rewrites that bring a tile's making close to its use."""
+"""Queries about where a tile comes from, and where it is used."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from cubec import types as t
 from cubec.ir import ops
-from cubec.ir.core import Block, Literal, Op, Value, defining_op
-from cubec.ir.functions import Kernel
-from cubec.ir.writer import Writer
+from cubec.ir.core import Block, Op, Value, defining_op
 from cubec.passes.lowering.tiles.registers.layouts import all_bits, holds_tile, inverse, operand_bits, tile_of
 
 VIEWS = (ops.TileReshape, ops.TileTranspose)
@@ -82,29 +80,3 @@ def var_only_added_to(product: Op) -> Value | None:
     var, loop = load.args[0], product.block.holder
     inside = {op for op in (defining_op(var), *var.users()) if op and loop in list(op.ancestors())}
     return var if inside == {load, *users} and all(op.block is product.block for op in inside) else None
-
-
-def sink(kernel: Kernel, may_sink: Callable[[Op], bool]) -> None:
-    """Moves ops down to the first statement that uses them. A var's load stops at a store to it."""
-    for op in reversed(kernel.body.all_ops()):
-        if may_sink(op):
-            stores = [x for x in op.args[0].users() if isinstance(x, ops.Store)] if is_var_load(op) else []
-            stops = {each for user in (*op.result.users(), *stores) for each in (user, *user.ancestors())}
-            if stop := next((each for each in op.following() if each in stops), None):
-                op.block.adopt([op], stop)
-
-
-def name_literal_factors(kernel: Kernel) -> None:
-    for op in kernel.body.all_ops():
-        if isinstance(op, ops.TileMatmul):
-            writer, factors = Writer.ahead_of(op, kernel.index_bits), op.args[:2]
-            named = (writer.op(ops.Const, x) if isinstance(x, Literal) else x for x in factors)
-            op.args = (*named, op.args[2])
-
-
-def add_in_registers(product: Op, index_bits: int) -> None:
-    """Makes a matmul start from zero, and adds its old start afterwards."""
-    a, b, start = product.args
-    if not isinstance(start, Literal) or start.value:
-        writer = Writer.ahead_of(product, index_bits)
-        product.replace_with(writer.op(ops.Add, start, writer.op(ops.TileMatmul, a, b, Literal(start.ty, 0))))
