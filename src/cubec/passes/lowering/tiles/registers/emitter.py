@@ -174,6 +174,7 @@ class TileEmitter:
             for load in loads_to_prefetch(op, plan, w.kernel.index_bits):
                 w.loc = load.loc
                 self._prefetches[load] = Prefetch(w, plan, load, op, self._scalars)
+                self._remark_if_by_element(load, *plan.made[load])
             w.loc = op.loc
         if op is plan.cube_loop and self._storing_loop:
             self._deferred = DeferredStores(w, plan, self._stores, self._scalars)
@@ -294,13 +295,17 @@ class TileEmitter:
         w, lies = self._w, self._plan.facts.contiguity(op)
         if is_global(op):
             w.touch(op.memory, op.writes, op)
-            if not (lies.vector or op.adds or op.is_indexed) and len(layout.registers) > 1:
-                w.remark(
-                    f"this tile is {'stored' if op.writes else 'loaded'} one element at a time",
-                    "vectors need a stride of 1, and an aligned address, corner and other strides",
-                )
+            self._remark_if_by_element(op, layout)
         subscripts = [self._operand(each, layout) for each in op.subscripts]
         return GlobalAccess(w, op, lies, layout, self._scalar(op.memory), subscripts)
+
+    def _remark_if_by_element(self, op: ops.TileAccess, layout: TileLayout) -> None:
+        is_vector = self._plan.facts.contiguity(op).vector
+        if not (is_vector or op.adds or op.is_indexed) and len(layout.registers) > 1:
+            self._w.remark(
+                f"this tile is {'stored' if op.writes else 'loaded'} one element at a time",
+                "vectors need a stride of 1, and an aligned address, corner and other strides",
+            )
 
     def _store(self, op: ops.TileAccess, layout: TileLayout) -> None:
         value = self._fragment(op.args[-1], layout)
