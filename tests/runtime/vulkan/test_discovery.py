@@ -87,6 +87,14 @@ def test_a_card_is_the_one_that_cuda_describes(adapter, install):
     assert without.physical.is_same_card(cudas) and not with_address.physical.is_same_card(another)
 
 
+@pytest.mark.parametrize("offered", [0, 1])
+def test_availability_chains_are_turned_on_where_offered(adapter, offered):
+    """A fence needs them to pass on what other units wrote before a barrier."""
+    features = adapter(vulkanMemoryModelAvailabilityVisibilityChains=offered).wanted_features()
+    (chained,) = (each for each in features._referents if isinstance(each, vk.PhysicalDeviceVulkan12Features))
+    assert chained.vulkanMemoryModelAvailabilityVisibilityChains == offered
+
+
 def test_a_missing_loader_is_named(monkeypatch):
     monkeypatch.setattr(loader, "LIBRARY", "libvulkan-absent.so")
     monkeypatch.setattr(loader, "get_instance_proc_addr", loader.get_instance_proc_addr.__wrapped__)

@@ -221,7 +221,8 @@ PhysicalDeviceVulkan12Features = declare(
     51,
     """storageBuffer8BitAccess@24 storagePushConstant8@32 shaderBufferInt64Atomics shaderSharedInt64Atomics
     shaderFloat16 shaderInt8 scalarBlockLayout@140 shaderSubgroupExtendedTypes@152 timelineSemaphore@164
-    bufferDeviceAddress vulkanMemoryModel@180 vulkanMemoryModelDeviceScope subgroupBroadcastDynamicId@200""",
+    bufferDeviceAddress vulkanMemoryModel@180 vulkanMemoryModelDeviceScope
+    vulkanMemoryModelAvailabilityVisibilityChains subgroupBroadcastDynamicId@200""",
 )
 PhysicalDeviceVulkan13Features = declare(
     "PhysicalDeviceVulkan13Features",
