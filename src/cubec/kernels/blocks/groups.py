@@ -59,12 +59,6 @@ def step_if(condition: Any, position: Any, state: Any, body: Callable[[Any, Any]
     return state
 
 
-@func
-def when(condition: Any, action: Callable[[], None]) -> None:
-    if condition:
-        action()
-
-
 def lanes_of(value: Any) -> list[Any]:
     count = value.type.lanes
     return [value[lane] for lane in range(count)] if count > 1 else [value]

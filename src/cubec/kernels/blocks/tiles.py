@@ -22,6 +22,10 @@ class Multiplier(Enum):
     FMA = "fma"
     CPU = "cpu"
 
+    @property
+    def is_tensor_cores(self) -> bool:
+        return self in (Multiplier.WGMMA, Multiplier.MMA)
+
 
 def multiplier(plan: Plan, element: Any) -> Multiplier:
     features = plan.properties.features

@@ -1,1 +1,1 @@
-"""`attention` is in `planner.py`, and each kind of hardware has a file."""
+"""`attention` and `attention_backward`, written in tiles."""

@@ -13,7 +13,7 @@ from cubec.kernels.operations.attention.scores import (
     Visibility,
     dots,
     lines,
-    sequence,
+    visible_keys,
     weighted,
 )
 from cubec.lang import Comptime, MutTensor, Tensor, cube_count_x, cube_pos_x, exp2, fma, index
@@ -55,11 +55,10 @@ def query_gradients(
 ) -> None:
     """For the other kernel, it writes each query's offset, and the mean gradient of its weights."""
     batch, head, part = _place(q.shape[1], parts, form)
-    shared_head, top = (
-        head // (q.shape[1] // k.shape[1]),
-        index(cube_count_x() - 1 - cube_pos_x()) * form.queries,
-    )
-    seen, corner = sequence(visibility, (batch, head), q.shape[2], k.shape[2], None, form), (batch, head, top)
+    shared_head = head // (q.shape[1] // k.shape[1])
+    top = index(cube_count_x() - 1 - cube_pos_x()) * form.queries
+    seen = visible_keys(visibility, (batch, head), q.shape[2], k.shape[2], None, form)
+    corner = batch, head, top
     queries = lines(q, corner, (form.queries, form.key_side), form)
     douts, outs = (lines(x, corner, (form.queries, form.value_side), form) for x in (dout, out))
     mean = tile.zeros((form.queries, 1), scale.type)
@@ -107,10 +106,8 @@ def key_gradients(
     """Its tiles are [keys, queries], so that each goes from one matmul to the next in registers."""
     batch, shared_head, part = _place(k.shape[1], parts, form)
     group, left = q.shape[1] // k.shape[1], cube_pos_x() * form.keys
-    seen, corner = (
-        sequence(visibility, (batch, 0), q.shape[2], k.shape[2], None, form),
-        (batch, shared_head, left),
-    )
+    seen = visible_keys(visibility, (batch, 0), q.shape[2], k.shape[2], None, form)
+    corner = batch, shared_head, left
     keys = lines(k, corner, (form.keys, form.key_side), form)
     values = lines(v, corner, (form.keys, form.value_side), form)
     dkeys, dvalues = tile.zeros(keys.shape, scale.type), tile.zeros(values.shape, scale.type)

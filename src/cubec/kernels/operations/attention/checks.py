@@ -34,7 +34,7 @@ class AttentionProblem(NamedTuple):
 
     @property
     def rounds(self) -> bool:
-        return self.kind in (Multiplier.WGMMA, Multiplier.MMA)
+        return self.kind.is_tensor_cores
 
 
 class AttentionCall(NamedTuple):
@@ -109,7 +109,7 @@ def in_four_axes(plan: Plan, view: ArrayView) -> ArrayView:
 
 def as_factor(plan: Plan, kind: Multiplier, view: ArrayView) -> ArrayView:
     view = in_four_axes(plan, view)
-    return with_aligned_rows(plan, view) if kind in (Multiplier.WGMMA, Multiplier.MMA) else view
+    return with_aligned_rows(plan, view) if kind.is_tensor_cores else view
 
 
 def _is_moderate(scale: Real) -> bool:

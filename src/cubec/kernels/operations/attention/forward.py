@@ -15,7 +15,7 @@ from cubec.kernels.operations.attention.scores import (
     Visibility,
     dots,
     lines,
-    sequence,
+    visible_keys,
     weighted,
 )
 from cubec.lang import Comptime, MutTensor, Tensor, cube_count_x, cube_pos_x, exp, exp2, fma, index, log
@@ -82,7 +82,7 @@ def attention_tiles(
     batch, split = (target, 0) if splits is None else divmod(target, splits)
     shared_head = head // (q.shape[1] // k.shape[1])
     top = index(cube_count_x() - 1 - cube_pos_x()) * form.queries  # Late queries see more keys, so go first.
-    seen = sequence(visibility, (batch, head), q.shape[2], k.shape[2], period, form)
+    seen = visible_keys(visibility, (batch, head), q.shape[2], k.shape[2], period, form)
     queries = lines(q, (batch, head, top), (form.queries, form.key_side), form)
     slope = scale.type(1) if form.scales_first else scale
 

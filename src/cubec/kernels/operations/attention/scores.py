@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from cubec import tile
-from cubec.lang import Tensor, clamp, f32, f64, i32, i64
+from cubec.kernels.blocks.accumulators import sum_type
+from cubec.lang import Tensor, clamp, i32, i64
 from cubec.lang.kernels import func
 
 T, Mask, Length = TypeVar("T"), TypeVar("Mask"), TypeVar("Length")
@@ -40,10 +41,6 @@ class Visibility(NamedTuple):
     """A query sees so many keys on each side of its own position. None is any number."""
 
 
-def sum_type(array: Any) -> Any:
-    return f64 if array.item == f64 else f32
-
-
 class HeadLines(NamedTuple):
     """Some neighbouring queries, keys or values of one head."""
 
@@ -67,7 +64,7 @@ def dots(a: HeadLines, b: HeadLines) -> Any:
     """Of each line of one with each of the other."""
     if a.whole is not None:
         return a.whole @ b.whole.T
-    total = tile.zeros((a.shape[0], b.shape[0]), sum_type(a.array))
+    total = tile.zeros((a.shape[0], b.shape[0]), sum_type(a.array.item))
     for number in range((a.array.shape[3] + (a.shape[1] - 1)) // a.shape[1]):
         total += a.part(number) @ b.part(number).T
     return total
@@ -77,7 +74,7 @@ def weighted(weights: Any, values: Any, form: AttentionForm) -> Any:
     return weights.astype(values.type) @ values if form.rounds else weights @ values.astype(weights.type)
 
 
-class Sequence(NamedTuple):
+class VisibleKeys(NamedTuple):
     """What one head's queries see."""
 
     visibility: Visibility
@@ -148,16 +145,16 @@ class Sequence(NamedTuple):
 
 
 @func
-def sequence(
+def visible_keys(
     visibility: Visibility, head: tuple[Any, Any], queries: Any, keys: Any, period: Any, form: AttentionForm
-) -> Sequence:
+) -> VisibleKeys:
     length = i64(keys)
     if visibility.lengths is not None:
         given = visibility.lengths.padded[head[0]]
         assert 0 <= given <= keys, "each of key_lengths must be from 0 to the number of keys"
         length = clamp(i64(given), 0, length)
     shift = length - i64(queries if period is None else period) if form.ends_together else 0
-    return Sequence(visibility, head, length, shift, period)
+    return VisibleKeys(visibility, head, length, shift, period)
 
 
 def _near(distance: Any) -> Any:

@@ -1,1 +1,1 @@
-"""`matmul` is in `planner.py`, and each kind of hardware has a file."""
+"""`matmul`, `int4_matmul` and `quantize_int4`, written in tiles."""

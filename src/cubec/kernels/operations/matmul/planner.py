@@ -110,7 +110,7 @@ def _plan_tiles(plan: Plan, a: ArrayView, b: ArrayView, result: MatmulResult) ->
         times = vector_times(plan, m == 1, is_along_k)
     else:
         times = step_times(plan, kind, a.dtype)
-        if kind in (Multiplier.WGMMA, Multiplier.MMA):
+        if kind.is_tensor_cores:
             a, b = _for_tensor_cores(plan, a), _for_tensor_cores(plan, columns).transpose(0, 2, 1)
     size, splits = choose_tiling(plan, times, batches, m, n, k)
     if a.dtype.kind == "i" != result.out.dtype.kind and k > splits * _SAFE_BYTE_PRODUCTS:

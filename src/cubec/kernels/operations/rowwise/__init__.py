@@ -1,1 +1,1 @@
-"""Operations that measure each row of an array and then use what they found, written in tiles."""
+"""Softmax, the norms and cross-entropy. Each reduces a row to a few statistics, and then applies them."""

@@ -1,4 +1,4 @@
-"""Softmax, the norms and cross-entropy, and their gradients."""
+"""Checks the calls of softmax, the norms and cross-entropy, and chooses their launches."""
 
 from __future__ import annotations
 
@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cubec.clients import Client
 from cubec.kernels.blocks.copies import reshaped
 from cubec.kernels.framework.planning import FLOATS, INTEGERS, Plan, Scalar, ceil_div, sum_dtype
 from cubec.kernels.framework.views import ArrayView, Shape
-from cubec.kernels.operations.operation import Operation
-from cubec.kernels.operations.rowwise import losses, norms
-from cubec.kernels.operations.rowwise import softmax as exponentials
+from cubec.kernels.operations.rowwise import losses, norms, softmax
 from cubec.kernels.operations.rowwise.losses import Loss, SmoothedExponentials
 from cubec.kernels.operations.rowwise.norms import Moments, Norm, Projections
 from cubec.kernels.operations.rowwise.rows import Sum
@@ -24,110 +21,6 @@ _LONGEST_CHAIN = 256
 """The most blocks of rows whose gradients one accumulator takes, which bounds its rounding error."""
 
 
-def softmax(
-    x: Any, axis: int = -1, *, out: Any = None, stream: object = None, client: Client | None = None
-) -> Any:
-    """exp(x) over its sum along an axis. -inf gives 0, unless the whole row is -inf, which gives NaN."""
-    return _SOFTMAX((x, out), (axis,), stream, client)
-
-
-def layer_norm(
-    x: Any,
-    weight: Any = None,
-    bias: Any = None,
-    eps: float = 1e-5,
-    *,
-    out: Any = None,
-    stream: object = None,
-    client: Client | None = None,
-) -> Any:
-    """(x - mean) / sqrt(variance + eps) * weight + bias, along the last axis."""
-    return _LAYER_NORM((x, weight, bias, out), (), stream, client, (eps,))
-
-
-def rms_norm(
-    x: Any,
-    weight: Any = None,
-    eps: float = 1e-6,
-    *,
-    out: Any = None,
-    stream: object = None,
-    client: Client | None = None,
-) -> Any:
-    """x / sqrt(mean(x²) + eps) * weight, along the last axis."""
-    return _RMS_NORM((x, weight, None, out), (), stream, client, (eps,))
-
-
-def softmax_backward(
-    dy: Any, y: Any, axis: int = -1, *, out: Any = None, stream: object = None, client: Client | None = None
-) -> Any:
-    """The gradient of softmax's input, from its result `y` and the gradient of that."""
-    return _SOFTMAX_BACKWARD((dy, y, out), (axis,), stream, client)
-
-
-def layer_norm_backward(
-    dy: Any,
-    x: Any,
-    weight: Any = None,
-    eps: float = 1e-5,
-    *,
-    out: Any = None,
-    stream: object = None,
-    client: Client | None = None,
-) -> Any:
-    """The gradients (dx, dweight, dbias) of `layer_norm`, from the gradient of its result."""
-    return _LAYER_NORM_BACKWARD((dy, x, weight, *_LAYER_NORM_BACKWARD.outs(out)), (), stream, client, (eps,))
-
-
-def rms_norm_backward(
-    dy: Any,
-    x: Any,
-    weight: Any = None,
-    eps: float = 1e-6,
-    *,
-    out: Any = None,
-    stream: object = None,
-    client: Client | None = None,
-) -> Any:
-    """The gradients (dx, dweight) of `rms_norm`, from the gradient of its result."""
-    return _RMS_NORM_BACKWARD((dy, x, weight, *_RMS_NORM_BACKWARD.outs(out)), (), stream, client, (eps,))
-
-
-def cross_entropy(
-    logits: Any,
-    targets: Any,
-    ignore_index: int = -100,
-    *,
-    weight: Any = None,
-    reduction: str = "none",
-    label_smoothing: float = 0.0,
-    out: Any = None,
-    stream: object = None,
-    client: Client | None = None,
-) -> Any:
-    """-log(softmax(logits)[target]) for each row. An ignored target gives 0, and one out of range NaN."""
-    options = ignore_index, reduction, label_smoothing
-    return _CROSS_ENTROPY((logits, targets, weight, out), options, stream, client)
-
-
-def cross_entropy_backward(
-    dloss: Any,
-    logits: Any,
-    targets: Any,
-    ignore_index: int = -100,
-    *,
-    weight: Any = None,
-    reduction: str = "none",
-    label_smoothing: float = 0.0,
-    out: Any = None,
-    stream: object = None,
-    client: Client | None = None,
-) -> Any:
-    """The gradient of the logits of `cross_entropy`, from the gradient of its result."""
-    options = ignore_index, reduction, label_smoothing
-    return _CROSS_ENTROPY_BACKWARD((dloss, logits, targets, weight, out), options, stream, client)
-
-
 def _check(plan: Plan, name: str, view: ArrayView | None, shape: Shape, *dtypes: np.dtype[Any]) -> None:
     if view:
         plan.check_dtype(name, view.dtype, list(dict.fromkeys(dtype.name for dtype in dtypes)))
@@ -135,22 +28,22 @@ def _check(plan: Plan, name: str, view: ArrayView | None, shape: Shape, *dtypes:
             raise plan.error(f"'{name}' must have the shape {shape}, not {view.shape}")
 
 
-def _plan_softmax(plan: Plan, x: ArrayView, axis: object) -> None:
+def plan_softmax(plan: Plan, x: ArrayView, axis: object) -> None:
     plan.check_dtype("x", x.dtype, FLOATS)
     along, y = plan.axis(axis, x.ndim), plan.result(x.shape, x.dtype, in_place=True)
     if x.size:
         y, x = as_matrices(plan, along, y, x)
         if not plan_simt(plan, x, y, None, None, 0.0):
-            launch_rows(plan, exponentials.softmax, x, divide(plan, y), [Exponentials], y)
+            launch_rows(plan, softmax.softmax, x, divide(plan, y), [Exponentials], y)
 
 
-def _plan_softmax_backward(plan: Plan, dy: ArrayView, y: ArrayView, axis: object) -> None:
+def plan_softmax_backward(plan: Plan, dy: ArrayView, y: ArrayView, axis: object) -> None:
     plan.check_dtype("y", y.dtype, FLOATS)
     _check(plan, "dy", dy, y.shape, y.dtype)
     along, dx = plan.axis(axis, y.ndim), plan.result(y.shape, y.dtype, in_place=True)
     if y.size:
         dx, y, dy = as_matrices(plan, along, dx, y, dy)
-        launch_rows(plan, exponentials.softmax_backward, y, divide(plan, dx, held=2), [Sum], dy, dx)
+        launch_rows(plan, softmax.softmax_backward, y, divide(plan, dx, held=2), [Sum], dy, dx)
 
 
 def _check_norm(plan: Plan, x: ArrayView, **tables: ArrayView | None) -> None:
@@ -161,7 +54,7 @@ def _check_norm(plan: Plan, x: ArrayView, **tables: ArrayView | None) -> None:
         _check(plan, name, table, x.shape[-1:], x.dtype, sum_dtype(x.dtype))
 
 
-def _plan_norm(
+def plan_norm(
     plan: Plan, x: ArrayView, weight: ArrayView | None, bias: ArrayView | None, eps: Scalar
 ) -> None:
     _check_norm(plan, x, weight=weight, bias=bias)
@@ -176,7 +69,7 @@ def _plan_norm(
             launch_rows(plan, norms.normalise, x, divide(plan, y), [Moments], *tables, eps, y, norm)
 
 
-def _plan_norm_backward(
+def plan_norm_backward(
     plan: Plan, dy: ArrayView, x: ArrayView, weight: ArrayView | None, eps: Scalar
 ) -> None:
     _check_norm(plan, x, weight=weight)
@@ -248,7 +141,7 @@ def _count(
     return total
 
 
-def _plan_cross_entropy(
+def plan_cross_entropy(
     plan: Plan,
     logits: ArrayView,
     targets: ArrayView,
@@ -272,7 +165,7 @@ def _plan_cross_entropy(
         _add_up(plan, each.strided((each.size,), (1,)), divisor, result)
 
 
-def _plan_cross_entropy_backward(
+def plan_cross_entropy_backward(
     plan: Plan,
     dloss: ArrayView,
     logits: ArrayView,
@@ -293,31 +186,7 @@ def _plan_cross_entropy_backward(
         dloss = dloss.broadcast_to(targets.shape)
         dlogits, logits = as_matrices(plan, logits.ndim - 1, dlogits, logits)
         targets, dloss = (reshaped(plan, view, *logits.shape[:2]) for view in (targets, dloss))
-        args, measure = (
-            (targets, *options, dloss, dlogits),
-            SmoothedExponentials if smoothing else Exponentials,
-        )
+        args = targets, *options, dloss, dlogits
+        measure = SmoothedExponentials if smoothing else Exponentials
         division = divide(plan, dlogits, held=2 if smoothing else 1)
         launch_rows(plan, losses.cross_entropy_backward, logits, division, [measure], *args)
-
-
-_SOFTMAX = Operation("softmax", _plan_softmax, operands=("x",))
-_LAYER_NORM, _RMS_NORM = (
-    Operation(name, _plan_norm, ("x", "weight", "bias"), optional=("weight", "bias"), scalars=("eps",))
-    for name in ("layer_norm", "rms_norm")
-)
-_SOFTMAX_BACKWARD = Operation("softmax_backward", _plan_softmax_backward, ("dy", "y"))
-_LAYER_NORM_BACKWARD, _RMS_NORM_BACKWARD = (
-    Operation(name, _plan_norm_backward, ("dy", "x", "weight"), ("weight",), ("eps",), results)
-    for name, results in (
-        ("layer_norm_backward", ("dx", "dweight", "dbias")),
-        ("rms_norm_backward", ("dx", "dweight")),
-    )
-)
-_CROSS_ENTROPY = Operation("cross_entropy", _plan_cross_entropy, ("logits", "targets", "weight"), ("weight",))
-_CROSS_ENTROPY_BACKWARD = Operation(
-    "cross_entropy_backward",
-    _plan_cross_entropy_backward,
-    ("dloss", "logits", "targets", "weight"),
-    ("weight",),
-)

@@ -1,5 +1,7 @@
 """Rows of any length, for tile kernels. Every array is seen as [matrices, rows, columns].
 
+A *measure* is a named tuple of a row's statistics, such as its maximum and its sum of exponentials.
+
 A kernel is written as if its cube held whole rows. If they are too long for that, they are split into parts,
 and the kernel is launched once more for each `Rows.merged` in it. Stage n only writes each part's
 measure n, and `merge` combines those. The compiler removes the code that a launch does not need.
