@@ -48,10 +48,8 @@ class VariantCompiler:
             try:
                 manifest = self._compilation(replace(self._options, dump_ir="")).check()
             except CompileError:
-                if self._options.dump_ir:
-                    self._compilation(
-                        self._options
-                    ).check()  # No variant will dump the stages up to the error.
+                if self._options.dump_ir:  # No variant will dump the stages up to the error.
+                    self._compilation(self._options).check()
                 raise
             return json.dumps(manifest["kernels"][0]).encode()
 

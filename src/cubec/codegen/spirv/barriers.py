@@ -1,4 +1,7 @@
-"""Finds where barriers must order global memory too. That makes a unit wait for its loads in flight."""
+"""Finds the barriers that must order global memory as well as shared memory.
+
+Such a barrier makes a unit wait for its loads in flight, so the others name only `WorkgroupMemory`.
+"""
 
 from collections.abc import Iterable
 
@@ -10,7 +13,11 @@ from cubec.passes.analysis.launch import Launch
 
 
 def global_orderings(kernel: Kernel, launch: Launch) -> set[Op]:
-    """Those barriers. A loop with no global access stands for its own: a memory barrier goes on each side."""
+    """The barriers that lie between two global accesses which may overlap, and of which one writes.
+
+    If a loop with no global access holds such a barrier, it gives the loop instead, which gets a memory
+    barrier on each side. In Vulkan's memory model those two synchronise through a control barrier between.
+    """
     all_ops = kernel.body.all_ops()
     barriers: list[Op] = [op for op in all_ops if isinstance(op, ops.SyncCube | ops.SyncPlane)]
     # A fence passes on what its unit has seen through a barrier.
@@ -23,6 +30,7 @@ def global_orderings(kernel: Kernel, launch: Launch) -> set[Op]:
         return number[[op, *_loops(op.ancestors())][-1]]
 
     spans: dict[tuple[Value, bool], tuple[int, int]] = {}
+    """The times of the first and the last of each parameter's reads, and of its writes."""
     accessing: set[Op] = set()
     for op in all_ops:
         if isinstance(op, ops.Access | ops.MatrixAccess) and isinstance(

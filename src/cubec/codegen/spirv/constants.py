@@ -1,5 +1,7 @@
 """Finds the float arithmetic that a driver might fold, since NVIDIA's then rounds some ties wrongly."""
 
+from collections.abc import Sequence
+
 from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Literal, Op, Value
@@ -36,14 +38,7 @@ def foldable_arithmetic(kernel: Kernel) -> set[Op]:
         elif isinstance(op, ops.Comparison):
             learn(op.result)
         elif isinstance(op, _CHOOSING):
-            choices = (
-                op.args[1:]
-                if isinstance(op, ops.Select)
-                else op.args[::2]
-                if isinstance(op, ops.Insert | ops.Extract)
-                else op.args
-            )
-            if any(map(is_known, choices)):
+            if any(map(is_known, _choices(op))):
                 learn(op.result)
         elif isinstance(op, Lanewise | ops.Cast | ops.Bitcast | ops.Splat) and all(map(is_known, op.args)):
             if isinstance(op, _ROUNDING) and t.element_of(op.result.ty).is_float:
@@ -51,3 +46,10 @@ def foldable_arithmetic(kernel: Kernel) -> set[Op]:
             else:
                 learn(op.result)
     return foldable
+
+
+def _choices(op: Op) -> Sequence[Value]:
+    """The operands that may become its result, which a condition or a lane's number cannot."""
+    if isinstance(op, ops.Select):
+        return op.args[1:]
+    return op.args[::2] if isinstance(op, ops.Insert | ops.Extract) else op.args

@@ -23,6 +23,7 @@ class KeptFault:
         )
 
     def unless(self, holds: Lane, site: int, values: list[Lane]) -> None:
+        """Keeps the site and its values if the check fails, and no earlier one has."""
         b = self._b
 
         def keep() -> None:

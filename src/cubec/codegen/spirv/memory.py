@@ -111,11 +111,8 @@ class SpirvMemory:
         return MemoryPiece.of(4 if is_too_long else size)
 
     def _contents(self, op: ops.Alloc, piece: MemoryPiece, count: int, type: Id) -> Id:
-        module, size, width = (
-            self._b.module,
-            self._size(t.lane_of(op.container.item)),
-            piece.element.bits // 8,
-        )
+        module = self._b.module
+        size, width = self._size(t.lane_of(op.container.item)), piece.element.bits // 8
         data = b"".join((lane % (1 << 8 * size)).to_bytes(size, "little") for lane in op.constant_lanes())
         starts = range(0, count * piece.size, width)
         items = [
@@ -142,6 +139,7 @@ class SpirvMemory:
         values: Sequence[list[Lane]],
         peeled: tuple[Lane, int] | None,
     ) -> list[Lane]:
+        """`peeled` is the last subscript as a base and a constant, which then goes into the instruction."""
         b, array, element = self._b, self.arrays[op.memory], held_as(op.item, self._index_bits)
         if (tests := array.extents.tests(op, subscripts)) is None:
             return [b.literal(element, 0)] * t.lanes_of(op.item) * op.reads
@@ -232,10 +230,8 @@ class SpirvMemory:
         pointers = self.pointers(array, item, size, piece)
         if size < piece.size:
             # Other units may be storing the rest of the word.
-            shift, where = (
-                self._place_in_word(item, size, piece),
-                (next(pointers), b.word(MemoryScope.Workgroup), b.word(0)),
-            )
+            shift = self._place_in_word(item, size, piece)
+            where = next(pointers), b.word(MemoryScope.Workgroup), b.word(0)
             bits = b.resize(b.regroup(lanes, t.UNSIGNED[8 * size])[0], piece.element)
             b.op(
                 "AtomicAnd",
@@ -268,7 +264,8 @@ class SpirvMemory:
         (pointer,) = self.pointers(array, item, element.bits // 8, MemoryPiece(stored))
         scope = b.word(MemoryScope.QueueFamily if array.storage is _GLOBAL else MemoryScope.Workgroup)
         relaxed, operands = b.word(0), b.regroup(values, stored) if values else []
-        # Fences only acquire and release. Between read-modify-writes, that is sequentially consistent.
+        # A fence only acquires and releases. If the atomics around it are all read-modify-writes, each
+        # reads from the one before, so the fences synchronise in one order, as sequential consistency asks.
         if isinstance(op, ops.AtomicStore):
             if self._has_fence:
                 b.op("AtomicExchange", stored, pointer, scope, relaxed, *operands)

@@ -33,17 +33,13 @@ def key_function(annotation: Any, by_size: bool) -> Callable[[Any], Any] | None:
 
 def flat_key_parts(variant: PythonVariant, by_size: bool) -> KeyParts:
     """For a variant's flat arguments."""
-    return [
-        (
-            at,
-            array_key
-            if isinstance(leaf.ty, t.Container)
-            else rounded
-            if by_size and leaf.ty is t.INDEX
-            else type,
-        )
-        for at, leaf in enumerate(variant.leaves)
-    ]
+
+    def key_of(ty: t.Type) -> Callable[[Any], Any]:
+        if isinstance(ty, t.Container):
+            return array_key
+        return rounded if by_size and ty is t.INDEX else type
+
+    return [(at, key_of(leaf.ty)) for at, leaf in enumerate(variant.leaves)]
 
 
 def described(survey: Survey, names: Sequence[str], by_size: bool) -> Iterator[str]:

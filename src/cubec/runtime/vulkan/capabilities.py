@@ -1,4 +1,4 @@
-"""What a driver's claims come to: whether kernels can run, with which features, and in which memory."""
+"""Reads from an adapter's properties whether kernels can run, with which features, and in which memory."""
 
 from __future__ import annotations
 

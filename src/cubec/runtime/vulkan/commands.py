@@ -59,7 +59,7 @@ class CommandBuffer:
         self.kept: list[object] = []
         """What must live until the commands have run."""
         self._has_transferred = True
-        """Since the last barrier for transfers."""
+        """Whether the last command may have been a transfer. Before the first, that is not known."""
 
         def barrier(before: int, after: int, memory: ctypes.Structure) -> Callable[[], None]:
             function = context.api.unconverted("CmdPipelineBarrier")
@@ -70,7 +70,7 @@ class CommandBuffer:
         self.host_barrier = barrier(_WORK_STAGES, vk.PIPELINE_STAGE_HOST_BIT, _TO_HOST)
 
     def barrier(self, transfers: bool) -> None:
-        """Before a command, which is a launch unless it `transfers`. One between launches costs less."""
+        """Goes before each command. Between two launches a cheaper one serves, which leaves out transfers."""
         (self._work_barrier if transfers or self._has_transferred else self._launch_barrier)()
         self._has_transferred = transfers
 
