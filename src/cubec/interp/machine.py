@@ -144,9 +144,9 @@ class Machine(Walker):
             is_mapped = isinstance(op.result.ty, t.Tile)
             gives, *types = (t.lane_of(x.ty) if is_mapped else x.ty for x in (op.result, *op.args))
             function = formula_of(type(op), tuple(types), gives, self.batch.index_bits)
-            return (self.map(function, op.args, mask) if is_mapped else self.call(function, operands, mask))[
-                0
-            ]
+            if is_mapped:
+                return self.map(function, op.args, mask)[0]
+            return self.call(function, operands, mask)[0]
         return apply(type(op), t.element_of(op.subject), *operands)
 
     def _math(self, op: ops.MathOp, mask: Mask, *operands: Values) -> Values:

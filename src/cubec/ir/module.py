@@ -38,12 +38,10 @@ class Module(Definitions):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles as text: the linked ops would overflow pickle's stack."""
-        if self.source and is_mlir(self.source):
-            from cubec.ir.printer import print_module
-
-            return parse_with, (Source(print_module(self, locations=True), "<module>"), {})
         from cubec.ir.printer import print_module
 
+        if self.source and is_mlir(self.source):
+            return parse_with, (Source(print_module(self, locations=True), "<module>"), {})
         constants = {name: literal_text(literal) for name, literal in self.constants.items()}
         return parse_with, (
             self.source or Source(print_module(self, locations=self.by_line), "<module>"),

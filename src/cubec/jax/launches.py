@@ -43,10 +43,8 @@ class _OpenedObject:
 
 def stage_launch(kernel: Any, cube_count: Any, args: Sequence[Any], keywords: dict[str, Any]) -> None:
     """`kernel` is a Python, a tuned or a loaded one. `keywords` are all those of its `launch`."""
-    title, keywords = (
-        f"kernel '{kernel.name if isinstance(kernel, Kernel) else kernel.__name__}'",
-        dict(keywords),
-    )
+    title = f"kernel '{kernel.name if isinstance(kernel, Kernel) else kernel.__name__}'"
+    keywords = dict(keywords)
     for name in "stream", "client":
         if keywords.pop(name, None) is not None:
             raise LaunchError(f"{title}: XLA chooses the stream and the device; leave out '{name}'")

@@ -11,7 +11,7 @@ from cubec import types as t
 from cubec.clients import Client
 from cubec.diagnostics import CompileError, LaunchError
 from cubec.ir import ops
-from cubec.ir.core import Value
+from cubec.ir.core import Op, Value
 from cubec.lang.devices import chosen_client
 from cubec.lang.parameters.nodes import Leaf, Mismatch, Node
 from cubec.lang.parameters.owners import ABSENT, Unread, Usage
@@ -322,11 +322,11 @@ def lack_of_room(module: Module, sizes: SharedSizes, properties: DevicePropertie
 
 
 def _is_used_only_by(memory: Value, access: type[ops.Load | ops.Store]) -> bool:
-    return all(
-        _is_used_only_by(op.result, access)
-        if isinstance(op, ops.Slice | ops.View)
-        else op.writes == access.writes and not op.adds
-        if isinstance(op, ops.TileAccess)
-        else isinstance(op, access | ops.Len | ops.Shape | ops.Stride)
-        for op in memory.users()
-    )
+    def is_allowed(op: Op) -> bool:
+        if isinstance(op, ops.Slice | ops.View):
+            return _is_used_only_by(op.result, access)
+        if isinstance(op, ops.TileAccess):
+            return op.writes == access.writes and not op.adds
+        return isinstance(op, access | ops.Len | ops.Shape | ops.Stride)
+
+    return all(map(is_allowed, memory.users()))

@@ -47,9 +47,8 @@ def op(
     if function is None:
         return partial(op, backward=backward, mutates=mutates, name=name)
     if name is None:
-        name = "cubec::" + re.sub(r"\W+|_{2,}", "_", f"{function.__module__}.{function.__qualname__}").strip(
-            "_"
-        )
+        path = f"{function.__module__}.{function.__qualname__}"
+        name = "cubec::" + re.sub(r"\W+|_{2,}", "_", path).strip("_")
     if backward and mutates:
         raise LaunchError(f"{name}: PyTorch takes no backward for a function that writes its arguments")
     mutates = (mutates,) if isinstance(mutates, str) else mutates

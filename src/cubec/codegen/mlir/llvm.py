@@ -39,9 +39,8 @@ class LlvmModule:
         self._module.data_layout = str(self._machine.target_data)
         self._module.verify()
         self._module.name = "cubec"
-        self._machine.set_asm_verbosity(
-            triple.startswith("nvptx")
-        )  # The comments show which blocks start loops.
+        # The comments in PTX show which blocks start loops.
+        self._machine.set_asm_verbosity(triple.startswith("nvptx"))
 
     def optimise(self, opt_level: int, quick: bool) -> None:
         is_gpu = self._module.triple.startswith("nvptx")

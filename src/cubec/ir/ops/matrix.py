@@ -16,7 +16,7 @@ from cubec.ir.core import (
     as_operand,
 )
 from cubec.ir.ops.intrinsic import IntrinsicOp, Types
-from cubec.ir.ops.memory import Guard, expect_mutable
+from cubec.ir.ops.memory import Guard, expect_mutable, guard_named
 from cubec.target.device import TypeUsage
 from cubec.target.mma import MmaConfig
 
@@ -54,8 +54,7 @@ class MatrixAccess(MatrixOp, family=True):
 
     @classmethod
     def from_arguments(cls, arguments: Sequence[Argument], flag: str | None) -> tuple[list[Operand], Any]:
-        if flag not in (None, Guard.PADDED, Guard.INBOUNDS):
-            raise TypingError(f"{cls.opcode} takes no '{flag}'", "an access may end in padded or inbounds")
+        guard = guard_named(cls, flag)
         place = arguments[1] if len(arguments) > 1 else None
         if isinstance(place, Subscripted) and isinstance(tensor := place.container.ty, t.Tensor):
             if len(arguments) != 2 or len(place.subscripts) != tensor.rank or tensor.rank < 2:
@@ -63,8 +62,8 @@ class MatrixAccess(MatrixOp, family=True):
                 raise TypingError(
                     f"{cls.opcode} takes a tensor of 2 axes or more, and a subscript for each", remedy
                 )
-            return [as_operand(cls, arguments[0]), place.container, *place.subscripts], Guard(flag or "")
-        return super().from_arguments(arguments, None)[0], Guard(flag or "")
+            return [as_operand(cls, arguments[0]), place.container, *place.subscripts], guard
+        return super().from_arguments(arguments, None)[0], guard
 
     def to_arguments(self) -> tuple[Sequence[Argument], str | None]:
         return [self.args[0], Subscripted(self.memory, self.subscripts), *self.steps], self.detail or None

@@ -34,6 +34,12 @@ class Guard(StrEnum):
     """It never is: the author or a pass promises so."""
 
 
+def guard_named(op: type[Op], flag: str | None) -> Guard:
+    if flag not in (None, Guard.PADDED, Guard.INBOUNDS):
+        raise TypingError(f"{op.opcode} takes no '{flag}'", "an access may end in padded or inbounds")
+    return Guard(flag or "")
+
+
 class Alloc(Op):
     """Creates a `var`, a `matrix`, or a local, shared or constant array.
 
@@ -101,8 +107,7 @@ class Access(Op, family=True):
 
     @classmethod
     def from_arguments(cls, arguments: Sequence[Argument], flag: str | None) -> tuple[list[Operand], Any]:
-        if flag not in (None, Guard.PADDED, Guard.INBOUNDS):
-            raise TypingError(f"{cls.opcode} takes no '{flag}'", "an access may end in padded or inbounds")
+        guard = guard_named(cls, flag)
         if len(arguments) != 1 + cls.inputs:
             form = f"{cls.opcode} %memory[%i]" + ", %value" * cls.inputs
             raise TypingError(f"{cls.opcode} takes {1 + cls.inputs} operands, not {len(arguments)}", form)
@@ -120,7 +125,7 @@ class Access(Op, family=True):
                 f"write %{container.name or 'memory'}" + f"[{', '.join(['%i'] * rank)}]" * bool(rank),
             )
         operands = [container, *subscripts, *(as_operand(cls, value) for value in inputs)]
-        return operands, Guard(flag or "")
+        return operands, guard
 
     def to_arguments(self) -> tuple[Sequence[Argument], str | None]:
         place = Subscripted(self.memory, self.subscripts) if self.subscripts else self.memory

@@ -73,7 +73,7 @@ def _plan_matmul(
     )
     if whole.size:
         kind, operands = multiplier(plan, type_of(a.dtype)), [reshaped(plan, a, 1, m, k), packed, scales]
-        if kind in (Multiplier.WGMMA, Multiplier.MMA):
+        if kind.is_tensor_cores:
             operands = [with_aligned_rows(plan, view) for view in operands]
         result = MatmulResult(reshaped(plan, whole, 1, m, n), Epilogue(bias=bias), activation)
         tiling = choose_tiling(plan, int4_times(plan, kind, group), 1, m, n, k)
