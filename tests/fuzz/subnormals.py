@@ -46,7 +46,10 @@ def watching_for_subnormals():
     def watched(machine, op, mask, operands):
         result = execute(machine, op, mask, operands)
         values = [*zip(op.args, operands, strict=False), *((each, result) for each in op.outputs[:1])]
-        if not isinstance(op, _MOVES) and any(_has_subnormal(value.ty, x, mask) for value, x in values):
+        squares = isinstance(op, ops.Magnitude | ops.Normalize)
+        if not isinstance(op, _MOVES) and any(
+            _has_subnormal(value.ty, x, mask, squares) for value, x in values
+        ):
             found.append(op)
         return result
 
@@ -54,10 +57,10 @@ def watching_for_subnormals():
         yield found
 
 
-def _has_subnormal(ty, x, mask):
+def _has_subnormal(ty, x, mask, squares):
     element = ty.element if isinstance(ty, t.Tile | t.Vector) else ty
     if not (isinstance(x, np.ndarray) and isinstance(element, t.Element) and element.is_float):
         return False
     with np.errstate(invalid="ignore"):
         sizes = np.abs(to_double(spread(x, len(mask))[..., mask], element))
-    return ((sizes > 0) & (sizes < least_normal(element))).any()
+    return ((sizes > 0) & (sizes < least_normal(element) ** (0.5 if squares else 1))).any()

@@ -97,6 +97,11 @@ def _cast(b: SpirvBuilder, x: Lane, element: t.Element) -> Lane:
     return b.select(b.test("FOrdLessThanEqual", x, encode(low)), low, result) if low else result
 
 
+def _negate(b: SpirvBuilder, x: Lane) -> Lane:
+    """NVIDIA's driver leaves the negation of a narrow type's least value positive."""
+    return b.on("ISub", b.hidden(b.like(x, 0)), x) if x.element.bits < 32 else b.on("SNegate", x)
+
+
 def _divide(b: SpirvBuilder, x: Lane, y: Lane) -> Lane:
     """SPIR-V leaves a divisor of 0 undefined, and the least value over -1."""
     if y.value not in (None, 0, -1):
@@ -234,8 +239,8 @@ _ON_INTEGERS: Recipes = {
     ops.Div: _divide,
     ops.Rem: _remainder,
     ops.MulHi: _multiply_high,
-    ops.Neg: _plain("SNegate"),
-    ops.Abs: lambda b, x: b.glsl(Glsl.SMax, x, b.on("SNegate", x)) if x.element.is_signed else x,
+    ops.Neg: _negate,
+    ops.Abs: lambda b, x: b.glsl(Glsl.SMax, x, _negate(b, x)) if x.element.is_signed else x,
     ops.Min: lambda b, x, y: b.glsl(Glsl[f"{_sign(x)}Min"], x, y),
     ops.Max: lambda b, x, y: b.glsl(Glsl[f"{_sign(x)}Max"], x, y),
     ops.And: _plain("BitwiseAnd"),

@@ -44,6 +44,8 @@ class SpirvBuilder:
         """The global variables that it uses."""
         self.float_bits: set[int] = set()
         """The widths of the floats that it computes with."""
+        self.unknown_zero: Lane
+        """A u32 that the driver's compiler cannot know to be 0. The push constants give it."""
         self.label: Id | None = module.id()
         """That of the block being written, or None after a jump."""
         self._head = [SpirvOp("Label", self.label, None, ())]
@@ -127,6 +129,12 @@ class SpirvBuilder:
             )
             regrouped += self.lanes(cast, new, given)
         return regrouped
+
+    def hidden(self, x: Lane) -> Lane:
+        """The same value, which the driver's compiler cannot relate to any other."""
+        word = t.UNSIGNED[x.element.bits]
+        (bits,) = self.regroup([x], word)
+        return self.regroup([self.on("BitwiseXor", bits, self.resize(self.unknown_zero, word))], x.element)[0]
 
     def variable(
         self, storage: StorageClass, type: Id, name: str | None = None, initial: Id | None = None

@@ -10,7 +10,6 @@ from cubec.codegen.spirv import limits
 from cubec.codegen.spirv.arithmetic import one_lane
 from cubec.codegen.spirv.barriers import global_orderings
 from cubec.codegen.spirv.builder import Lane, SpirvBuilder, held_as
-from cubec.codegen.spirv.constants import foldable_arithmetic
 from cubec.codegen.spirv.faults import KeptFault
 from cubec.codegen.spirv.matrices import SpirvMatrices
 from cubec.codegen.spirv.memory import SpirvMemory
@@ -27,6 +26,7 @@ from cubec.codegen.spirv.spec import (
     Semantics,
     StorageClass,
 )
+from cubec.codegen.spirv.workarounds import hidden_operands
 from cubec.codegen.structured import Extents, converts_half, extents_of_parameters, is_approximate
 from cubec.ir import ops
 from cubec.ir.core import Block, Literal, Op, Parameter, Value
@@ -61,7 +61,7 @@ def feature_needed(op: Op) -> str | None:
 class EntryPoint:
     def __init__(self, module: SpirvModule, kernel: Kernel, options: CompileOptions, launch: Launch) -> None:
         self._module, self._kernel, self._options, self._launch = module, kernel, options, launch
-        self._orderings, self._foldable = global_orderings(kernel, launch), foldable_arithmetic(kernel)
+        self._orderings, self._hidden = global_orderings(kernel, launch), hidden_operands(kernel)
         self._features = options.properties.features.vulkan
         self._b = b = SpirvBuilder(module, is_strict="float_controls2" in self._features)
         self._index = t.UNSIGNED[kernel.index_bits]
@@ -274,13 +274,13 @@ class EntryPoint:
         operands = [lanes * (count // len(lanes)) for lanes in map(self._lanes, op.args)]
         if isinstance(op, ops.Div | ops.Recip) and element.is_float:
             operands = [list(map(self._hidden_if_zero, lanes)) for lanes in operands]
-        if op in self._foldable:
-            operands[0] = list(map(self._pushed.hidden, operands[0]))
+        if (place := self._hidden.get(op)) is not None:
+            operands[place] = list(map(self._b.hidden, operands[place]))
         flags = self._kernel.settings.fast_math
         lanes = [one_lane(self._b, op, element, flags, *each) for each in zip(*operands, strict=True)]
         if converts_half(op) and element is not t.F32:
             # NVIDIA's driver would fold a cast to f16 and back to nothing.
-            return list(map(self._pushed.hidden, lanes))
+            return list(map(self._b.hidden, lanes))
         return lanes
 
     def _hidden_if_zero(self, x: Lane) -> Lane:
@@ -330,7 +330,8 @@ class EntryPoint:
         b = self._b
         index = b.resize(x, self._index)
         if x.element.bits > self._index.bits:
-            return b.select(b.test("UGreaterThanEqual", x, 1 << self._index.bits), -1, index)
+            limit = b.hidden(b.like(x, 1 << self._index.bits))  # As `hidden_operands` would.
+            return b.select(b.test("UGreaterThanEqual", x, limit), -1, index)
         return b.select(b.test("SLessThan", x, 0), -1, index) if x.element.is_signed else index
 
     def _position(self, kind: type[Op], axis: int | None) -> Lane:

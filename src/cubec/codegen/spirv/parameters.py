@@ -29,14 +29,7 @@ class PushConstants:
         self.first_x, self.count_x = self._pushed(_FIRST_X), self._pushed(_COUNT_X)
         self.never = b.test("IEqual", self.count_x, 0)
         """False, though the driver's compiler cannot know it."""
-        self._zero = b.on("ShiftRightLogical", self.first_x, 31)
-        """Likewise."""
-
-    def hidden(self, x: Lane) -> Lane:
-        """The same value, of which the driver's compiler knows nothing."""
-        b, word = self._b, t.UNSIGNED[x.element.bits]
-        (bits,) = b.regroup([x], word)
-        return b.regroup([b.on("BitwiseXor", bits, b.resize(self._zero, word))], x.element)[0]
+        b.unknown_zero = b.on("ShiftRightLogical", self.first_x, 31)
 
     def _pushed(self, place: int) -> Lane:
         b = self._b

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from cubec.runtime.errors import PlatformMissing, used_after_fork
+from cubec.support.fork_hooks import register_at_fork
 
 LIBRARY = "vulkan-1.dll" if sys.platform == "win32" else "libvulkan.so.1"
 
@@ -31,6 +32,19 @@ def note_start() -> None:
     global _started_by
     refuse_after_fork()
     _started_by = os.getpid()
+
+
+def _spare_the_parent() -> None:
+    """In a child, the exit handlers of NVIDIA's driver would crash, and lose the parent's device.
+
+    The last handler to be registered runs first, after Python has finished, and this one ends the process.
+    """
+    if _started_by and sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        libc.on_exit(libc._exit, None)
+
+
+register_at_fork(after_in_child=_spare_the_parent)
 
 
 def is_forked() -> bool:

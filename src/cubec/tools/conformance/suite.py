@@ -18,6 +18,7 @@ _FAMILIES = (
     "functions",
     "vectors",
     "control",
+    "optimisers",
     "loops",
     "barriers",
     "memory",

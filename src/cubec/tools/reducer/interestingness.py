@@ -48,7 +48,11 @@ class _CommandRun:
     def __init__(self, command: Sequence[str], name: str, text: bytes) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="cubec-reduce-", ignore_cleanup_errors=True)
         path = os.path.join(self._folder.name, name)
-        save_file(path, text, "a candidate")
+        try:
+            save_file(path, text, "a candidate")
+        except BaseException:
+            self._folder.cleanup()
+            raise
         words = [word.replace(_PLACEHOLDER, path) for word in command]
         # A pipe would have to be read all the time, and stays open while any child of the command lives.
         self._output = tempfile.TemporaryFile()  # noqa: SIM115

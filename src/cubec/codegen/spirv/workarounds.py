@@ -1,0 +1,94 @@
+"""Chooses the operands to hide from the driver's optimiser. Each reason is a bug of NVIDIA's driver 580."""
+
+from collections.abc import Sequence
+
+from cubec import types as t
+from cubec.ir import ops
+from cubec.ir.core import Literal, Op, Value, defining_op
+from cubec.ir.functions import Kernel
+from cubec.ir.literals import wrap
+from cubec.ir.ops.generic import Lanewise
+from cubec.passes.analysis.aliases import root_of
+
+_ROUNDING = ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Fma, ops.Sqrt
+_NARROWER_LIMITS = {(1 << bits) - less for bits in (8, 16, 32) for less in (0, 1)}
+_CHOOSING = ops.Select, ops.Vec, ops.Insert, ops.Extract, ops.Alloc
+
+
+def hidden_operands(kernel: Kernel) -> dict[Op, int]:
+    """The place of the operand, for each op that has one."""
+    hidden = dict.fromkeys(_foldable_arithmetic(kernel), 0)
+    for op in kernel.body.all_ops():
+        if isinstance(op, ops.Comparison | ops.Add | ops.Sub | ops.Mul | ops.Div):
+            element = t.element_of(op.args[0].ty)
+            bits = 8 * t.size_of(element, kernel.index_bits)
+            for place in (0, 1) if element.is_integer else ():
+                if _misleads(op, place, element.is_signed, bits):
+                    hidden[op] = place
+    return hidden
+
+
+def _misleads(op: Op, place: int, is_signed: bool, bits: int) -> bool:
+    """Whether that operand of an op on integers would make the driver go wrong."""
+    operand, other = op.args[place], op.args[1 - place]
+    number = wrap(operand.value, t.SIGNED[bits], 0) if isinstance(operand, Literal) else None
+    if isinstance(op, ops.Comparison):
+        # Under `x < n` of signed integers, it drops a bounds check, which is `x < n` of the same bits.
+        if is_signed and not isinstance(op, ops.Eq | ops.Ne):
+            is_bound = isinstance(operand, Literal) or (place == 1 and not isinstance(other, Literal))
+            return is_bound and number != 0
+        # It takes this for a test of a narrower product's overflow, which it then fails to compile.
+        is_product = bits == 64 or isinstance(defining_op(other), ops.Mul)
+        return is_product and number in _NARROWER_LIMITS
+    if number is None:
+        return False
+    if bits < 32:  # It leaves the negation of the least value positive.
+        return (
+            number == -1
+            if isinstance(op, ops.Mul | ops.Div)
+            else isinstance(op, ops.Sub) and not place and not number
+        )
+    # A loop whose counter has such a step may never end.
+    return isinstance(op, ops.Add | ops.Sub) and abs(number) >= 1 << 32
+
+
+def _foldable_arithmetic(kernel: Kernel) -> set[Op]:
+    """The float ops whose operands may all be constants on some path. It rounds some such ties wrongly."""
+    pending, foldable = kernel.body.all_ops()[::-1], set[Op]()
+    known: set[Value] = set()
+    """Values that may be constants, and the unit's own containers that may hold one."""
+
+    def is_known(value: Value) -> bool:
+        return isinstance(value, Literal) or value in known
+
+    def learn(value: Value) -> None:
+        if value not in known:
+            known.add(value)
+            pending.extend(value.users())
+
+    while pending:
+        op = pending.pop()
+        if isinstance(op, ops.Store):
+            if op.container.space is t.Space.LOCAL and is_known(op.values[0]):
+                learn(root_of(op.memory))
+        elif isinstance(op, ops.Load | ops.View):
+            if op.args[0] in known:
+                learn(op.result)
+        elif isinstance(op, ops.Comparison):
+            learn(op.result)
+        elif isinstance(op, _CHOOSING):
+            if any(map(is_known, _choices(op))):
+                learn(op.result)
+        elif isinstance(op, Lanewise | ops.Cast | ops.Bitcast | ops.Splat) and all(map(is_known, op.args)):
+            if isinstance(op, _ROUNDING) and t.element_of(op.result.ty).is_float:
+                foldable.add(op)
+            else:
+                learn(op.result)
+    return foldable
+
+
+def _choices(op: Op) -> Sequence[Value]:
+    """The operands that may become its result, which a condition or a lane's number cannot."""
+    if isinstance(op, ops.Select):
+        return op.args[1:]
+    return op.args[::2] if isinstance(op, ops.Insert | ops.Extract) else op.args
