@@ -307,6 +307,13 @@ def test_a_loss_that_the_driver_calls_success_is_noticed(doomed, monkeypatch):
     check_lost(*doomed, "finish its work")
 
 
+def test_a_loss_that_only_a_wait_for_the_whole_queue_shows_is_noticed(doomed, answer, monkeypatch):
+    monkeypatch.setattr(commands, "_SUSPECT_SECONDS", 0.01)
+    answer(doomed[0], "WaitSemaphores", vk.TIMEOUT)
+    answer(doomed[0], "QueueWaitIdle", vk.ERROR_DEVICE_LOST)
+    check_lost(*doomed, "finish its work: VK_ERROR_DEVICE_LOST")
+
+
 def test_a_semaphore_at_its_highest_value_is_a_loss(doomed, monkeypatch):
     def highest(device, semaphore, value):
         ctypes.memset(value, 0xFF, 8)

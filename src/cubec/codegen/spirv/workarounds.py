@@ -40,16 +40,11 @@ def _misleads(op: Op, place: int, is_signed: bool, bits: int) -> bool:
         # It takes this for a test of a narrower product's overflow, which it then fails to compile.
         is_product = bits == 64 or isinstance(defining_op(other), ops.Mul)
         return is_product and number in _NARROWER_LIMITS
-    if number is None:
-        return False
     if bits < 32:  # It leaves the negation of the least value positive.
-        return (
-            number == -1
-            if isinstance(op, ops.Mul | ops.Div)
-            else isinstance(op, ops.Sub) and not place and not number
-        )
-    # A loop whose counter has such a step may never end.
-    return isinstance(op, ops.Add | ops.Sub) and abs(number) >= 1 << 32
+        return (place, number) == (0, 0) if isinstance(op, ops.Sub) else number == -1
+    # It finds saturating subtractions, as in a loop that counts down to 0, and does them in 32 bits.
+    subtracts = place == 1 if isinstance(op, ops.Sub) else isinstance(op, ops.Add) and number not in (None, 1)
+    return bits == 64 and subtracts
 
 
 def _foldable_arithmetic(kernel: Kernel) -> set[Op]:

@@ -33,6 +33,7 @@ _MOST_IN_FLIGHT = 256
 _WAIT_NANOSECONDS = 50_000_000
 # A thread that sleeps in the driver may wake some tenths of a millisecond late, so a wait polls at first.
 _SPIN_SECONDS = 0.02
+_SUSPECT_SECONDS = 1.0
 
 _COMPUTE = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT
 _WORK_STAGES = _COMPUTE | vk.PIPELINE_STAGE_TRANSFER_BIT
@@ -120,7 +121,7 @@ class VulkanQueue:
         self._markers = (ctypes.c_uint32 * _MOST_IN_FLIGHT).from_address(self._marker_block.host)
         """A batch ends by writing its number here, since a lost device's semaphores may say "done" too."""
         self._markers[:] = [0] * _MOST_IN_FLIGHT
-        self._lock = threading.Lock()
+        self._lock, self._handle_lock = threading.Lock(), threading.Lock()
         self._open: Batch | None = None
         self._unfinished: deque[Batch] = deque()
         """From the oldest to the open one."""
@@ -212,15 +213,16 @@ class VulkanQueue:
             return
         end, submit, result = self._api.EndCommandBuffer, self._api.QueueSubmit, vk.SUCCESS
         number, markers = batch.number.value, self._marker_block.buffer
-        batch.barrier(transfers=True)
-        self._api.CmdFillBuffer(batch.commands, markers, number % _MOST_IN_FLIGHT * 4, 4, number % 2**32)
-        batch.host_barrier()
-        try:
-            self._open = None
-            result = end(batch.commands)
-        finally:
-            if result := result or submit(self._handle, 1, batch.submit_info, 0):
-                self._context.lose(result, "submit work")
+        with self._handle_lock:
+            batch.barrier(transfers=True)
+            self._api.CmdFillBuffer(batch.commands, markers, number % _MOST_IN_FLIGHT * 4, 4, number % 2**32)
+            batch.host_barrier()
+            try:
+                self._open = None
+                result = end(batch.commands)
+            finally:
+                if result := result or submit(self._handle, 1, batch.submit_info, 0):
+                    self._context.lose(result, "submit work")
         self._due = time.perf_counter() + _SUBMIT_INTERVAL
 
     def _await(self, number: int) -> None:
@@ -228,15 +230,25 @@ class VulkanQueue:
         info = vk.SemaphoreWaitInfo(
             semaphoreCount=1, pSemaphores=self._semaphore, pValues=ctypes.c_uint64(number)
         )
-        result, spin_until = vk.TIMEOUT, time.perf_counter() + self._spin_seconds
+        result, start, watcher = vk.TIMEOUT, time.perf_counter(), None
         while result == vk.TIMEOUT and not context.failure:
-            timeout = 0 if time.perf_counter() < spin_until else _WAIT_NANOSECONDS
+            waited = time.perf_counter() - start
+            if waited > _SUSPECT_SECONDS and not watcher:
+                watcher = threading.Thread(target=self._watch_for_loss, daemon=True)
+                watcher.start()
+            timeout = 0 if waited < self._spin_seconds else _WAIT_NANOSECONDS
             result = self._api.WaitSemaphores(context.handle, byref(info), timeout)
         if result == vk.ERROR_DEVICE_LOST:
             context.lose(result, "finish its work")
         if context.failure:
             context.check_usable()
         context.check(result, "wait for work")
+
+    def _watch_for_loss(self) -> None:
+        """NVIDIA's driver notices a kernel's bad address only in this call, which Ctrl-C cannot interrupt."""
+        with self._handle_lock:
+            if (result := self._api.QueueWaitIdle(self._handle)) == vk.ERROR_DEVICE_LOST:
+                self._context.lose(result, "finish its work")
 
     def _retire(self) -> None:
         if not self._unfinished:

@@ -62,6 +62,7 @@ SIGNATURES = {
     "GetSemaphoreCounterValue": "r pqp",
     "WaitSemaphores": "r ppq",
     "QueueSubmit": "r pupq",
+    "QueueWaitIdle": "r p",
 }
 """The result, and then the parameters."""
 

@@ -48,8 +48,8 @@ def widened_negation(trial: Trial, element: str) -> None:
     trial.expect("the widened results", out, [negated] * 4 + [sizes])
 
 
-@case([1 << 32, 1 << 62])
-def huge_step(trial: Trial, size: int) -> None:
+@case([2, 1 << 32, 1 << 62])
+def counting_down(trial: Trial, size: int) -> None:
     text = """
     kernel @count(%out: mut buffer<u32>) cube_dim(8) index(64) {
       %id = absolute_pos; %total: var<u32> = alloc 0
@@ -58,7 +58,26 @@ def huge_step(trial: Trial, size: int) -> None:
       %result = load %total; store %out[%id], %result
     }"""
     (out,) = trial.run(fill(text, size=size), 2, blank("u32", _UNITS))
-    trial.expect("the iterations", out, [1] + [3] * (_UNITS - 1))
+    first = 32 if size == 2 else 1
+    trial.expect("the iterations", out, [first + 2 * len(range(unit, 0, -size)) for unit in range(_UNITS)])
+
+
+@case(["u64", "i64"])
+def saturating(trial: Trial, element: str) -> None:
+    text = """
+    kernel @saturate(%x: buffer<$T>, %out: mut tensor<$T, 2>) cube_dim(8) {
+      %id = absolute_pos; %given = load %x[%id]
+      %a = sub_sat %given, 5; store %out[0, %id], %a
+      %b = add_sat %given, 5; store %out[1, %id], %b
+      %c = add_sat %given, 1; store %out[2, %id], %c
+      %most = max %given, 5; %d = sub %most, 5; store %out[3, %id], %d
+      %five = load %x[4]; %larger = max %given, %five; %e = sub %larger, %five; store %out[4, %id], %e
+    }"""
+    low, high = limits(element)
+    numbers = [low, low + 4, 0, 4, 5, 6, high - 5, high - 1, high, *((1 << 32) + x for x in range(-1, 6))]
+    _, out = trial.run(fill(text, T=element), 2, wrap(numbers, element), blank(element, 5, _UNITS))
+    rows = [(max(x - 5, low), min(x + 5, high), min(x + 1, high), *[max(x, 5) - 5] * 2) for x in numbers]
+    trial.expect("the results", out, [wrap(column, element) for column in zip(*rows, strict=True)])
 
 
 @case()
