@@ -97,6 +97,8 @@ class TileEmitter:
         """The sums that are still in their accumulators."""
         self._loop_stages: dict[Block, LoopStages] = {}
         self._prefetches: dict[Op, Prefetch] = {}
+        self._due: dict[Block, list[Prefetch]] = {}
+        """Those whose next load has yet to be written in this iteration."""
         self._after: defaultdict[Op, list[Callable[[], None]]] = defaultdict(list)
 
     def run(self, block: Block) -> None:
@@ -202,6 +204,7 @@ class TileEmitter:
                 if not products or products[0].instruction is not MatmulKind.MMA:
                     stages.copy_ahead()
             self._statements(loop.body)
+            self._prefetch(loop.body)
             if deferred:
                 deferred.take_step()
         if stages:
@@ -221,7 +224,7 @@ class TileEmitter:
             self._streamed_load(op, layouts)
         elif prefetch := self._prefetches.get(op):
             self._define(op.result, [prefetch.get()])
-            prefetch.load_next()
+            self._due.setdefault(op.block, []).append(prefetch)
         elif isinstance(op, ops.Alloc | ops.Store):
             self._assign(op, layouts)
         elif isinstance(op, ops.Call):
@@ -332,6 +335,11 @@ class TileEmitter:
             self._w.touch(tile.region, writes=False)
         self._define(op.result, [read(self._w, self._device.features, tile, layout) for layout in layouts])
 
+    def _prefetch(self, body: Block) -> None:
+        """After a matmul's barrier, the registers are free, and the loads overlap the tensor cores' work."""
+        for each in self._due.pop(body, ()):
+            each.load_next()
+
     # Matmuls
 
     def _matmul(self, op: Op) -> None:
@@ -344,6 +352,7 @@ class TileEmitter:
                 factors.append(tile := self._copies[op, side] if source else self._staged[factor.value])
                 if tile.region:
                     w.touch(tile.region, writes=False)
+        self._prefetch(op.block)
         if product.instruction is MatmulKind.WGMMA:
             return self._wgmma(op, factors)
         start = self._fragment(op.args[2], product.layout)

@@ -66,5 +66,7 @@ class Prefetch:
     def load_next(self) -> None:
         w, loop = self._w, self._loop
         counter = w.term(self._scalars[loop.counter]) + w.term(self._scalar(loop.args[2]))
+        place, w.loc = w.loc, self._load.loc
         for run, words in self._loaded(counter.value).items():
             w.store(self._vars[run], words)
+        w.loc = place
