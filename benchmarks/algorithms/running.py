@@ -71,7 +71,7 @@ class CudaC(Runner):
             for each in (*arguments, *lengths, *shape)
         )
         if isinstance(grid, cubec.units):
-            grid = tuple(map(up, grid.sizes, kernel.cube_dim))
+            grid = tuple(map(up, grid._sizes, kernel.cube_dim))
         self._kernel(kernel.name)(as_tuple(grid), kernel.cube_dim, values)
 
 

@@ -32,3 +32,15 @@ def test_a_program_is_right(name, mode, device):
     assert running.share_wrong(program, runner.outputs(), expected) > program.outliers
     runner.run()
     assert running.share_wrong(program, runner.outputs(), expected) <= program.outliers
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_its_peer_in_cuda_c_is_right(name):
+    client_or_skip("cuda")
+    pytest.importorskip("cupy", reason="the peer is launched through CuPy")
+    program, running = load(name)
+    inputs = program.make(*program.sizes[0])
+    (peer := running.CudaC(program, inputs)).run()
+    assert (
+        running.share_wrong(program, peer.outputs(), running.reference(program, inputs)) <= program.outliers
+    )

@@ -11,6 +11,7 @@ from cubec.ir.ops.generic import Lanewise
 from cubec.passes.analysis.aliases import root_of
 
 _ROUNDING = ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Fma, ops.Sqrt
+_HUGE_STEP = 1 << 24
 _NARROWER_LIMITS = {(1 << bits) - less for bits in (8, 16, 32) for less in (0, 1)}
 _CHOOSING = ops.Select, ops.Vec, ops.Insert, ops.Extract, ops.Alloc
 
@@ -42,9 +43,11 @@ def _misleads(op: Op, place: int, is_signed: bool, bits: int) -> bool:
         return is_product and number in _NARROWER_LIMITS
     if bits < 32:  # It leaves the negation of the least value positive.
         return (place, number) == (0, 0) if isinstance(op, ops.Sub) else number == -1
+    if bits == 32:  # It unrolls a loop as if several of its counter's steps could not wrap.
+        is_var = isinstance(load := defining_op(other), ops.Load) and isinstance(load.container, t.Var)
+        return is_var and isinstance(op, ops.Add | ops.Sub) and abs(number or 0) >= _HUGE_STEP
     # It finds saturating subtractions, as in a loop that counts down to 0, and does them in 32 bits.
-    subtracts = place == 1 if isinstance(op, ops.Sub) else isinstance(op, ops.Add) and number not in (None, 1)
-    return bits == 64 and subtracts
+    return place == 1 if isinstance(op, ops.Sub) else isinstance(op, ops.Add) and number not in (None, 1)
 
 
 def _foldable_arithmetic(kernel: Kernel) -> set[Op]:

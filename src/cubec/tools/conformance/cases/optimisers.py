@@ -62,6 +62,21 @@ def counting_down(trial: Trial, size: int) -> None:
     trial.expect("the iterations", out, [first + 2 * len(range(unit, 0, -size)) for unit in range(_UNITS)])
 
 
+@case([1 << 28, 1 << 30])
+def huge_step(trial: Trial, size: int) -> None:
+    text = """
+    kernel @stride(%x: buffer<u32>, %out: mut buffer<u32>) cube_dim(8) {
+      %id = absolute_pos; %signed: i32 = cast %id; %start = add %signed, 1; %total: var<u32> = alloc 0
+      for %i: i32 in range(%start, 0, -$size) {
+        %at: index = cast %i; %item = load %x[%at]
+        %old = load %total; %new = add %old, %item; store %total, %new
+      }
+      %result = load %total; store %out[%id], %result
+    }"""
+    _, out = trial.run(fill(text, size=size), 2, np.arange(10, 15, dtype=np.uint32), blank("u32", _UNITS))
+    trial.expect("the sums", out, [11, 12, 13, 14] + [0] * (_UNITS - 4))
+
+
 @case(["u64", "i64"])
 def saturating(trial: Trial, element: str) -> None:
     text = """
