@@ -274,8 +274,9 @@ class EntryPoint:
         operands = [lanes * (count // len(lanes)) for lanes in map(self._lanes, op.args)]
         if isinstance(op, ops.Div | ops.Recip) and element.is_float:
             operands = [list(map(self._hidden_if_zero, lanes)) for lanes in operands]
-        if (place := self._hidden.get(op)) is not None:
-            operands[place] = list(map(self._b.hidden, operands[place]))
+        for place in range(len(operands)):
+            if (op, place) in self._hidden:
+                operands[place] = list(map(self._b.hidden, operands[place]))
         flags = self._kernel.settings.fast_math
         lanes = [one_lane(self._b, op, element, flags, *each) for each in zip(*operands, strict=True)]
         if converts_half(op) and element is not t.F32:

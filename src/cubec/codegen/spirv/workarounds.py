@@ -1,4 +1,4 @@
-"""Chooses the operands to hide from the driver's optimiser. Each reason is a bug of NVIDIA's driver 580."""
+"""Chooses the operands to hide from the driver's optimiser. Nearly all the bugs are NVIDIA's, as of 580."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from cubec import types as t
 from cubec.ir import ops
 from cubec.ir.core import Literal, Op, Value, defining_op
 from cubec.ir.functions import Kernel
-from cubec.ir.literals import wrap
+from cubec.ir.literals import literal_text, wrap
 from cubec.ir.ops.generic import Lanewise
 from cubec.passes.analysis.aliases import root_of
 
@@ -16,16 +16,19 @@ _NARROWER_LIMITS = {(1 << bits) - less for bits in (8, 16, 32) for less in (0, 1
 _CHOOSING = ops.Select, ops.Vec, ops.Insert, ops.Extract, ops.Alloc
 
 
-def hidden_operands(kernel: Kernel) -> dict[Op, int]:
-    """The place of the operand, for each op that has one."""
-    hidden = dict.fromkeys(_foldable_arithmetic(kernel), 0)
+def hidden_operands(kernel: Kernel) -> set[tuple[Op, int]]:
+    """Each as its op and its place."""
+    foldable, zeros = _follow_constants(kernel)
+    hidden = {(op, 0) for op in foldable}
     for op in kernel.body.all_ops():
-        if isinstance(op, ops.Comparison | ops.Add | ops.Sub | ops.Mul | ops.Div):
+        if isinstance(op, ops.Min | ops.Max) and t.element_of(op.result.ty).is_float:
+            # Mesa drops the sign of a zero that it finds to be constant.
+            hidden.update((op, place) for place in (0, 1) if op.args[place] in zeros)
+        elif isinstance(op, ops.Comparison | ops.Add | ops.Sub | ops.Mul | ops.Div):
             element = t.element_of(op.args[0].ty)
             bits = 8 * t.size_of(element, kernel.index_bits)
-            for place in (0, 1) if element.is_integer else ():
-                if _misleads(op, place, element.is_signed, bits):
-                    hidden[op] = place
+            places = (1, 0) if element.is_integer else ()
+            hidden.update([(op, at) for at in places if _misleads(op, at, element.is_signed, bits)][:1])
     return hidden
 
 
@@ -50,39 +53,47 @@ def _misleads(op: Op, place: int, is_signed: bool, bits: int) -> bool:
     return place == 1 if isinstance(op, ops.Sub) else isinstance(op, ops.Add) and number not in (None, 1)
 
 
-def _foldable_arithmetic(kernel: Kernel) -> set[Op]:
-    """The float ops whose operands may all be constants on some path. It rounds some such ties wrongly."""
+def _follow_constants(kernel: Kernel) -> tuple[set[Op], set[Value]]:
+    """The float ops whose operands may all be constants on some path, and the values that may fold to -0.
+
+    The driver would fold those ops, and round some ties wrongly.
+    """
     pending, foldable = kernel.body.all_ops()[::-1], set[Op]()
-    known: set[Value] = set()
-    """Values that may be constants, and the unit's own containers that may hold one."""
+    known: dict[Value, bool] = {}
+    """Values that may be constants, the unit's own containers that may hold one, and whether it may be -0."""
 
     def is_known(value: Value) -> bool:
         return isinstance(value, Literal) or value in known
 
-    def learn(value: Value) -> None:
-        if value not in known:
-            known.add(value)
+    def may_be_minus_zero(value: Value) -> bool:
+        return literal_text(value) == "-0.0" if isinstance(value, Literal) else known.get(value, False)
+
+    def learn(value: Value, zero: bool = True) -> None:
+        if value not in known or zero > known[value]:
+            known[value] = zero
             pending.extend(value.users())
 
     while pending:
         op = pending.pop()
         if isinstance(op, ops.Store):
             if op.container.space is t.Space.LOCAL and is_known(op.values[0]):
-                learn(root_of(op.memory))
+                learn(root_of(op.memory), may_be_minus_zero(op.values[0]))
         elif isinstance(op, ops.Load | ops.View):
             if op.args[0] in known:
-                learn(op.result)
+                learn(op.result, known[op.args[0]])
         elif isinstance(op, ops.Comparison):
             learn(op.result)
         elif isinstance(op, _CHOOSING):
             if any(map(is_known, _choices(op))):
-                learn(op.result)
+                learn(op.result, any(map(may_be_minus_zero, _choices(op))))
         elif isinstance(op, Lanewise | ops.Cast | ops.Bitcast | ops.Splat) and all(map(is_known, op.args)):
             if isinstance(op, _ROUNDING) and t.element_of(op.result.ty).is_float:
                 foldable.add(op)
+            elif isinstance(op, ops.Min | ops.Max | ops.Splat):
+                learn(op.result, any(map(may_be_minus_zero, op.args)))
             else:
                 learn(op.result)
-    return foldable
+    return foldable, {value for value, zero in known.items() if zero}
 
 
 def _choices(op: Op) -> Sequence[Value]:

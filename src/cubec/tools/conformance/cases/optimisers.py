@@ -95,6 +95,19 @@ def saturating(trial: Trial, element: str) -> None:
     trial.expect("the results", out, [wrap(column, element) for column in zip(*rows, strict=True)])
 
 
+@case(["f16", "f32"])
+def constant_negative_zero(trial: Trial, element: str) -> None:
+    """It is the greatest, and no instruction has it as a literal."""
+    text = """
+    kernel @greatest(%x: $T, %out: mut buffer<$T>) cube_dim(8) {
+      %id = absolute_pos; %most: var<$T> = alloc -0.0
+      for %k in range(20) { %old = load %most; %new = max %old, %x; store %most, %new }
+      %result = load %most; store %out[%id], %result
+    }"""
+    (out,) = trial.run(fill(text, T=element), 2, -5.0, blank(element, _UNITS))
+    trial.expect("the greatest", out, -0.0)
+
+
 @case()
 def wide_product(trial: Trial) -> None:
     """Tests of whether a product of two widened integers would have fitted their own type."""
