@@ -57,6 +57,15 @@ def test_a_barrier_orders_global_memory_only_between_accesses_that_may_conflict(
     assert [names[kind, int(semantics)] for kind, semantics in found] == expected
 
 
+@pytest.mark.parametrize(("sync", "own_scope"), [("sync_cube", 2), ("sync_plane", 3)])
+@pytest.mark.parametrize("after", ["", "fence"])
+def test_the_barriers_of_a_kernel_with_a_fence_reach_the_whole_device(sync, own_scope, after):
+    body = f"store %y[%i], 1; {sync}\n{after}\n%j = xor %i, 1; %seen = load %y[%j]; store %z[%i], %seen"
+    code = code_of("%y: mut buffer<u32>, %z: mut buffer<u32>", body)
+    scopes = re.findall(r"Barrier .*%u32_(\d+) %u32_\d+", code)
+    assert list(map(int, scopes)) == ([5, 5] if after else [own_scope])
+
+
 @pytest.mark.parametrize(("between", "expected"), [("", ["Store", "Load"]), ("fence", ["Exchange", "Or"])])
 def test_the_atomics_of_a_kernel_with_a_fence_all_read_and_write(between, expected):
     body = f"atomic_store %flags[%i], 1\n{between}\n%seen = atomic_load %flags[0]; store %y[%i], %seen"

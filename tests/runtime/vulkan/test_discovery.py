@@ -89,7 +89,6 @@ def test_a_card_is_the_one_that_cuda_describes(adapter, install):
 
 @pytest.mark.parametrize("offered", [0, 1])
 def test_availability_chains_are_turned_on_where_offered(adapter, offered):
-    """A fence needs them to pass on what other units wrote before a barrier."""
     features = adapter(vulkanMemoryModelAvailabilityVisibilityChains=offered).wanted_features()
     (chained,) = (each for each in features._referents if isinstance(each, vk.PhysicalDeviceVulkan12Features))
     assert chained.vulkanMemoryModelAvailabilityVisibilityChains == offered

@@ -233,12 +233,14 @@ class EntryPoint:
                 holds, *values = map(self._scalar, op.args)
                 self._fault.unless(holds, self._sites[op], values)
             case ops.SyncCube():
-                b.do("ControlBarrier", *[b.word(MemoryScope.Workgroup)] * 2, self._semantics(op))
+                b.do(
+                    "ControlBarrier", b.word(MemoryScope.Workgroup), *self._ordered(op, MemoryScope.Workgroup)
+                )
             case ops.SyncPlane() if "subgroup_barriers" in self._features:
                 self._module.requires.add("subgroup_barriers")
-                b.do("ControlBarrier", *[b.word(MemoryScope.Subgroup)] * 2, self._semantics(op))
+                b.do("ControlBarrier", b.word(MemoryScope.Subgroup), *self._ordered(op, MemoryScope.Subgroup))
             case ops.SyncPlane():
-                b.do("MemoryBarrier", b.word(MemoryScope.Subgroup), self._semantics(op))
+                b.do("MemoryBarrier", *self._ordered(op, MemoryScope.Subgroup))
             case ops.Fence():
                 b.do("MemoryBarrier", b.word(MemoryScope.QueueFamily), b.word(_ALL_MEMORY))
             case _:
@@ -260,8 +262,13 @@ class EntryPoint:
     def _size(self, ty: t.Type) -> int:
         return t.size_of(ty, self._kernel.index_bits)
 
-    def _semantics(self, barrier: Op) -> Id:
-        return self._b.word(_ALL_MEMORY if barrier in self._orderings else _SHARED_MEMORY)
+    def _ordered(self, barrier: Op, scope: MemoryScope) -> tuple[Id, Id]:
+        """Its memory scope and semantics."""
+        # Without availability chains, which are optional, a fence would not cover other units' writes.
+        reach = MemoryScope.QueueFamily if self._memory.has_fence else scope
+        return self._b.word(reach), self._b.word(
+            _ALL_MEMORY if barrier in self._orderings else _SHARED_MEMORY
+        )
 
     def _assign(self, variables: list[Lane], value: Value) -> None:
         for variable, lane in zip(variables, self._lanes(value), strict=True):

@@ -76,7 +76,7 @@ class SpirvMemory:
         self._b, self._index_bits = b, kernel.index_bits
         self._index = t.UNSIGNED[kernel.index_bits]
         kinds = set(map(type, kernel.body.all_ops()))
-        self._has_fence = ops.Fence in kinds
+        self.has_fence = ops.Fence in kinds
         self._syncs = bool(kinds & {ops.SyncCube, ops.SyncPlane, ops.Fence})
         self.arrays: dict[Value, SpirvArray] = {}
 
@@ -267,12 +267,12 @@ class SpirvMemory:
         # A fence only acquires and releases. If the atomics around it are all read-modify-writes, each
         # reads from the one before, so the fences synchronise in one order, as sequential consistency asks.
         if isinstance(op, ops.AtomicStore):
-            if self._has_fence:
+            if self.has_fence:
                 b.op("AtomicExchange", stored, pointer, scope, relaxed, *operands)
             else:
                 b.do("AtomicStore", pointer, scope, relaxed, operands[0].id)
             return []
-        if isinstance(op, ops.AtomicLoad) and self._has_fence:
+        if isinstance(op, ops.AtomicLoad) and self.has_fence:
             old = b.op("AtomicOr", stored, pointer, scope, b.word(Semantics.Volatile), b.literal(stored, 0))
         elif isinstance(op, ops.AtomicLoad):
             old = b.op("AtomicLoad", stored, pointer, scope, b.word(Semantics.Volatile))
